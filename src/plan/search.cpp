@@ -267,9 +267,9 @@ std::optional<int64_t> PolicyFinder::least_limit(const Fixed& fixed, Limits limi
   };
   int64_t works = int64_t{1} << 50;
   if (!fits_in(works)) return std::nullopt;
-  // Small steps up from below: searches that fail meet the same few trials, and cost next to nothing.
+  // Up from below: searches that fall far short meet the same few trials, and cost next to nothing.
   int64_t fails = 0;
-  for (int64_t bytes = kKiB; bytes < works; bytes += bytes / 16) (fits_in(bytes) ? works : fails) = bytes;
+  for (int64_t bytes = kKiB; bytes < works; bytes *= 2) (fits_in(bytes) ? works : fails) = bytes;
   while (works - fails > 1) {
     const int64_t middle = fails + (works - fails) / 2;
     (fits_in(middle) ? works : fails) = middle;
