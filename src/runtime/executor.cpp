@@ -161,15 +161,17 @@ void Executor::finish() {
 }
 
 void Executor::write(const Span& to, const void* from) {
-  if (!to) return;
-  finish();
-  (plan_.buffers[to.buffer].space == Space::device ? device_ : *host_).copy(Addresses(buffers_)(to), from, to.bytes);
+  if (to) copy(Addresses(buffers_)(to), from, to);
 }
 
-void Executor::read(void* to, const Span& from) {
-  finish();
-  (plan_.buffers[from.buffer].space == Space::device ? device_ : *host_)
-      .copy(to, Addresses(buffers_)(from), from.bytes);
+void Executor::read(void* to, const Span& from) { copy(to, Addresses(buffers_)(from), from); }
+
+void Executor::copy(void* to, const void* from, const Span& planned) {
+  const auto work = [&] {
+    finish();
+    (plan_.buffers[planned.buffer].space == Space::device ? device_ : *host_).copy(to, from, planned.bytes);
+  };
+  watchdog_ != nullptr ? watchdog_->time_copy(work) : work();
 }
 
 void Executor::hand_out(int index, const Turn& turn) {

@@ -68,6 +68,8 @@ class Executor {
   // The CPU has no streams, so its collectives need a thread to overlap its compute.
   bool has_thread(Lane lane) const;
 
+  void copy(void* to, const void* from, const Span& planned);
+
   template <class Wanted>
   int find_step(Pass pass) const;
   void feed_pass(Pass pass, const Feed& feed);

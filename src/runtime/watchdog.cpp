@@ -56,6 +56,17 @@ void Watchdog::set_stepping(bool is_stepping) {
   if (is_stepping_.exchange(is_stepping)) longest_stepping_ = std::max(longest_stepping_.load(), seconds);
 }
 
+void Watchdog::time_copy(const std::function<void()>& copy) {
+  running_copy_ = ++copies_;
+  try {
+    copy();
+  } catch (...) {
+    running_copy_ = 0;
+    throw;
+  }
+  running_copy_ = 0;
+}
+
 // A step that is one graph shows no progress. On a lone card it may be very long, as the first one then was.
 double Watchdog::patience() const {
   return mailbox_ ? timeout_.load() : std::max(timeout_.load(), 4 * longest_stepping_);
@@ -80,7 +91,12 @@ void Watchdog::work() {
       end_job(static_cast<int>(errors_.begin()->second.status()), false);
     }
     if (is_last_turn) return;
-    if (errors_.empty()) check_progress();
+    if (errors_.empty()) {
+      const Clock::time_point now = Clock::now();
+      const bool was_suspended = now - std::exchange(last_check_, now) > kSuspension;
+      check_copy(now, was_suspended);
+      check_progress(now, was_suspended);
+    }
     std::this_thread::sleep_for(kTick);
   }
 }
@@ -112,9 +128,17 @@ void Watchdog::handle(const Mailbox::Message& message) {
   }
 }
 
-void Watchdog::check_progress() {
-  const Clock::time_point now = Clock::now();
-  const bool was_suspended = now - std::exchange(last_check_, now) > kSuspension;
+// A copy waits for no other rank, so there is no roll to call.
+void Watchdog::check_copy(Clock::time_point now, bool was_suspended) {
+  const int64_t copy = is_stepping_ ? 0 : running_copy_.load();
+  if (std::exchange(last_copy_, copy) != copy || was_suspended) copy_began_ = now;
+  if (copy == 0 || now < copy_began_ + from_seconds(patience())) return;
+  log::write(log::Level::error, fmt::format("{}a copy of weights has stalled for {:.0f} s, so the device is stuck.",
+                                            mailbox_ ? names_[rank_] + ": " : "", patience()));
+  end_job(static_cast<int>(ExitStatus::failed), false);
+}
+
+void Watchdog::check_progress(Clock::time_point now, bool was_suspended) {
   if (const int64_t current = state(); current != last_state_ || was_suspended) {
     last_state_ = current;
     last_change_ = now;

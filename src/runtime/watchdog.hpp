@@ -41,6 +41,8 @@ class Watchdog {
   void note_progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
   // Outside the steps a rank may take any time, as long as it answers.
   void set_stepping(bool is_stepping);
+  // But not for one copy to or from its device, which this runs.
+  void time_copy(const std::function<void()>& copy);
 
   // In a job of several ranks.
   [[noreturn]] void fail(const Error& error);
@@ -57,7 +59,8 @@ class Watchdog {
   std::optional<Mailbox::Message> receive();
   void send(int to, int kind, int64_t number, const std::string& text = "");
   void handle(const Mailbox::Message& message);
-  void check_progress();
+  void check_copy(Clock::time_point now, bool was_suspended);
+  void check_progress(Clock::time_point now, bool was_suspended);
   std::optional<std::string> verdict() const;
   void report_errors() const;
   std::string names_of(const std::vector<int>& ranks) const;
@@ -73,13 +76,15 @@ class Watchdog {
   std::atomic<double> timeout_ = 600, longest_stepping_ = 0;
   Stopwatch stepping_;
   std::atomic<int64_t> progress_ = 0;
+  int64_t copies_ = 0;
+  std::atomic<int64_t> running_copy_ = 0;  // its number, from 1
   std::atomic<bool> is_stepping_ = false, is_closing_ = false;
   std::mutex network_mutex_;
   std::optional<Network> network_;
 
   // The thread's own.
-  int64_t last_state_ = 0;
-  Clock::time_point last_change_ = Clock::now(), last_check_ = last_change_;
+  int64_t last_state_ = 0, last_copy_ = 0;
+  Clock::time_point last_change_ = Clock::now(), last_check_ = last_change_, copy_began_;
   Clock::time_point yields_until_;  // to the roll call of a lower rank
   std::optional<RollCall> roll_call_;
   std::map<int, Error> errors_;  // on the first rank

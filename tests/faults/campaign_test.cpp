@@ -238,6 +238,16 @@ TEST_F(Campaign, OneOfTwoRanks) {
   try_failures(kSharded, sliced(failures, 4), clean);
 }
 
+// The last copy is one for final/.
+TEST_F(Campaign, ACardThatHangsInASave) {
+  for (const Scenario& scenario : {Scenario(), kSharded}) {
+    const Trial clean(scenario);
+    const int rank = scenario.ranks - 1;
+    const Calls copies = {{"cudaMemcpyAsync", clean.calls(rank)["cudaMemcpyAsync"]}};
+    try_failures(scenario, at_shares(copies, {1}, {.how = "hang", .rank = rank}), clean);
+  }
+}
+
 TEST_F(Campaign, Network) {
   const Trial clean(kSharded);
   Calls network = clean.calls(1);
