@@ -82,10 +82,10 @@ std::optional<Url> Url::parse(const std::string& reference, const Url* base) {
   if (base != nullptr) curl_url_set(url.get(), CURLUPART_URL, base->text.c_str(), 0);
   if (reference.empty() || curl_url_set(url.get(), CURLUPART_URL, reference.c_str(), 0) != CURLUE_OK) return {};
   const auto part = [&](CURLUPart which, unsigned flags = 0) {
-    char* text = nullptr;
-    curl_url_get(url.get(), which, &text, flags);
-    std::string copy = text == nullptr ? "" : text;
-    curl_free(text);
+    char* found = nullptr;
+    curl_url_get(url.get(), which, &found, flags);
+    std::string copy = found == nullptr ? "" : found;
+    curl_free(found);
     return copy;
   };
   const std::string scheme = part(CURLUPART_SCHEME);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "train/engine.hpp"
 #include "train/job.hpp"
+#include "train/model_state.hpp"
 
 namespace snug {
 
