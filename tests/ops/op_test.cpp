@@ -95,10 +95,17 @@ double objective(const Case::Recorded& recorded, const Values& start) {
   return sum + totals[0] * scalars[0];
 }
 
+// Not from a Case, whose first draw is its input: along that a norm has no slope, whatever the size of its gradient.
+Numbers random_direction(int64_t count) {
+  std::vector<float> drawn(count);
+  initial_values({.name = "direction", .init = normal(1)}, 1, 0, drawn);
+  return {drawn.begin(), drawn.end()};
+}
+
 // Along a direction of unit normals, the error of the slope is about the norm of the gradient's error.
 void expect_slope(const Case::Recorded& recorded, int32_t id, const Numbers& gradient, double tolerance) {
   constexpr double kStep = 1e-6;
-  const Numbers direction = Case({}).random(std::ssize(gradient), normal(1));
+  const Numbers direction = random_direction(std::ssize(gradient));
   const auto objective_at = [&](double distance) {
     Values moved = recorded.start;
     for (size_t i = 0; i < direction.size(); ++i) moved[id][i] += distance * direction[i];
