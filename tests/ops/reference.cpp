@@ -5,6 +5,7 @@
 #include <complex>
 #include <numbers>
 #include <numeric>
+#include <stdexcept>
 
 #include "tests/ops/routing_reference.hpp"
 
@@ -292,10 +293,14 @@ class Reference {
     *at(o.damaged) += std::count_if(at(o.gap), at(o.gap) + o.gap.bytes, [](double byte) { return byte != 0xff; });
   }
 
-  // Either defined in another file, or a backward op.
+  // An op with no definition would pass unchecked.
   template <class Other>
   void operator()(const Other& o) {
-    if constexpr (requires { define(o, NumbersAt{}); }) define(o, [this](const Span& span) { return at(span); });
+    if constexpr (requires { define(o, NumbersAt{}); }) {
+      define(o, [this](const Span& span) { return at(span); });
+    } else {
+      throw std::logic_error("tests/ops/reference.cpp does not define " + std::string(Other::kName));
+    }
   }
 
  private:
