@@ -23,9 +23,7 @@ OpCase overwriting_case(const std::string& name, int64_t m, int64_t n, int64_t k
   return {"linear_overwrites_" + name, {.length = k}, [=](Case& t) {
             Recorder& r = t.recorder();
             const auto operand = [&](int64_t columns) {
-              const Tensor x = r.activation("operand", k, columns);
-              t.set(x, t.random(x.elements(), normal(1)));
-              return x;
+              return t.random_matrix("operand", r.settings().dtype, k, columns);
             };
             op::MatmulAdd product{
                 {m, n, k, true, false}, operand(m), operand(n), r.tensor("sum", Role::activation, DType::f32, m, n)};

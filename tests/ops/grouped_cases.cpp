@@ -23,12 +23,6 @@ std::vector<double> with_many_experts() {
   return counts;
 }
 
-Tensor random_matrix(Case& t, const std::string& name, DType dtype, int64_t rows, int64_t columns) {
-  const Tensor matrix = t.recorder().tensor(name, Role::activation, dtype, rows, columns);
-  t.set(matrix, t.random(rows * columns, normal(1)));
-  return matrix;
-}
-
 Tensor offsets_of(Case& t, const std::string& name, const std::vector<double>& counts) {
   std::vector<double> offsets{0};
   std::partial_sum(counts.begin(), counts.end(), std::back_inserter(offsets));
@@ -49,11 +43,11 @@ void record_grouped(Case& t, const GroupedRow& row) {
   for (int64_t i = 0; i < rows; ++i) picks[i] = static_cast<double>((i * i + 7 * i + tokens - 1) % tokens);
   const Tensor sources = t.given("sources", DType::i32, picks);
   const Tensor offsets = offsets_of(t, "offsets", row.counts);
-  const Tensor rows_n = random_matrix(t, "rows by n", dtype, rows, row.n);
-  const Tensor rows_k = random_matrix(t, "rows by k", dtype, rows, row.k);
-  const Tensor tokens_n = random_matrix(t, "tokens by n", dtype, tokens, row.n);
-  const Tensor tokens_k = random_matrix(t, "tokens by k", dtype, tokens, row.k);
-  const Tensor weights = random_matrix(t, "weights", dtype, shape.experts * row.n, row.k);
+  const Tensor rows_n = t.random_matrix("rows by n", dtype, rows, row.n);
+  const Tensor rows_k = t.random_matrix("rows by k", dtype, rows, row.k);
+  const Tensor tokens_n = t.random_matrix("tokens by n", dtype, tokens, row.n);
+  const Tensor tokens_k = t.random_matrix("tokens by k", dtype, tokens, row.k);
+  const Tensor weights = t.random_matrix("weights", dtype, shape.experts * row.n, row.k);
 
   const auto out = [&](const char* name) { return r.activation(name, rows, row.n); };
   r.record(op::GroupedMatmul{shape, rows_k, weights, {}, offsets, out("plain")});
@@ -61,7 +55,7 @@ void record_grouped(Case& t, const GroupedRow& row) {
   r.record(op::GroupedMatmul{turned, rows_k, weights, {}, offsets, out("transposed")});
   r.record(op::GroupedMatmul{turned, tokens_k, weights, sources, offsets, out("gathered and transposed")});
 
-  const auto sum = [&](const char* name) { return random_matrix(t, name, DType::f32, shape.experts * row.n, row.k); };
+  const auto sum = [&](const char* name) { return t.random_matrix(name, DType::f32, shape.experts * row.n, row.k); };
   r.record(op::GroupedMatmulAdd{shape, rows_n, rows_k, {}, {}, offsets, sum("sum")});
   r.record(op::GroupedMatmulAdd{shape, tokens_n, rows_k, sources, {}, offsets, sum("sum, a gathered")});
   r.record(op::GroupedMatmulAdd{shape, rows_n, tokens_k, {}, sources, offsets, sum("sum, b gathered")});
@@ -76,8 +70,8 @@ void expect_bits_of_a_row_alone(Device& device, DType dtype) {
   constexpr int64_t kN = 40;
   constexpr int64_t kK = 520;
   Case t({.dtype = dtype});
-  const Tensor tokens = random_matrix(t, "tokens", dtype, 2, kK);
-  const Tensor weights = random_matrix(t, "weights", dtype, 2 * kN, kK);
+  const Tensor tokens = t.random_matrix("tokens", dtype, 2, kK);
+  const Tensor weights = t.random_matrix("weights", dtype, 2 * kN, kK);
   struct Result {
     Tensor out;
     int64_t first;  // of the token's rows, which go on to the end

@@ -33,6 +33,12 @@ Tensor Case::given(const std::string& name, DType dtype, std::vector<double> val
   return tensor;
 }
 
+Tensor Case::random_matrix(const std::string& name, DType dtype, int64_t rows, int64_t columns) {
+  const Tensor matrix = recorder_.tensor(name, Role::activation, dtype, rows, columns);
+  set(matrix, random(matrix.elements(), normal(1)));
+  return matrix;
+}
+
 void Case::use_vocab(int64_t vocab) {
   const auto ids = [&](bool some_missing) {
     std::vector<double> values(recorder_.tokens().rows);

@@ -26,6 +26,7 @@ class Case {
   Tensor input(int64_t columns, Init init = normal(1));
   // Any other tensor that holds something at the start.
   Tensor given(const std::string& name, DType dtype, std::vector<double> values);
+  Tensor random_matrix(const std::string& name, DType dtype, int64_t rows, int64_t columns);
   void check_gradient_of(const Tensor& x) { inputs_.push_back(x); }
   std::vector<double> random(int64_t count, Init init);
   void set(const Tensor& tensor, std::vector<double> values) { values_[tensor.span.buffer] = std::move(values); }

@@ -10,11 +10,11 @@ namespace {
 // These ops are fp32 on both devices.
 constexpr double kError = 1e-5;
 
-OpCase square_sum_case(const std::string& name, int64_t count, float spread) {
+OpCase square_sum_case(const std::string& name, int64_t count) {
   return {"square_sum_" + name,
           {},
           [=](Case& t) {
-            const Tensor x = t.given("x", DType::f32, t.random(count, normal(spread)));
+            const Tensor x = t.given("x", DType::f32, t.random(count, normal(1)));
             // Twice, as each launch must leave the count of arrivals ready for the next.
             for (int turn = 0; turn < 2; ++turn) t.recorder().record(op::SquareSum{count, x, t.recorder().totals()});
           },
@@ -129,9 +129,9 @@ OpCase adafactor_case(const std::string& name, const Factored& row) {
 std::vector<OpCase> optimizer_cases() {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   return {
-      square_sum_case("one", 1, 1),
-      square_sum_case("odd_count", 4099, 1),
-      square_sum_case("large", 1'500'001, 1),
+      square_sum_case("one", 1),
+      square_sum_case("odd_count", 4099),
+      square_sum_case("large", 1'500'001),
 
       latch_case(),
 

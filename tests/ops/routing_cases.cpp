@@ -118,9 +118,7 @@ OpCase route_backward_case(const std::string& name, const RoutingShape& shape) {
 OpCase combine_case(const std::string& name, const CombineShape& shape, bool has_addend) {
   return {"combine_" + name, {.length = shape.tokens}, [=](Case& t) {
             const auto random_rows = [&](const char* tensor_name, int64_t rows) {
-              const Tensor tensor = t.recorder().activation(tensor_name, rows, shape.width);
-              t.set(tensor, t.random(tensor.elements(), normal(1)));
-              return tensor;
+              return t.random_matrix(tensor_name, t.recorder().settings().dtype, rows, shape.width);
             };
             const RoutingShape routing{1, shape.tokens, shape.top_k + 2, shape.top_k, true};
             const op::Route route = record_route(t, routing, router_logits(t, routing.experts, Taste::mixed));
