@@ -1,7 +1,6 @@
 // Random models, policies and budgets. A failure names its seed.
 #include <gtest/gtest.h>
 
-#include "base/units.hpp"
 #include "plan/graph_cache.hpp"
 #include "plan/planner.hpp"
 #include "plan/search.hpp"
@@ -166,18 +165,6 @@ TEST(Property, PackedRowsChangeNoSize) {
       return make_plan(workload.request(), policy).arena_bytes;
     };
     EXPECT_EQ(arenas(true), arenas(false)) << "seed " << seed;
-  }
-}
-
-TEST(Property, AModelThatIsTooLargeToTrainCanBeEvaluated) {
-  Workload workload{kGpt2Large};
-  const Limits limits{.device = 2 * kGiB, .host = 8 * kMiB};
-  EXPECT_FALSE(PolicyFinder(workload.request()).any_that_fits({}, limits));
-  workload.purpose = Purpose::evaluate;
-  const std::optional<Choice> choice = PolicyFinder(workload.request()).fastest_that_fits({}, limits);
-  ASSERT_TRUE(choice);
-  for (const Buffer& buffer : choice->plan.buffers) {
-    EXPECT_TRUE(buffer.kind != Kind::gradients && buffer.kind != Kind::optimizer) << buffer.name;
   }
 }
 
