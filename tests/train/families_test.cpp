@@ -49,6 +49,21 @@ TEST(ModelConfig, RefusesByNameWhatChangesTheMaths) {
   for (const auto& row : cases) EXPECT_BAD_INPUT(changed_model(row[0], row[1]), "config.json", row[2]) << row[1];
 }
 
+// In fp32 the large ones would be infinite, and the small one 0.
+TEST(ModelConfig, RefusesNumbersThatDoNotFitFp32) {
+  const std::array<const char*, 3> cases[] = {
+      {"gpt2", R"({"layer_norm_epsilon": 1e39})", "layer_norm_epsilon = 1e+39"},
+      {"llama", R"({"rms_norm_eps": 1e39})", "rms_norm_eps = 1e+39"},
+      {"llama", R"({"rope_parameters": {"rope_theta": 1e39}})", "rope_parameters.rope_theta = 1e+39"},
+      {"mixtral", R"({"router_aux_loss_coef": 1e39})", "router_aux_loss_coef = 1e+39"},
+  };
+  for (const auto& row : cases) {
+    EXPECT_BAD_INPUT(changed_model(row[0], row[1]), "config.json", row[2], "within the range of fp32") << row[1];
+  }
+  EXPECT_BAD_INPUT(changed_model("llama", R"({"rope_theta": 1e-46})"), "rope_theta = 1e-46", "above 0");
+  EXPECT_NO_THROW(changed_model("llama", R"({"initializer_range": 3.4e38})"));
+}
+
 TEST(ModelConfig, TakesAWindowThatHidesNothing) {
   EXPECT_NO_THROW(changed_model("qwen2", R"({"sliding_window": 8, "max_window_layers": 0, "layer_types": null})"));
   EXPECT_NO_THROW(changed_model(
