@@ -163,6 +163,7 @@ TEST(Contests, FitTheMemoryOfTheRunAndReachItsProducts) {
     if (!contest.real.empty() && is_library_product(contest.real.front().ops.front()))
       choices[contest.key] = {"library/2"};
   }
+  ASSERT_FALSE(choices.empty());
   run.choose(choices);
   for (Step& step : plan.steps) {
     if (!is_library_product(step.op)) continue;
