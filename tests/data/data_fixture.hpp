@@ -9,7 +9,9 @@
 
 namespace snug::test {
 
-using Ids = std::vector<int32_t>;
+namespace {
+using Ids = std::vector<int32_t>;  // here it repeats the alias of a test file, and does not shadow it
+}  // namespace
 
 struct Served {
   Ids tokens, targets, first_visible;
