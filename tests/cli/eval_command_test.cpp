@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "base/json.hpp"
-#include "tests/ranks/launchers.hpp"
+#include "tests/support/launchers.hpp"
 
 namespace snug::test {
 namespace {

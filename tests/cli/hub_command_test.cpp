@@ -6,8 +6,8 @@
 #include "base/json.hpp"
 #include "data/tokenizer.hpp"
 #include "store/safetensors.hpp"
-#include "tests/ranks/launchers.hpp"
 #include "tests/store/loopback_server.hpp"
+#include "tests/support/launchers.hpp"
 
 namespace snug::test {
 namespace {

@@ -3,13 +3,12 @@
 #include <gtest/gtest.h>
 
 #include "base/json.hpp"
+#include "tests/data/data_fixture.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/temp_folder.hpp"
 
 namespace snug::test {
 namespace {
-
-using Ids = std::vector<int32_t>;
 
 const fs::path kFolder = "tests/fixtures/chat";  // tests/fixtures/make_chat.py makes it
 

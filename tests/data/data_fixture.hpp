@@ -9,9 +9,7 @@
 
 namespace snug::test {
 
-namespace {
-using Ids = std::vector<int32_t>;  // here it repeats the alias of a test file, and does not shadow it
-}  // namespace
+using Ids = std::vector<int32_t>;
 
 struct Served {
   Ids tokens, targets, first_visible;

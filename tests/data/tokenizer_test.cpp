@@ -10,13 +10,13 @@
 #include "base/json.hpp"
 #include "data/document_encoder.hpp"
 #include "data/token_cache.hpp"
+#include "tests/data/data_fixture.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/temp_folder.hpp"
 
 namespace snug::test {
 namespace {
 
-using Ids = std::vector<int32_t>;
 using testing::ElementsAre;
 
 const fs::path kFixtures = "tests/fixtures/tokenizers";

@@ -7,8 +7,8 @@
 #include <set>
 #include <thread>
 
-#include "tests/ranks/launchers.hpp"
 #include "tests/support/dice.hpp"
+#include "tests/support/launchers.hpp"
 
 namespace snug::test {
 namespace {

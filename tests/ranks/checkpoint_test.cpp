@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/json.hpp"
-#include "tests/ranks/launchers.hpp"
 #include "tests/support/dice.hpp"
+#include "tests/support/launchers.hpp"
 #include "tests/support/sanitized.hpp"
 
 namespace snug::test {

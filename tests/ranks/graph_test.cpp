@@ -1,6 +1,6 @@
 // Steps that are launched as CUDA graphs, on the simulator.
 #include "base/json.hpp"
-#include "tests/ranks/launchers.hpp"
+#include "tests/support/launchers.hpp"
 
 namespace snug::test {
 namespace {

@@ -2,8 +2,8 @@
 #include <csignal>
 
 #include "base/json.hpp"
-#include "tests/ranks/launchers.hpp"
 #include "tests/support/dice.hpp"
+#include "tests/support/launchers.hpp"
 
 namespace snug::test {
 namespace {

@@ -1,7 +1,7 @@
 // Ranks, sharding and a split vocab change rounding only: on the CPU over MPI, and on the simulator over NCCL.
 #include "base/json.hpp"
-#include "tests/ranks/launchers.hpp"
 #include "tests/support/dice.hpp"
+#include "tests/support/launchers.hpp"
 
 namespace snug::test {
 namespace {

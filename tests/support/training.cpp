@@ -132,22 +132,30 @@ void expect_pytorch_in_fp32(const Training& run, const Fixture& fixture) {
   expect_update(run, fixture, 1e-3);
 }
 
-void expect_pytorch_in_bf16(const Training& run, const Fixture& fixture) {
-  ASSERT_TRUE(ended(run.outcome, 0));
-  const Tensors gradients = run.gradients();
+void expect_as_close_as_autocast(const std::map<std::string, double>& errors, const Fixture& fixture) {
   const Json autocast_errors = expected(fixture)["autocast_error"];
   std::vector<double> ours, autocast;
-  for (const auto& [name, values] : read_tensors(fixture.file("gradients.safetensors"))) {
-    ours.push_back(relative_error(gradients.at(name), values));
+  for (const auto& [name, error] : errors) {
+    ours.push_back(error);
     autocast.push_back(autocast_errors.at(name));
-    EXPECT_LE(ours.back(), 4 * std::max(autocast.back(), 0x1p-8)) << name;
+    EXPECT_LE(error, 4 * std::max(autocast.back(), 0x1p-8)) << name;
   }
-  const auto median = [](std::vector<double> errors) {
-    std::sort(errors.begin(), errors.end());
-    return (errors[errors.size() / 2] + errors[(errors.size() - 1) / 2]) / 2;
+  const auto median = [](std::vector<double> values) {
+    std::sort(values.begin(), values.end());
+    return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
   };
   EXPECT_LE(median(ours), 2 * median(autocast));
   std::printf("median gradient error %.2e, autocast's %.2e\n", median(ours), median(autocast));
+}
+
+void expect_pytorch_in_bf16(const Training& run, const Fixture& fixture) {
+  ASSERT_TRUE(ended(run.outcome, 0));
+  const Tensors gradients = run.gradients();
+  std::map<std::string, double> errors;
+  for (const auto& [name, values] : read_tensors(fixture.file("gradients.safetensors"))) {
+    errors[name] = relative_error(gradients.at(name), values);
+  }
+  expect_as_close_as_autocast(errors, fixture);
   expect_steps(run, fixture, 0x1p-8, 0x1p-5);
   expect_update(run, fixture, 0.1);
 }

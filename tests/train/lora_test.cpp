@@ -85,15 +85,7 @@ TEST_P(LoraParity, MatchesPeft) {
 
 TEST_P(LoraParity, OnCudaIsAsCloseToPeftAsAutocast) {
   SNUG_NEEDS_CUDA();
-  std::vector<double> ours, autocast;
-  for (const auto& [name, error] : expect_steps_of_peft(*cuda_for_tests().device, {0x1p-8, 0x1p-5, 0.1})) {
-    ours.push_back(error);
-    autocast.push_back(expected_["autocast_error"].at(name));
-    EXPECT_LE(error, 4 * std::max(autocast.back(), 0x1p-8)) << name;
-  }
-  std::sort(ours.begin(), ours.end());
-  std::sort(autocast.begin(), autocast.end());
-  EXPECT_LE(ours[ours.size() / 2], 2 * autocast[ours.size() / 2]);
+  expect_as_close_as_autocast(expect_steps_of_peft(*cuda_for_tests().device, {0x1p-8, 0x1p-5, 0.1}), fixture_);
 }
 
 const Words kHeldOut = {"train.device=cpu", "data.val_fraction=0.1"};
