@@ -8,9 +8,9 @@
 #include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/profile_report.hpp"
+#include "job/explanation.hpp"
 #include "runtime/host.hpp"
 #include "train/bench.hpp"
-#include "train/explanation.hpp"
 
 namespace snug {
 namespace {

@@ -13,15 +13,15 @@
 #include "config/assignments.hpp"
 #include "data/dataset.hpp"
 #include "data/overlap.hpp"
+#include "job/fitting.hpp"
+#include "job/kernel_choice.hpp"
+#include "job/setup.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/cuda_device.hpp"
 #include "runtime/host.hpp"
 #include "runtime/mpi_version.hpp"
-#include "train/fitting.hpp"
-#include "train/kernel_choice.hpp"
 #include "train/leak_check.hpp"
 #include "train/sample_text.hpp"
-#include "train/setup.hpp"
 
 namespace snug {
 namespace {

@@ -1,8 +1,8 @@
 // Puts a plan into the page whose source is in page/.
 #include "base/json.hpp"
 #include "cli/plan_report.hpp"
+#include "job/explanation.hpp"
 #include "page_source.hpp"
-#include "train/explanation.hpp"
 
 namespace snug {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "base/json.hpp"
 #include "base/units.hpp"
+#include "job/disk_space.hpp"
+#include "job/explanation.hpp"
+#include "job/fitting.hpp"
+#include "job/setup.hpp"
 #include "models/hf_config.hpp"
-#include "train/disk_space.hpp"
-#include "train/explanation.hpp"
-#include "train/fitting.hpp"
-#include "train/setup.hpp"
 
 namespace snug {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "job/fitting.hpp"
 #include "plan/summary.hpp"
-#include "train/fitting.hpp"
 
 namespace snug {
 

@@ -3,10 +3,10 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/stopwatch.hpp"
+#include "job/fitting.hpp"
+#include "job/setup.hpp"
 #include "plan/summary.hpp"
-#include "train/fitting.hpp"
-#include "train/setup.hpp"
-#include "train/starting_weights.hpp"
+#include "weights/starting_weights.hpp"
 
 namespace snug {
 namespace {

@@ -3,9 +3,9 @@
 #include <map>
 #include <vector>
 
+#include "job/job.hpp"
 #include "plan/policy.hpp"
 #include "runtime/device.hpp"
-#include "train/job.hpp"
 #include "train/profile.hpp"
 
 namespace snug {

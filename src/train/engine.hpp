@@ -4,9 +4,9 @@
 #include <functional>
 #include <optional>
 
+#include "job/job.hpp"
 #include "train/expert_metrics.hpp"
-#include "train/job.hpp"
-#include "train/model_state.hpp"
+#include "weights/model_state.hpp"
 
 namespace snug {
 

@@ -8,10 +8,10 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "data/dataset.hpp"
-#include "train/fitting.hpp"
-#include "train/ranks.hpp"
-#include "train/setup.hpp"
-#include "train/starting_weights.hpp"
+#include "job/fitting.hpp"
+#include "job/ranks.hpp"
+#include "job/setup.hpp"
+#include "weights/starting_weights.hpp"
 
 namespace snug {
 namespace {

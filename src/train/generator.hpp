@@ -7,7 +7,7 @@
 
 #include "models/model.hpp"
 #include "runtime/device.hpp"
-#include "train/model_state.hpp"
+#include "weights/model_state.hpp"
 
 namespace snug {
 

@@ -7,10 +7,10 @@
 #include "base/error.hpp"
 #include "base/progress_bar.hpp"
 #include "base/random.hpp"
+#include "job/fitting.hpp"
+#include "job/kernel_choice.hpp"
 #include "plan/planner.hpp"
 #include "train/engine.hpp"
-#include "train/fitting.hpp"
-#include "train/kernel_choice.hpp"
 #include "train/output_probe.hpp"
 
 namespace snug {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "job/job.hpp"
 #include "runtime/device.hpp"
-#include "train/job.hpp"
 
 namespace snug {
 

@@ -9,7 +9,7 @@
 #include "base/units.hpp"
 #include "store/checkpoint.hpp"
 #include "store/draft_folder.hpp"
-#include "train/adapters.hpp"
+#include "weights/adapters.hpp"
 
 namespace snug {
 namespace {

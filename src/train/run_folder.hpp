@@ -1,8 +1,8 @@
 #pragma once
 
-#include "train/model_files.hpp"
 #include "train/run_lock.hpp"
 #include "train/run_record.hpp"
+#include "weights/model_files.hpp"
 
 namespace snug {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "job/job.hpp"
 #include "plan/policy.hpp"
-#include "train/job.hpp"
 #include "tune/candidates.hpp"
 
 namespace snug {

@@ -14,7 +14,7 @@
 #include "store/hub.hpp"
 #include "train/generator.hpp"
 #include "train/sample_text.hpp"
-#include "train/starting_weights.hpp"
+#include "weights/starting_weights.hpp"
 
 namespace snug {
 namespace {

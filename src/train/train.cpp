@@ -10,13 +10,13 @@
 #include "base/fingerprint.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "job/disk_space.hpp"
+#include "job/fitting.hpp"
+#include "job/ranks.hpp"
+#include "job/setup.hpp"
 #include "store/checkpoint.hpp"
-#include "train/disk_space.hpp"
-#include "train/fitting.hpp"
-#include "train/ranks.hpp"
-#include "train/setup.hpp"
-#include "train/starting_weights.hpp"
 #include "train/training_loop.hpp"
+#include "weights/starting_weights.hpp"
 
 namespace snug {
 namespace {

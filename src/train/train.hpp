@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/stopwatch.hpp"
-#include "train/job.hpp"
+#include "job/job.hpp"
 
 namespace snug {
 

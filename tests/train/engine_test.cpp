@@ -9,7 +9,7 @@
 #include "tests/support/cuda_for_tests.hpp"
 #include "tests/support/training.hpp"
 #include "tests/train/state_values.hpp"
-#include "train/starting_weights.hpp"
+#include "weights/starting_weights.hpp"
 
 namespace snug::test {
 namespace {

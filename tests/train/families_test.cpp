@@ -2,10 +2,10 @@
 #include <array>
 
 #include "base/json.hpp"
+#include "job/job.hpp"
 #include "models/rope_settings.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/training.hpp"
-#include "train/job.hpp"
 
 namespace snug::test {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "base/units.hpp"
 #include "graph/variants.hpp"
+#include "job/fitting.hpp"
 #include "plan/planner.hpp"
 #include "runtime/cuda_device.hpp"
-#include "train/fitting.hpp"
 #include "tune/contests.hpp"
 #include "tune/verdicts.hpp"
 

@@ -1,4 +1,4 @@
-#include "train/adapters.hpp"
+#include "weights/adapters.hpp"
 
 #include <algorithm>
 #include <set>

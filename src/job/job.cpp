@@ -1,4 +1,4 @@
-#include "train/job.hpp"
+#include "job/job.hpp"
 
 #include <cmath>
 
@@ -6,11 +6,11 @@
 #include "base/fingerprint.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "job/ranks.hpp"
 #include "optim/optimizers.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/watchdog.hpp"
 #include "store/hub.hpp"
-#include "train/ranks.hpp"
 #include "tune/candidates.hpp"
 
 namespace snug {

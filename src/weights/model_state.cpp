@@ -1,4 +1,4 @@
-#include "train/model_state.hpp"
+#include "weights/model_state.hpp"
 
 #include <algorithm>
 

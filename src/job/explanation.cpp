@@ -1,4 +1,4 @@
-#include "train/explanation.hpp"
+#include "job/explanation.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

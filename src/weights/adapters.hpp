@@ -1,8 +1,8 @@
 // LoRA adapters as `peft` stores them, and the weights that they stand for.
 #pragma once
 
-#include "train/base_model.hpp"
-#include "train/model_state.hpp"
+#include "weights/base_model.hpp"
+#include "weights/model_state.hpp"
 
 namespace snug {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "train/job.hpp"
-#include "train/model_state.hpp"
+#include "job/job.hpp"
+#include "weights/model_state.hpp"
 
 namespace snug {
 

@@ -1,8 +1,8 @@
 // The room that a run needs in output.dir.
 #pragma once
 
+#include "job/job.hpp"
 #include "plan/summary.hpp"
-#include "train/job.hpp"
 
 namespace snug {
 

@@ -1,4 +1,4 @@
-#include "train/base_model.hpp"
+#include "weights/base_model.hpp"
 
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"

@@ -1,7 +1,7 @@
 // The kernels that a job's plan runs on a card. The first rank tries them, and decides for all.
 #pragma once
 
-#include "train/job.hpp"
+#include "job/job.hpp"
 #include "tune/tuning.hpp"
 
 namespace snug {

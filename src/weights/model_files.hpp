@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "train/base_model.hpp"
-#include "train/starting_weights.hpp"
+#include "weights/base_model.hpp"
+#include "weights/starting_weights.hpp"
 
 namespace snug {
 

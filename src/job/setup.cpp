@@ -1,10 +1,10 @@
-#include "train/setup.hpp"
+#include "job/setup.hpp"
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "job/ranks.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/cuda_device.hpp"
-#include "train/ranks.hpp"
 
 namespace snug {
 

@@ -1,4 +1,4 @@
-#include "train/starting_weights.hpp"
+#include "weights/starting_weights.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -11,7 +11,7 @@
 #include "base/fingerprint.hpp"
 #include "base/log.hpp"
 #include "store/checkpoint.hpp"
-#include "train/adapters.hpp"
+#include "weights/adapters.hpp"
 
 namespace snug {
 namespace {

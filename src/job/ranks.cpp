@@ -1,4 +1,4 @@
-#include "train/ranks.hpp"
+#include "job/ranks.hpp"
 
 #include <algorithm>
 #include <map>

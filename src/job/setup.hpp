@@ -1,8 +1,8 @@
 // The device that a job asks for.
 #pragma once
 
+#include "job/job.hpp"
 #include "runtime/device.hpp"
-#include "train/job.hpp"
 
 namespace snug {
 

@@ -1,9 +1,9 @@
 // Fits a job into the memory that it was given, or that there is.
 #pragma once
 
+#include "job/fit.hpp"
+#include "job/job.hpp"
 #include "runtime/device.hpp"
-#include "train/fit.hpp"
-#include "train/job.hpp"
 
 namespace snug {
 

@@ -1,11 +1,11 @@
-#include "train/refusal.hpp"
+#include "job/refusal.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "base/units.hpp"
+#include "job/explanation.hpp"
 #include "plan/planner.hpp"
-#include "train/explanation.hpp"
 
 namespace snug {
 namespace {

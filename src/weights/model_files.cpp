@@ -1,4 +1,4 @@
-#include "train/model_files.hpp"
+#include "weights/model_files.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -10,7 +10,7 @@
 #include "base/units.hpp"
 #include "data/chat.hpp"
 #include "data/find_files.hpp"
-#include "train/adapters.hpp"
+#include "weights/adapters.hpp"
 
 namespace snug {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/disk_space.hpp"
+#include "job/disk_space.hpp"
 
 #include <fmt/format.h>
 

@@ -1,7 +1,7 @@
 // The model that adapters were trained on. A checkpoint of adapters names it, in place of holding it.
 #pragma once
 
-#include "train/job.hpp"
+#include "job/job.hpp"
 
 namespace snug {
 

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "job/fit.hpp"
+#include "job/job.hpp"
 #include "plan/summary.hpp"
 #include "runtime/device.hpp"
-#include "train/fit.hpp"
-#include "train/job.hpp"
 
 namespace snug {
 

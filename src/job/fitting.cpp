@@ -1,15 +1,15 @@
-#include "train/fitting.hpp"
+#include "job/fitting.hpp"
 
 #include <fmt/format.h>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "job/explanation.hpp"
+#include "job/kernel_choice.hpp"
+#include "job/refusal.hpp"
 #include "plan/planner.hpp"
 #include "runtime/host.hpp"
-#include "train/explanation.hpp"
-#include "train/kernel_choice.hpp"
-#include "train/refusal.hpp"
 
 namespace snug {
 namespace {

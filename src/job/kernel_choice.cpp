@@ -1,4 +1,4 @@
-#include "train/kernel_choice.hpp"
+#include "job/kernel_choice.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,0 +1,3 @@
+snug_library(snug_job
+  SOURCES disk_space.cpp explanation.cpp fitting.cpp job.cpp kernel_choice.cpp ranks.cpp refusal.cpp setup.cpp
+  PUBLIC snug_data snug_models snug_optim snug_runtime snug_store snug_tune)
