@@ -1,27 +1,18 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/resource.h>
 
 #include <algorithm>
-#include <cstdio>
 
 #include "base/json.hpp"
-#include "base/log.hpp"
-#include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/findings.hpp"
 #include "config/assignments.hpp"
 #include "data/dataset.hpp"
-#include "data/overlap.hpp"
 #include "job/fitting.hpp"
 #include "job/kernel_choice.hpp"
 #include "job/setup.hpp"
-#include "runtime/cpu_device.hpp"
 #include "runtime/cuda_device.hpp"
-#include "runtime/host.hpp"
-#include "runtime/mpi_version.hpp"
 #include "train/leak_check.hpp"
-#include "train/sample_text.hpp"
 
 namespace snug {
 namespace {
@@ -43,100 +34,6 @@ CudaSearch find_first_card() {
   } catch (const Error& unusable) {
     return {.why_not = unusable.what()};
   }
-}
-
-Findings find_devices(const CudaSearch& card) {
-  Findings found{"devices", {}, Json::array()};
-  const auto add = [&](const DeviceInfo& device) {
-    const std::string free = device.free_bytes ? fmt::format("; {} free", format_bytes(*device.free_bytes)) : "";
-    found.lines.push_back(fmt::format("{} ({}){}", device.name, device.details, free));
-    found.fields.push_back({{"kind", device.is_cuda ? "cuda" : "cpu"},
-                            {"name", device.name},
-                            {"details", device.details},
-                            {"free_bytes", device.free_bytes.value_or(host_free_bytes())}});
-  };
-  const auto add_problem = [&](const std::string& problem) {
-    found.lines.push_back(problem);
-    found.fields.push_back({{"kind", "cuda"}, {"problem", problem}});
-  };
-  add(open_cpu(host_threads())->info());
-  card.device ? add(card.device->info()) : add_problem(card.why_not);
-  // Opening the other cards would take memory from whatever runs on them.
-  const std::vector<std::string> cards = card_names();
-  for (size_t index = 1; index < cards.size(); ++index) {
-    found.lines.push_back(fmt::format("{} (card {}, not opened)", cards[index], index));
-    found.fields.push_back({{"kind", "cuda"}, {"name", cards[index]}});
-  }
-  return found;
-}
-
-Findings find_libraries() {
-  const std::string mpi = mpi_version();
-  const std::optional<std::string> nccl = nccl_version();
-  return {"libraries",
-          {mpi, nccl ? "NCCL " + *nccl : "no NCCL, which only several GPUs need", describe_cudnn()},
-          {{"mpi", mpi}, {"nccl", nccl ? Json(*nccl) : Json()}, {"cudnn", describe_cudnn()}}};
-}
-
-Findings find_limits() {
-  Findings found{"limits"};
-  const auto add = [&](const char* key, const char* what, std::optional<int64_t> bytes) {
-    found.lines.push_back(fmt::format("{}: {}", what, bytes ? format_bytes(*bytes) : "no limit known"));
-    found.fields[key] = bytes ? Json(*bytes) : Json();
-  };
-  add("host_free_bytes", "free host memory", host_free_bytes());
-  rlimit locked{};
-  const bool is_limited = getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY;
-  add("locked_bytes", "locked memory (ulimit -l)", is_limited ? std::optional<int64_t>(locked.rlim_cur) : std::nullopt);
-  std::error_code unknown;
-  const uintmax_t disk = fs::space(".", unknown).available;
-  add("disk_free_bytes", "free on this folder's disk", unknown ? std::nullopt : std::optional<int64_t>(disk));
-  return found;
-}
-
-std::string describe_leak(const Leak& leak) {
-  return fmt::format("the output at position {} of sequence {} changed with {}", leak.position, leak.sequence,
-                     leak.change);
-}
-
-Findings leak_findings(const LeakReport& report, const DeviceInfo& device) {
-  Findings found{"leaks", {}, {{"device", device.name}, {"first", nullptr}}};
-  if (const auto& leak = report.leak) {
-    found.lines = {describe_leak(*leak)};
-    found.fields["first"] = {{"sequence", leak->sequence}, {"position", leak->position}, {"change", leak->change}};
-    return found;
-  }
-  found.lines = {fmt::format("none on {}: {} outputs kept their bits, and the {} that had to change did", device.name,
-                             format_count(report.kept), format_count(report.changed)),
-                 fmt::format("changed: the tokens from positions {} on, the next sequence, and {} one by one",
-                             fmt::join(report.cuts, ", "), counted(report.documents, "packed document"))};
-  found.fields.update(
-      {{"cuts", report.cuts}, {"documents", report.documents}, {"kept", report.kept}, {"changed", report.changed}});
-  return found;
-}
-
-Findings overlap_findings(const Job& job, const Dataset& data) {
-  if (!data.train || !data.val) return {"overlap", {"not checked: that needs both training and held-out data"}};
-  const Overlap overlap = find_overlap(*data.val, *data.train, job.config.data.seq_len);
-  Findings found{"overlap",
-                 {fmt::format("{} of {} held-out passages of {} tokens are also in the training data",
-                              format_count(overlap.found), format_count(overlap.passages), kPassageTokens)},
-                 {{"passages", overlap.passages}, {"found", overlap.found}, {"first", nullptr}}};
-  if (!overlap.first) return found;
-  const auto& [ids, held_out_token, training_token] = *overlap.first;
-  Json text;
-  if (job.tokenizer) {
-    std::string bytes;
-    for (const int32_t id : ids) bytes += job.tokenizer->bytes_of(id);
-    text = Utf8Stream().push(bytes);
-  }
-  found.lines.push_back(fmt::format("the first is at held-out token {} and training token {}: {}",
-                                    format_count(held_out_token), format_count(training_token),
-                                    (job.tokenizer ? text : Json(ids)).dump()));
-  found.fields["first"] = {
-      {"held_out_token", held_out_token}, {"training_token", training_token}, {"ids", ids}, {"text", text}};
-  log::warn("held-out text occurs in the training data, so the validation loss will be too low");
-  return found;
 }
 
 // The kernels of a job's training plan, tried afresh.
@@ -183,7 +80,7 @@ Config gpt2_124m() {
 
 void check_machine(bool json) {
   const CudaSearch card = find_first_card();
-  std::vector<Findings> sections = {find_devices(card), find_libraries(), find_limits()};
+  std::vector<Findings> sections = {device_findings(card), library_findings(), limit_findings()};
   if (!card.device) return print_findings(sections, json);
   sections.push_back(rate_findings(*card.device));
   const World alone;

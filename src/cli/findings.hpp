@@ -5,6 +5,9 @@
 #include <vector>
 
 #include "base/json.hpp"
+#include "data/dataset.hpp"
+#include "runtime/cuda_device.hpp"
+#include "train/leak_check.hpp"
 #include "tune/tuning.hpp"
 
 namespace snug {
@@ -16,10 +19,21 @@ struct Findings {
   Json fields;
 };
 
+// The CPU, this card, and the names of the others.
+Findings device_findings(const CudaSearch& card);
+Findings library_findings();
+Findings limit_findings();
+
 // A line for each choice and for each kernel that did not pass, and one for all the others.
 Findings kernel_findings(const std::vector<Standing>& standings);
 
 // Of the bus and the card's memory.
 Findings rate_findings(Device& card);
+
+std::string describe_leak(const Leak& leak);
+Findings leak_findings(const LeakReport& report, const DeviceInfo& device);
+
+// Also warns, if held-out text is in the training data.
+Findings overlap_findings(const Job& job, const Dataset& data);
 
 }  // namespace snug
