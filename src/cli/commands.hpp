@@ -1,15 +1,22 @@
 // One function a command. Each prints its result on standard output, from the first rank, or throws an Error.
 #pragma once
 
+#include <cstdio>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
 #include "config/config.hpp"
 #include "runtime/world.hpp"
 #include "train/sample.hpp"
 
 namespace snug {
+
+// Fails if anything that was printed so far is lost.
+inline void flush_results() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) run_failed("could not write to standard output.");
+}
 
 struct ConfigArguments {
   std::string file;

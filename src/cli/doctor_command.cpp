@@ -24,7 +24,7 @@ void print_findings(const std::vector<Findings>& sections, bool json) {
     if (!json) fmt::print("{:<11}{}\n", section.key, fmt::join(section.lines, "\n           "));
   }
   if (json) fmt::print("{}\n", all.dump(-1, ' ', false, Json::error_handler_t::replace));
-  std::fflush(stdout);
+  flush_results();
 }
 
 // One that cannot be used is no error here.

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <cstdio>
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/error.hpp"
@@ -26,6 +26,23 @@ CLI::App* add_command(CLI::App& app, const char* name, const char* help, ConfigA
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   return command;
+}
+
+// Last first, as CLI11 takes them. It would give "--prompt=" the next word as its value, so that becomes two words.
+std::vector<std::string> words_to_parse(int argc, char** argv) {
+  std::vector<std::string> words;
+  for (int at = 1; at < argc; ++at) {
+    const std::string word = argv[at];
+    const bool is_prompt = !words.empty() && words.back() == "--prompt";  // which may be any text
+    if (!is_prompt && word.starts_with("--") && word.find('=') == word.size() - 1) {
+      words.push_back(word.substr(0, word.size() - 1));
+      words.emplace_back();
+    } else {
+      words.push_back(word);
+    }
+  }
+  std::reverse(words.begin(), words.end());
+  return words;
 }
 
 ExitStatus run(const World& world, int argc, char** argv) {
@@ -110,15 +127,16 @@ ExitStatus run(const World& world, int argc, char** argv) {
     return status;
   }
   try {
-    app.parse(argc, argv);
+    app.parse(words_to_parse(argc, argv));
   } catch (const CLI::Success& help) {
     if (world.is_first()) app.exit(help);
+    flush_results();
     return status;
   } catch (const CLI::ParseError& error) {
     bad_input("{}. Run with --help to see the usage.", error.what());
   }
   if (app.get_subcommands().empty()) bad_input("name a command.\n{}", app.help());
-  if (std::fflush(stdout) != 0) run_failed("could not write to standard output.");
+  if (status == ExitStatus::done) flush_results();
   return status;
 }
 

@@ -1,14 +1,29 @@
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "cli/plan_report.hpp"
 
 namespace snug {
+namespace {
+
+void check_page_name(const fs::path& page, const fs::path& config) {
+  std::error_code absent;
+  if (!page.has_filename() || fs::is_directory(page, absent)) {
+    bad_input("--html \"{}\" names no file. Give a name such as plan.html.", page.string());
+  }
+  if (fs::equivalent(page, config, absent)) {
+    bad_input("--html {} would overwrite the config. Choose another name.", page.string());
+  }
+}
+
+}  // namespace
 
 void plan_command(const World& world, const ConfigArguments& config, const PlanArguments& arguments) {
   if (!world.is_first()) return;
+  if (arguments.html) check_page_name(*arguments.html, config.file);
   const World alone;
   Job job(config.load(), alone, Job::Use::sizes_only);
   constexpr int kUsualRanksPerNode = 8;

@@ -8,7 +8,7 @@ namespace snug {
 
 ExitStatus train_command(const World& world, const ConfigArguments& config, bool allows_changes) {
   const Stopwatch stopwatch;
-  exit_on_stop_signals();
+  exit_on_stop_signals();  // again, in case one of MPI's plug-ins has set handlers of its own
   Job job(config.load(), world);
   const std::optional<fs::path> model = train(job, allows_changes, stopwatch);
   if (!model) {
