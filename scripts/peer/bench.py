@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Times one job in snug and in PyTorch, taking turns, and prints the ratios of speed and peak memory.
 
-PyTorch gets snug's model, batch, micro-batch, threads and clipping, with fused attention and fused AdamW. On the CPU
-it runs both eager and compiled; on CUDA compiled, under bf16 autocast, with a padded vocab. Each side has a process of
-its own. PyTorch's stay alive between rounds, idle, so that they compile once.
+PyTorch gets snug's model, batch, micro-batch, threads, clipping and optimizer; its attention and its AdamW are fused.
+On the CPU it runs both eager and compiled; on CUDA compiled, under bf16 autocast, with a padded vocab. Each side has a
+process of its own. PyTorch's stay alive between rounds, idle, so that they compile once.
 """
 
 import argparse

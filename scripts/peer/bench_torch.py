@@ -48,7 +48,7 @@ def make_step(settings: dict[str, Any], mode: str) -> Callable[[], None]:
     with torch.device(device):
         loss_of: torch.nn.Module = Loss(settings, vocab, mode)
     parameters = list(loss_of.parameters())
-    optimizer = make_optimizer(parameters, Optimizer(), fused=True)
+    optimizer = make_optimizer(parameters, Optimizer(name=settings["optimizer"]), fused=True)
     without_sum: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
     if torch.distributed.is_initialized():
         loss_of = DistributedDataParallel(loss_of, gradient_as_bucket_view=True)

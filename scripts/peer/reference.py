@@ -18,7 +18,7 @@ Tensors = dict[str, torch.Tensor]
 
 NO_DROPOUT = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
 SHARD_HEADER_WORDS = 256
-SHARD_MAGIC, SHARD_VERSION = 20240520, 1
+SHARD_FORMATS = {"<u2": (20240520, 1), "<u4": (20240801, 7)}  # the magic and the version, by the ids' type
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -33,15 +33,18 @@ class Step:
 
 
 def write_tokens(path: Path, ids: Sequence[int]) -> None:
-    """Writes llm.c's uint16 shard."""
+    """Writes llm.c's shard: of uint16, if that holds the ids."""
+    dtype = "<u2" if max(ids) < 2**16 else "<u4"
     header = np.zeros(SHARD_HEADER_WORDS, "<i4")
-    header[:3] = SHARD_MAGIC, SHARD_VERSION, len(ids)
-    path.write_bytes(header.tobytes() + np.array(ids, "<u2").tobytes())
+    header[:3] = *SHARD_FORMATS[dtype], len(ids)
+    path.write_bytes(header.tobytes() + np.array(ids, dtype).tobytes())
 
 
 def batches(job: Job) -> list[torch.Tensor]:
     """Each step's rows of seq_len + 1 tokens."""
-    ids = torch.from_numpy(np.fromfile(job.tokens, "<u2", offset=4 * SHARD_HEADER_WORDS).astype("int64"))
+    header = tuple(np.fromfile(job.tokens, "<i4", count=2))
+    dtype = next(dtype for dtype, start in SHARD_FORMATS.items() if start == header)
+    ids = torch.from_numpy(np.fromfile(job.tokens, dtype, offset=4 * SHARD_HEADER_WORDS).astype("int64"))
     sequences = ids.unfold(0, job.seq_len + 1, job.seq_len)
     return list(sequences[: job.steps * job.batch_size].split(job.batch_size))
 
