@@ -13,7 +13,7 @@
 # shellcheck source=scripts/carry.sh
 source "$(dirname -- "$0")/carry.sh"
 
-[[ ${1:-} != -* ]] || usage 0
+stop_at_option "${1:-}"
 (($# == 0)) || usage 2
 
 most_mib=60

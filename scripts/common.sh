@@ -25,6 +25,14 @@ usage() {
   exit "$1"
 }
 
+# Ends a script that is given an option which it has not taken itself. Only a call for help is no error.
+stop_at_option() {
+  case $1 in
+    -h | --help) usage 0 ;;
+    -*) say "there is no option $1" && usage 2 >&2 ;;
+  esac
+}
+
 # Looks where cmake/cuda.cmake does.
 has_nvcc() { has nvcc || [[ -x ${CUDA_HOME:-}/bin/nvcc || -x /usr/local/cuda/bin/nvcc ]]; }
 

@@ -15,7 +15,7 @@ if [[ ${1:-} == --seconds ]]; then
   seconds=$2
   shift 2
 fi
-[[ ${1:-} != -h && ${1:-} != --help ]] || usage 0
+stop_at_option "${1:-}"
 mapfile -t known < <(ls "$root/tests/fuzz/inputs")
 (($# > 0)) || set -- "${known[@]}"
 for target; do

@@ -25,7 +25,7 @@ while [[ ${1:-} == -* ]]; do
       (($# > 1)) || usage 2
       only=$2 && shift
       ;;
-    *) usage 0 ;;
+    *) stop_at_option "$1" ;;
   esac
   shift
 done

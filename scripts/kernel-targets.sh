@@ -7,18 +7,16 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
 
-[[ ${1:-} != -* ]] || usage 0
+stop_at_option "${1:-}"
 (($# == 0)) || usage 2
 
-if ! grep -qs launch_op "$build/compile_commands.json"; then
-  echo "kernel-targets: $build holds no build with CUDA and the tests. Run scripts/build.sh where there is an nvcc." >&2
-  exit 2
-fi
+grep -qs launch_op "$build/compile_commands.json" ||
+  die "$build holds no build with CUDA and the tests. Run scripts/build.sh where there is an nvcc."
 targets=(launch_op)
 if [[ -z ${GPUSIM_LIB_DIR-} ]]; then
   targets+=(gpusim)
   export GPUSIM_LIB_DIR=$build/gpusim
 fi
-cmake --build "$build" --parallel "$(nproc)" --target "${targets[@]}" >&2
+cmake --build "$build" --parallel "$(job_count)" --target "${targets[@]}" >&2
 
 exec python3 -B "$root/tests/kernel_targets/report.py" "$build"

@@ -32,7 +32,7 @@ lint_tidy() {
 
 (($# > 0)) || set -- format shell python tidy
 for linter; do
-  [[ $linter != -* ]] || usage 0
+  stop_at_option "$linter"
   declare -F "lint_$linter" >/dev/null || usage 2
 done
 "$root/scripts/install-deps.sh" lint

@@ -7,7 +7,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
 
-[[ ${1:-} != -* ]] || usage 0
+stop_at_option "${1:-}"
 (($# <= 1)) || usage 2
 settings=()
 if (($# == 1)); then

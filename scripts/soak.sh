@@ -27,7 +27,7 @@ refuse() {
 
 folder=$(mktemp -d)
 process=
-trap '[[ -z $process ]] || kill -KILL "$process" 2>/dev/null; rm -rf "$folder"' EXIT
+trap '[[ -z $process ]] || kill -KILL "$process" 2>/dev/null || true; rm -rf "$folder"' EXIT
 
 given=()
 while (($# > 0)); do
