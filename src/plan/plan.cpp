@@ -18,7 +18,12 @@ std::string_view name_of(Kind kind) {
 
 int64_t Buffer::slot_stride() const { return round_up(slot_bytes(), kBufferAlignment); }
 
-int64_t Buffer::footprint() const { return round_up(bytes() + gap, kBufferAlignment); }
+// An optimizer walks its neighbouring buffers side by side. Where they are a multiple of 256 MiB apart, they evict each
+// other from the L1 cache of an AMD CPU, which makes the update several times slower. One page more prevents that.
+int64_t Buffer::footprint() const {
+  const int64_t aligned = round_up(bytes() + gap, kBufferAlignment);
+  return persistent && aligned > 0 && aligned % (64 * kMiB) == 0 ? aligned + 4 * kKiB : aligned;
+}
 
 int64_t BatchLayout::micro_batches() const { return ceil_div(sequences, micro_batch); }
 

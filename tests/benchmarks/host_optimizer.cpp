@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "plan/plan.hpp"
 #include "runtime/host.hpp"
 #include "tests/benchmarks/program.hpp"
 #include "tests/benchmarks/race.hpp"
@@ -17,7 +19,7 @@
 namespace snug {
 namespace {
 
-constexpr int64_t kColumns = 1600;
+constexpr int64_t kColumns = 2048;
 
 void print(const std::vector<Contender>& contenders, double elements) {
   fmt::print("{:<18} {:>16} {:>8} {:>16} {:>12}\n", "", "bytes an element", "GB/s", "least to most", "of the copy");
@@ -43,8 +45,17 @@ void run(const std::vector<std::string>& words) {
   cpu::Context context{{threads}};
   const cpu::Split split = cpu::split_elements(threads, count);
 
-  std::vector<Memory> memory;
-  const auto bytes = [&](int64_t size) { return memory.emplace_back(allocate_host(size)).get(); };
+  // One arena, with the buffers spaced as a plan spaces them.
+  const auto footprint = [](int64_t size) {
+    return Buffer{.dtype = DType::bytes, .rows = 1, .columns = size, .persistent = true}.footprint();
+  };
+  const int64_t scratch_bytes = std::max(cpu::adafactor_sums_scratch(context.machine, shape),
+                                         cpu::adafactor_averages_scratch(context.machine, shape));
+  const Memory arena =
+      allocate_host(6 * footprint(count * size_of(DType::f32)) +
+                    3 * footprint(shape.statistics() * size_of(DType::f32)) + footprint(scratch_bytes));
+  std::byte* unused = arena.get();
+  const auto bytes = [&](int64_t size) { return std::exchange(unused, unused + footprint(size)); };
   // Each thread is the first to touch its share, which puts the pages near it.
   const auto floats = [&](int64_t size, float value) {
     auto* array = reinterpret_cast<float*>(bytes(size * size_of(DType::f32)));
@@ -56,8 +67,7 @@ void run(const std::vector<std::string>& words) {
   float *first = floats(count, 0), *second = floats(count, 0);
   float *sums = floats(shape.statistics(), 0), *averages = floats(shape.statistics(), 0), *squares = floats(1, 0);
   auto* rounded = reinterpret_cast<Bf16*>(bytes(count * size_of(DType::bf16)));
-  std::byte* scratch = bytes(std::max(cpu::adafactor_sums_scratch(context.machine, shape),
-                                      cpu::adafactor_averages_scratch(context.machine, shape)));
+  std::byte* scratch = bytes(scratch_bytes);
   const StepScalars scalars{1, 3e-4F, 0.1F, 0.05F, 0.5F, 3e-4F};
   const StepTotals totals{1, 4};
 

@@ -1,6 +1,7 @@
 // What plans must reach at real sizes, on a card that is not there.
 #include <gtest/gtest.h>
 
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -46,6 +47,20 @@ TEST(Targets, AModelThatIsTooLargeToTrainCanBeEvaluated) {
   for (const Buffer& buffer : choice->plan.buffers) {
     EXPECT_TRUE(buffer.kind != Kind::gradients && buffer.kind != Kind::optimizer) << buffer.name;
   }
+}
+
+// The table of this model has 512 MiB in fp32.
+TEST(Targets, AGroupsBuffersAreNoLargePowerOfTwoApart) {
+  const ModelSizes sizes{1, 4096, 32, 32768, 64};
+  const Workload workload{.sizes = sizes, .llama = llama_of(sizes, 8, 14336)};
+  const Plan plan = make_plan(workload.request(), workload.policy(1, Recompute::none, Offload::optimizer));
+  const GroupHome& table = plan.homes.front();
+  ASSERT_EQ(table.master.bytes, 512 * kMiB);
+  std::set<int64_t> places;
+  for (const Span& span : {table.master, table.state.at(0), table.state.at(1)}) {
+    places.insert(plan.buffers[span.buffer].offset % (256 * kMiB));
+  }
+  EXPECT_EQ(places.size(), 3);
 }
 
 Workload llama3_8b(int64_t lora_rank) {
