@@ -6,6 +6,7 @@
 #include "job/fitting.hpp"
 #include "job/setup.hpp"
 #include "plan/summary.hpp"
+#include "train/engine.hpp"
 #include "weights/starting_weights.hpp"
 
 namespace snug {

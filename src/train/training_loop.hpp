@@ -2,6 +2,7 @@
 
 #include "base/stopwatch.hpp"
 #include "data/dataset.hpp"
+#include "train/engine.hpp"
 #include "train/run_folder.hpp"
 
 namespace snug {

@@ -10,6 +10,7 @@
 #include "tests/support/cuda_for_tests.hpp"
 #include "tests/support/training.hpp"
 #include "tests/train/state_values.hpp"
+#include "train/engine.hpp"
 #include "weights/adapters.hpp"
 #include "weights/starting_weights.hpp"
 

@@ -6,6 +6,7 @@
 #include "tests/support/training.hpp"
 #include "tests/train/hostile_device.hpp"
 #include "tests/train/state_values.hpp"
+#include "train/engine.hpp"
 #include "weights/starting_weights.hpp"
 
 namespace snug::test {
