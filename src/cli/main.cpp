@@ -93,11 +93,16 @@ ExitStatus run(const World& world, int argc, char** argv) {
   command->add_option("--tokens", request.tokens, "The most tokens to add")
       ->check(CLI::Range(1, 1'000'000'000))
       ->capture_default_str();
+  const CLI::Validator number = CLI::Number.description("");  // without it, an empty value is taken for 0
   command->add_option("--temperature", request.sampler.temperature, "0 takes the likeliest token")
+      ->check(number)
       ->capture_default_str();
   command->add_option("--top-p", request.sampler.top_p, "Draw from the likeliest tokens with this much probability")
+      ->check(number)
       ->capture_default_str();
-  command->add_option("--seed", request.sampler.seed, "The same seed gives the same text")->capture_default_str();
+  command->add_option("--seed", request.sampler.seed, "The same seed gives the same text")
+      ->check(number)
+      ->capture_default_str();
   command->callback([&] { sample_command(world, request); });
 
   TokenizeArguments tokenize;

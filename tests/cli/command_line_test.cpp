@@ -23,6 +23,12 @@ TEST(CommandLine, AnEmptyValueLeavesTheNextWordAlone) {
   EXPECT_TRUE(sampled({"--prompt", "--word="}).starts_with("--word="));
 }
 
+TEST(CommandLine, AnEmptyNumberIsNotZero) {
+  for (const std::string flag : {"--temperature", "--top-p", "--seed", "--tokens"}) {
+    EXPECT_TRUE(ended(run_snug({"sample", kFixture / "model", "--prompt", "a", flag + "="}), 2, {flag + ":"}));
+  }
+}
+
 TEST(CommandLine, ThePlansPageNeedsAFileOfItsOwn) {
   const TempFolder folder;
   const std::string text = "model = { layers = 1, width = 16, heads = 1, vocab = 257 }\ndata = { seq_len = 8 }\n";
