@@ -178,8 +178,8 @@ struct ParallelConfig : Section {
                 "gradients too. `auto` takes the cheapest that fits.");
   bool vocab = option("vocab", kind::Boolean{}, false, "Whether each rank owns a slice of the vocab projection.");
   double timeout_s = option("timeout_s", kind::Real{.min = 1, .max = 1e7}, 600.0,
-                            "Seconds that a step may stall, or a rank stay silent, before all ranks end. Reading data "
-                            "and saving are no stall.");
+                            "Seconds that a step may stall, or a rank stay silent, before all ranks end. Waiting for "
+                            "data or the disk is no stall.");
 };
 
 struct KernelsConfig : Section {

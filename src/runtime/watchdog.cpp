@@ -133,7 +133,8 @@ void Watchdog::check_copy(Clock::time_point now, bool was_suspended) {
   const int64_t copy = is_stepping_ ? 0 : running_copy_.load();
   if (std::exchange(last_copy_, copy) != copy || was_suspended) copy_began_ = now;
   if (copy == 0 || now < copy_began_ + from_seconds(patience())) return;
-  log::write(log::Level::error, fmt::format("{}a copy of weights has stalled for {:.0f} s, so the device is stuck.",
+  log::write(log::Level::error, fmt::format("{}a copy of weights has stalled for {:.0f} s, so the device is stuck. If "
+                                            "a copy may take that long, raise parallel.timeout_s.",
                                             mailbox_ ? names_[rank_] + ": " : "", patience()));
   end_job(static_cast<int>(ExitStatus::failed), false);
 }
