@@ -148,7 +148,10 @@ ExitStatus run(const World& world, int argc, char** argv) {
 // A shell inside a job has the launcher's variables, and no other rank would answer its press of Tab.
 World join_world(int argc, char** argv) {
   const std::string_view command = argc > 1 ? argv[1] : "";
-  if (command == "train") exit_on_stop_signals();  // joining can take long
+  if (command == "train") {
+    exit_on_stop_signals();  // joining can take long
+    give_stop_signals_a_thread();
+  }
   return command == kCompleteCommand || command == kCompletionCommand ? World() : World::from_launcher();
 }
 

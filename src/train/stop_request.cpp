@@ -1,8 +1,11 @@
 #include "train/stop_request.hpp"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include "base/error.hpp"
 
@@ -20,6 +23,16 @@ void handle(int signal, void (*handler)(int), int flags = 0) {
 }
 
 }  // namespace
+
+void give_stop_signals_a_thread() {
+  std::thread([] {
+    for (;;) pause();
+  }).detach();
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaddset(&signals, signal);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);  // and later threads inherit it
+}
 
 void exit_on_stop_signals() {
   for (const int signal : {SIGTERM, SIGUSR1})

@@ -3,6 +3,11 @@
 
 namespace snug {
 
+// A handler runs on the stack of the thread that it interrupts. oneDNN's sgemm before 3.11.2 keeps its stack pointer in
+// a heap buffer, so there a handler overwrites the heap. Call this before any other thread starts. SIGPIPE needs no
+// such care, as it comes in the write that causes it.
+void give_stop_signals_a_thread();
+
 // Before the first step there is nothing to save. SIGTERM and SIGUSR1 then exit at once, with the status that has a
 // scheduler start the job again.
 void exit_on_stop_signals();

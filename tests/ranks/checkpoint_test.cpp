@@ -370,6 +370,29 @@ TEST(Stop, ASignalSavesAndExits75) {
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) expect_a_stop(signal, {});
 }
 
+// A handler that interrupts oneDNN corrupts the heap, but too seldom for a test to wait for it.
+TEST(Stop, ItsSignalsReachNoThreadThatComputes) {
+  const Resumable run(kEndless + Words{"train.threads=2"});
+  Process process(Words{built("snug")} + run.command());
+  ASSERT_TRUE(comes_true([&] { return run.steps() > 2; }, 60s));
+  const std::string main_thread = std::to_string(process.id());
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
+    Words takers;
+    for (const auto& thread : fs::directory_iterator(fs::path("/proc") / main_thread / "task")) {
+      std::ifstream status(thread.path() / "status");
+      for (std::string word; status >> word && word != "SigBlk:";) {
+      }
+      uint64_t blocked = 0;
+      if (status >> std::hex >> blocked && (blocked >> (signal - 1) & 1) == 0)
+        takers.push_back(thread.path().filename());
+    }
+    ASSERT_EQ(takers.size(), 1) << strsignal(signal);
+    EXPECT_NE(takers[0], main_thread);
+  }
+  process.signal(SIGTERM);
+  EXPECT_TRUE(ended(process.wait(60s), 75));
+}
+
 TEST(Stop, MpirunPassesSigusr1On) {
   Words launcher = mpirun(2);
   // `timeout` would take the signal itself.

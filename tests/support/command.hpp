@@ -29,6 +29,7 @@ class Process {
   explicit Process(Words command);
   ~Process();
 
+  pid_t id() const { return id_; }
   bool has_ended();
   void signal(int number);
   // A command that outlasts `patience` gets SIGTERM, and the test fails.
