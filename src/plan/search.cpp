@@ -52,8 +52,8 @@ class Search {
     }
     if (is_faster(*fallback)) best_ = fallback;
     // With the placement settled, memory that is left over goes to recomputing less, and then to parking less.
-    climb(*best_, {&Knobs::recomputed, recompute_ladder().lowest, best_->recomputed});
-    climb(*best_, {&Knobs::parked, 0, best_->parked});
+    descend({&Knobs::recomputed, recompute_ladder().lowest, best_->recomputed});
+    descend({&Knobs::parked, 0, best_->parked});
     return best_;
   }
 
@@ -206,12 +206,23 @@ class Search {
   bool climb(Knobs knobs, const Ladder& ladder) {
     const std::optional<Knobs> start = lowest(knobs, ladder, &Search::device_excess);
     if (!start || trials_.live(*start).host > limits_.host) return false;
-    return walk_up(*start, ladder, [&](const Knobs& offered) {
-      if (!is_faster(offered)) return true;
-      if (!fits(trials_.live(offered)) || !fits(trials_.packed(offered))) return false;
-      best_ = offered;
-      return true;
-    });
+    return walk_up(*start, ladder, [&](const Knobs& offered) { return !is_faster(offered) || take(offered); });
+  }
+
+  // Lowers one knob of the best. A climb's strides can pass over rungs that fit, so it then goes back by single ones.
+  void descend(const Ladder& ladder) {
+    climb(best_.value(), ladder);
+    for (int64_t rung = best_.value().*ladder.knob - 1; rung >= ladder.lowest; --rung) {
+      const Knobs lower = at(best_.value(), ladder, rung);
+      if (!is_faster(lower) || !take(lower)) return;
+    }
+  }
+
+  // Makes it the best, if it fits.
+  bool take(const Knobs& knobs) {
+    if (!fits(trials_.live(knobs)) || !fits(trials_.packed(knobs))) return false;
+    best_ = knobs;
+    return true;
   }
 
   const Request& request_;
