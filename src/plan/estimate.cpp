@@ -48,11 +48,4 @@ Estimate Estimator::total() const {
   return estimate;
 }
 
-Estimate estimate_step(const Plan& plan, const Request& request) {
-  Estimator estimator(request);
-  for_each_step(plan, plan.main_rounds(),
-                [&](const Step& step, int64_t runs) { estimator.add(plan, step.op, step.lane, runs); });
-  return estimator.total();
-}
-
 }  // namespace snug

@@ -29,7 +29,4 @@ class Estimator {
   bool is_in_forward_ = true;
 };
 
-// Needs only a draft.
-Estimate estimate_step(const Plan& plan, const Request& request);
-
 }  // namespace snug

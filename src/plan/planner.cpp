@@ -27,13 +27,11 @@ Plan draft_plan(const Request& request, const Policy& policy) {
 }
 
 Outline outline_plan(const Request& request, const Policy& policy, GraphCache& graphs) {
-  if (request.poison) {  // which works on the steps
-    Plan plan = draft_with(graphs, request, policy);
-    return {estimate_step(plan, request), std::move(plan)};
-  }
   StepNotes notes{Estimator(request)};
   Plan plan = schedule_step(request, policy, graphs, &notes);
   notes.lifetimes.write_into(plan);
+  // Poison works on the steps. Its memory counts, but not its time: a check should not steer the search.
+  if (request.poison) plan = draft_with(graphs, request, policy);
   return {notes.estimator.total(), std::move(plan)};
 }
 

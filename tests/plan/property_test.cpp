@@ -115,6 +115,13 @@ TEST(Property, AllRanksGetSoundPlansWithTheSameCollectives) {
   }
 }
 
+Estimate estimate_step(const Plan& plan, const Request& request) {
+  Estimator estimator(request);
+  for_each_step(plan, plan.main_rounds(),
+                [&](const Step& step, int64_t runs) { estimator.add(plan, step.op, step.lane, runs); });
+  return estimator.total();
+}
+
 // The search judges a policy by its outline, and the run gets its plan.
 TEST(Property, AnOutlineHasTheEstimateAndTheBuffersOfTheDraft) {
   const auto figures = [](const Estimate& e) { return std::array{e.compute, e.bus, e.host, e.network, e.seconds}; };
@@ -132,9 +139,9 @@ TEST(Property, AnOutlineHasTheEstimateAndTheBuffersOfTheDraft) {
     const Request request = workload.request();
     GraphCache graphs(request);
     const Outline outline = outline_plan(request, policy, graphs);
-    const Plan draft = draft_plan(request, policy);
-    ASSERT_EQ(figures(outline.estimate), figures(estimate_step(draft, request)));
-    ASSERT_EQ(lives(outline.plan), lives(draft));
+    ASSERT_EQ(lives(outline.plan), lives(draft_plan(request, policy)));
+    workload.poison = false;  // whose time does not count
+    ASSERT_EQ(figures(outline.estimate), figures(estimate_step(draft_plan(workload.request(), policy), request)));
   }
 }
 
