@@ -214,7 +214,8 @@ class Search {
     climb(best_.value(), ladder);
     for (int64_t rung = best_.value().*ladder.knob - 1; rung >= ladder.lowest; --rung) {
       const Knobs lower = at(best_.value(), ladder, rung);
-      if (!is_faster(lower) || !take(lower)) return;
+      if (!fits(trials_.live(lower))) return;
+      if (is_faster(lower) && !take(lower)) return;  // two rungs can tie, as the last stage recomputes nothing
     }
   }
 
