@@ -209,6 +209,9 @@ void serve() {
 
 void serve_as_kernel_worker() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);  // the thread that started it had the stop signals blocked
   const rlimit no_core_file{};
   setrlimit(RLIMIT_CORE, &no_core_file);
   try {
