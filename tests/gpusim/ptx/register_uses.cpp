@@ -1,5 +1,6 @@
 // Finds the statements that name a register which a wgmma may hold, so that only they pay for the check.
 #include <algorithm>
+#include <utility>
 
 #include "gpusim/ptx/decoder.hpp"
 
