@@ -260,7 +260,7 @@ wait
 find "$TORCHINDUCTOR_CACHE_DIR" -name '*.best_config' -newer "$work/own-text.txt" -delete 2>/dev/null || true
 
 if claim kernels 50; then
-  part kernels "$limit" "$python" scripts/peer/kernels.py --program "$build/tests/kernel_times" \
+  part kernels "$limit" "$python" scripts/peer/bench_kernels.py --program "$build/tests/kernel_times" \
     --launcher "${launcher[*]}" "${kernel_sizes[@]}" --time-limit $((limit * 2 / 3))
 fi
 timed expert-layer 10 "${launcher[@]}" "$build/tests/expert_layer" cuda "${expert_sizes[@]}"

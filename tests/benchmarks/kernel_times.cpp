@@ -1,5 +1,5 @@
 // kernel_times cpu|cuda [tiny]: times each variant of attention, the norms and the vocab loss on their own, and prints
-// a line of JSON for each. scripts/peer/kernels.py sets them beside their peers.
+// a line of JSON for each. scripts/peer/bench_kernels.py sets them beside their peers.
 #include <fmt/format.h>
 
 #include <cstdio>
