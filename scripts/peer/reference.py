@@ -1,14 +1,16 @@
 """What snug must compute, in plain PyTorch and `transformers`."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
 from transformers.core_model_loading import revert_weight_conversion
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 from job import Job, Optimizer, Sizes
@@ -90,6 +92,21 @@ def as_stored(model: torch.nn.Module, tensors: Tensors) -> Tensors:
     """Under the names of the model's files, which hold each expert's matrices apart."""
     stored = revert_weight_conversion(model, tensors) if has_experts(model) else tensors
     return {name: tensor.detach().cpu().clone() for name, tensor in stored.items()}
+
+
+@contextlib.contextmanager
+def bf16_residual_stream(model: torch.nn.Module) -> Iterator[None]:
+    """Rounds what enters and leaves each block. Autocast alone adds the blocks' results to a stream in fp32."""
+    blocks = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    assert len(blocks) == model.config.num_hidden_layers
+    with contextlib.ExitStack() as hooks:
+        for block in blocks:
+            hooks.enter_context(block.register_forward_pre_hook(lambda _, inputs: (inputs[0].bfloat16(), *inputs[1:])))
+            hooks.enter_context(block.register_forward_hook(lambda _, __, stream: stream.bfloat16()))
+        # Autocast does this on a card. Without it, the CPU would also sum a LayerNorm's gradients in bf16.
+        for norm in (module for module in model.modules() if isinstance(module, torch.nn.LayerNorm)):
+            hooks.enter_context(norm.register_forward_pre_hook(lambda _, inputs: inputs[0].float()))
+        yield
 
 
 def balancing_loss(model: torch.nn.Module, rows: torch.Tensor, autocast: bool = False) -> torch.Tensor:

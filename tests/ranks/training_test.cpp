@@ -138,7 +138,7 @@ TEST(ThreeRanks, MatchPyTorchOnTheSimulator) {
 
 // The id lies in the second rank's slice. Its row takes a gradient from the head, and none from the lookup.
 TEST(ThreeRanks, KeepThePaddingIdOfASplitTiedTable) {
-  constexpr int64_t kPaddingId = 'e', kWidth = 16;
+  constexpr int64_t kPaddingId = 'e', kWidth = 48;
   const fs::path fixture = fixture_of("qwen2");
   const TempFolder padded;
   Json config = Json::parse(content_of(fixture / "model/config.json"));

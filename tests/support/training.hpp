@@ -70,7 +70,8 @@ inline const Fixture kAdafactor{kFixture, "adafactor"};
 void expect_steps(const Training& run, const Fixture& fixture, double loss_error, double norm_error);
 void expect_update(const Training& run, const Fixture& fixture, double error);
 
-// Holds each gradient's relative error, by name, to that of the fixture's job under bf16 autocast.
+// Holds each gradient's relative error, by name, to that of the fixture's job under PyTorch's bf16 autocast
+// with a bf16 residual stream.
 void expect_as_close_as_autocast(const std::map<std::string, double>& errors, const Fixture& fixture);
 
 // The gradients, steps and final weights of the fixture's job, with debug.gradients.

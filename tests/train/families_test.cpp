@@ -74,8 +74,8 @@ TEST(ModelConfig, TakesAWindowThatHidesNothing) {
 // The fixtures' configs are those of transformers 5.
 TEST(ModelConfig, IsWrittenSoThatTransformers4ReadsItToo) {
   const Json llama = written_config(*changed_model("llama", "{}"));
-  EXPECT_EQ(llama.at("rope_theta"), 50);
-  EXPECT_EQ(llama.at("rope_parameters").at("rope_theta"), 50);
+  EXPECT_EQ(llama.at("rope_theta"), 10);
+  EXPECT_EQ(llama.at("rope_parameters").at("rope_theta"), 10);
   EXPECT_EQ(llama.at("rope_scaling"), Json::parse(R"({"rope_type": "llama3", "factor": 4, "low_freq_factor": 1,
                                                       "high_freq_factor": 3, "original_max_position_embeddings": 32})"));
   Json older = llama;
@@ -155,7 +155,7 @@ TEST_F(ModelSection, IgnoresNoSetting) {
     EXPECT_BAD_INPUT(from_fixture("qwen3_moe", {setting}), setting, "model.from");
   }
   const Job job =
-      from_fixture("qwen3_moe", {"model.family=qwen3_moe", "model.kv_heads=1", "model.inner=8", "model.tied_head=true",
+      from_fixture("qwen3_moe", {"model.family=qwen3_moe", "model.kv_heads=1", "model.inner=16", "model.tied_head=true",
                                  "model.experts=4", "model.experts_per_token=2", "model.router_aux_loss_coef=0.25"});
   EXPECT_EQ(written_config(*job.model).at("router_aux_loss_coef"), 0.25);
 }
