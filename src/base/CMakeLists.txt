@@ -5,5 +5,5 @@ snug_find_header(xxhash.h libxxhash-dev)
 
 snug_library(snug_base
   SOURCES cache_folder.cpp file_type.cpp files.cpp fingerprint.cpp json.cpp log.cpp progress_bar.cpp spelling.cpp
-          text.cpp units.cpp
+          standard_streams.cpp text.cpp units.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE spdlog::spdlog)

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/standard_streams.hpp"
 #include "cli/commands.hpp"
 #include "cli/completion.hpp"
 #include "cli/version.hpp"
@@ -170,6 +171,7 @@ int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == snug::kWorkerCommand) snug::serve_as_kernel_worker();
   snug::restart_with_short_spins(argv);
   try {
+    snug::open_closed_standard_streams();
     snug::World world = snug::join_world(argc, argv);
     snug::ExitStatus status{};
     world.guard([&] { status = snug::run(world, argc, argv); });

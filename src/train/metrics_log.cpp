@@ -9,28 +9,58 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/json.hpp"
 
 namespace snug {
 namespace {
 
 constexpr std::string_view kLineStart = R"({"step": )";
 
-fs::path cut_after(const fs::path& path, int64_t last_step) {
+[[noreturn]] void fail_to_write(const fs::path& path) {
+  run_failed("cannot write {}: {}.", path.string(), std::strerror(errno));
+}
+
+// Nothing, unless the line holds a step's metrics. A tool such as jq may have spaced them otherwise.
+std::optional<int64_t> step_of(const std::string& line) {
+  if (line.find(R"("loss")") == std::string::npos) return std::nullopt;
+  if (line.starts_with(kLineStart)) return std::atoll(line.c_str() + kLineStart.size());
+  const Json fields = Json::parse(line, nullptr, false);
+  const auto step = fields.find("step");
+  return step != fields.end() && step->is_number_integer() ? std::optional(step->get<int64_t>()) : std::nullopt;
+}
+
+// A kill can cut the last line short, and a power cut can leave zeros in place of what was not yet on disk.
+bool is_left_by_a_crash(std::string_view line, bool has_its_end) {
+  if (line.find('\0') != std::string_view::npos) return true;
+  return !has_its_end && (line.starts_with(kLineStart) || kLineStart.starts_with(line));
+}
+
+// Lines that snug did not write stay, wherever they stand.
+fs::path drop_steps_after(const fs::path& path, int64_t last_step) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return path;
-  uintmax_t bytes = 0;
-  // A last line without its end was cut short by a kill.
-  for (std::string line; std::getline(file, line) && !file.eof(); bytes += line.size() + 1) {
-    if (!line.starts_with(kLineStart) || std::atoll(line.c_str() + kLineStart.size()) > last_step) break;
+  uintmax_t untouched_bytes = 0;
+  std::optional<std::string> rest;  // what is kept from the first line on that has to change
+  for (std::string line; std::getline(file, line);) {
+    const bool has_its_end = !file.eof();
+    const bool is_kept = !is_left_by_a_crash(line, has_its_end) && step_of(line).value_or(0) <= last_step;
+    if (!rest && is_kept && has_its_end) {
+      untouched_bytes += line.size() + 1;
+      continue;
+    }
+    if (!rest) rest.emplace();
+    if (is_kept) *rest += line + '\n';
   }
-  fs::resize_file(path, bytes);
+  if (!rest) return path;
+  fs::resize_file(path, untouched_bytes);
+  if (!(std::ofstream(path, std::ios::app | std::ios::binary) << *rest).flush()) fail_to_write(path);
   return path;
 }
 
 }  // namespace
 
 MetricsLog::MetricsLog(const fs::path& folder, int64_t steps_taken)
-    : path_(cut_after(folder / "metrics.jsonl", steps_taken)),
+    : path_(drop_steps_after(folder / "metrics.jsonl", steps_taken)),
       lines_(path_, std::ios::app | std::ios::binary),
       events_(folder, steps_taken + 1) {}
 
@@ -47,7 +77,10 @@ void MetricsLog::append(const StepMetrics& m) {
   add("tokens_per_s", m.tokens_per_s);
   add("initial_val_loss", m.initial_val_loss);
   add("val_loss", m.val_loss);
-  if (const std::optional<ExpertMetrics>& experts = m.result.experts) {
+  if (!m.result.is_finite()) {
+    line += R"(, "skipped": true)";
+    events_.add(m.step, "skipped", 1);
+  } else if (const std::optional<ExpertMetrics>& experts = m.result.experts) {
     add("aux_loss", experts->aux_loss);
     add("max_expert_load", experts->max_load);
     line += fmt::format(R"(, "expert_load": [{}])", fmt::join(experts->load, ", "));
@@ -55,7 +88,7 @@ void MetricsLog::append(const StepMetrics& m) {
       events_.add(m.step, fmt::format("expert_load/{}", expert), experts->load[expert]);
     }
   }
-  if (!(lines_ << line + "}\n").flush()) run_failed("cannot write {}: {}.", path_.string(), std::strerror(errno));
+  if (!(lines_ << line + "}\n").flush()) fail_to_write(path_);
 }
 
 }  // namespace snug

@@ -1,4 +1,4 @@
-// Signals that ask a run to save and stop: SIGINT, SIGTERM, SIGUSR1 and SIGPIPE.
+// Signals that ask a run to save and stop: SIGINT, SIGPIPE, and those that end a job, such as SIGTERM and SIGHUP.
 #pragma once
 
 namespace snug {
@@ -8,8 +8,8 @@ namespace snug {
 // such care, as it comes in the write that causes it.
 void give_stop_signals_a_thread();
 
-// Before the first step there is nothing to save. SIGTERM and SIGUSR1 then exit at once, with the status that has a
-// scheduler start the job again.
+// Before the first step there is nothing to save. The signals that end a job then exit at once, with the status that
+// has a scheduler start the job again. Call this before any library can set a handler.
 void exit_on_stop_signals();
 
 // From now on they are only noted. A second SIGINT ends the process without saving.

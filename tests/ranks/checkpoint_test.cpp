@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/json.hpp"
+#include "tests/ranks/resumable.hpp"
 #include "tests/support/dice.hpp"
 #include "tests/support/launchers.hpp"
 #include "tests/support/sanitized.hpp"
@@ -16,70 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-// One folder, and the same command again and again.
-class Resumable {
- public:
-  explicit Resumable(const Words& settings, fs::path config = kShortRun)
-      : config_(std::move(config)), settings_(Words{"train.device=cpu", "train.threads=1"} + settings) {}
-
-  fs::path path(const std::string& name = "") const { return folder_ / "run" / name; }
-  Words command(const Words& more = {}) const {
-    return Words{"train", config_} + set(Words{"output.dir=" + path().string()} + settings_ + more);
-  }
-  Outcome run(const Words& more = {}, const Words& launcher = {}, const Words& flags = {}) const {
-    return run_snug(command(more) + flags, launcher);
-  }
-
-  // Leaves the folder as a kill after that checkpoint would.
-  void go_back_to(int step, int last) const {
-    fs::remove_all(path("final"));
-    for (int later = step + 1; later <= last; ++later) fs::remove_all(path("step-" + std::to_string(later)));
-  }
-
-  // Without the speeds.
-  std::vector<Json> metrics() const {
-    std::vector<Json> lines;
-    std::ifstream file(path("metrics.jsonl"));
-    for (std::string line; std::getline(file, line) && !file.eof();)
-      lines.emplace_back(Json::parse(line)).erase("tokens_per_s");
-    return lines;
-  }
-  size_t steps() const {
-    const std::string lines = content_of(path("metrics.jsonl"));
-    return std::count(lines.begin(), lines.end(), '\n');
-  }
-  bool has_draft() const {
-    return std::any_of(fs::directory_iterator(path()), {},
-                       [](const auto& entry) { return entry.path().extension() == ".draft"; });
-  }
-  std::string model(const std::string& folder = "final") const {
-    return content_of(path(folder) / "model.safetensors");
-  }
-
-  std::map<fs::path, fs::file_time_type> files() const {
-    std::map<fs::path, fs::file_time_type> all;
-    for (const auto& entry : fs::recursive_directory_iterator(path())) all[entry.path()] = entry.last_write_time();
-    return all;
-  }
-
- private:
-  TempFolder folder_;
-  fs::path config_;
-  Words settings_;
-};
-
-void expect_same_bits(const Resumable& run, const Resumable& unbroken) {
-  EXPECT_EQ(run.metrics(), unbroken.metrics());
-  EXPECT_FALSE(unbroken.model().empty());
-  EXPECT_TRUE(run.model() == unbroken.model());
-}
-
 const Words kSixSteps = {"train.steps=6", "output.save_every=2", "output.keep=3", "optimizer.lr=1e-2"};
-
-// A constant rate lets the length change.
-const Words kEndless = {"train.steps=100000000", "optimizer.schedule=constant"};
-
-Words length_of(size_t steps) { return {"train.steps=" + std::to_string(steps)}; }
 
 // The unbroken run saves only at its end, so this also shows that saving changes no bit.
 void expect_resumes(const Words& settings, const Words& launcher = {}) {
@@ -367,7 +305,7 @@ void expect_a_stop(int signal, const Words& launcher) {
 }
 
 TEST(Stop, ASignalSavesAndExits75) {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) expect_a_stop(signal, {});
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGHUP, SIGUSR2, SIGALRM, SIGXCPU}) expect_a_stop(signal, {});
 }
 
 // A handler that interrupts oneDNN corrupts the heap, but too seldom for a test to wait for it.
@@ -376,7 +314,7 @@ TEST(Stop, ItsSignalsReachNoThreadThatComputes) {
   Process process(Words{built("snug")} + run.command());
   ASSERT_TRUE(comes_true([&] { return run.steps() > 2; }, 60s));
   const std::string main_thread = std::to_string(process.id());
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGHUP, SIGUSR2, SIGALRM, SIGXCPU}) {
     Words takers;
     for (const auto& thread : fs::directory_iterator(fs::path("/proc") / main_thread / "task")) {
       std::ifstream status(thread.path() / "status");
@@ -393,11 +331,11 @@ TEST(Stop, ItsSignalsReachNoThreadThatComputes) {
   EXPECT_TRUE(ended(process.wait(60s), 75));
 }
 
-TEST(Stop, MpirunPassesSigusr1On) {
+TEST(Stop, MpirunPassesTheUsersSignalsOn) {
   Words launcher = mpirun(2);
   // `timeout` would take the signal itself.
   launcher.erase(launcher.begin(), std::find(launcher.begin(), launcher.end(), "mpirun"));
-  expect_a_stop(SIGUSR1, launcher);
+  for (const int signal : {SIGUSR1, SIGUSR2}) expect_a_stop(signal, launcher);
 }
 
 TEST(Stop, ALogThatLosesItsReaderSavesAndExits75) {
