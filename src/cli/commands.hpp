@@ -20,9 +20,9 @@ inline void flush_results() {
 
 struct ConfigArguments {
   std::string file;
-  std::vector<std::string> overrides;
+  std::vector<Assignment> overrides;  // each --set and --unset, in their order
 
-  Config load() const { return load_config(file, overrides); }
+  Config load() const { return load_config_with(file, overrides); }
 };
 
 ExitStatus train_command(const World& world, const ConfigArguments& config, bool allows_changes);

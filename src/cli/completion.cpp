@@ -49,10 +49,17 @@ std::string complete_setting(Offers offers, const std::string& before) {
   return offers.lines;
 }
 
+std::string complete_key(Offers offers, const std::string& before) {
+  const Config defaults;
+  for (const Option& option : defaults.options()) offers.add(before + option.key, option.help);
+  return offers.lines;
+}
+
 // `before` is the "--flag=" that the value follows in its word, if any.
 std::string complete_value(const CLI::Option& option, Offers offers, const std::string& before = "") {
   const std::string type = option.get_type_name();  // with a choice, "TEXT:{one,other}"
   if (type == "KEY=VALUE") return complete_setting(offers, before);
+  if (type == "KEY") return complete_key(offers, before);
   if (const size_t brace = type.find('{'); brace != std::string::npos) {
     for (const std::string& choice : CLI::detail::split(type.substr(brace + 1, type.size() - brace - 2), ',')) {
       offers.add(before + choice);

@@ -120,7 +120,10 @@ void check_config(const World& world, Config config, bool json) {
 
 void doctor_command(const World& world, const ConfigArguments& config, bool json) {
   if (!config.file.empty()) return check_config(world, config.load(), json);
-  if (!config.overrides.empty()) bad_input("--set changes a config, and none is named. Name one, or leave it out.");
+  if (!config.overrides.empty()) {
+    bad_input("{} changes a config, and none is named. Name one, or leave it out.",
+              config.overrides.front().unsets ? "--unset" : "--set");
+  }
   if (world.is_first()) check_machine(json);
 }
 

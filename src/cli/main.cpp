@@ -12,6 +12,7 @@
 #include "cli/commands.hpp"
 #include "cli/completion.hpp"
 #include "cli/version.hpp"
+#include "config/assignments.hpp"
 #include "train/stop_request.hpp"
 #include "tune/worker.hpp"
 
@@ -23,9 +24,14 @@ constexpr const char* kCompletionCommand = "completion";
 CLI::App* add_command(CLI::App& app, const char* name, const char* help, ConfigArguments& config) {
   CLI::App* command = app.add_subcommand(name, help);
   command->add_option("CONFIG", config.file, "A TOML file; `snug options` lists its keys")->required();
-  command->add_option("--set", config.overrides, "Overrides a key of the file; may be repeated")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false);
+  // Each is taken as soon as it is read, since their order decides.
+  const auto add_override = [&](const char* flag, const char* type, Assignment (*parse)(std::string_view),
+                                const char* meaning) {
+    const auto take = [&config, parse](const std::string& argument) { config.overrides.push_back(parse(argument)); };
+    command->add_option_function<std::string>(flag, take, meaning)->type_name(type)->trigger_on_parse();
+  };
+  add_override("--set", "KEY=VALUE", parse_override, "Overrides a key of the file; may be repeated");
+  add_override("--unset", "KEY", parse_unset, "Drops a key of the file or of an earlier --set; may be repeated");
   return command;
 }
 

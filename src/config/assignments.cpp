@@ -140,4 +140,12 @@ Assignment parse_override(std::string_view argument) {
   return {std::string(key), "--set " + shorten(argument), std::move(given)};
 }
 
+Assignment parse_unset(std::string_view argument) {
+  const std::string_view key = trim(argument);
+  if (key.empty() || key.ends_with('.') || key.find('=') != std::string_view::npos) {
+    bad_input("--unset {}: expected a key and no value, such as --unset train.steps.", shorten(argument));
+  }
+  return {.key = std::string(key), .origin = "--unset " + shorten(argument), .unsets = true};
+}
+
 }  // namespace snug

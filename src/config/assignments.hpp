@@ -13,5 +13,7 @@ std::vector<Assignment> read_assignments(const fs::path& file);
 
 // "KEY=VALUE", where the value is TOML or else a plain string.
 Assignment parse_override(std::string_view argument);
+// "KEY", as given to --unset.
+Assignment parse_unset(std::string_view argument);
 
 }  // namespace snug

@@ -100,11 +100,23 @@ void check_model(const Config& config) {
   }
 }
 
+// The key that was given later is likelier to be the one that is meant.
+[[noreturn]] void refuse_both(const Config& config, const char* key, const char* other, const char* what) {
+  bad_input("{}: {} is already given ({}). Remove one of the two, as with --unset {}.", config.blame(key), what,
+            config.blame(other), config.settings->is_given_before(key, other) ? key : other);
+}
+
 }  // namespace
 
 Config load_config(const fs::path& path, const std::vector<std::string>& overrides) {
+  std::vector<Assignment> parsed(overrides.size());
+  std::transform(overrides.begin(), overrides.end(), parsed.begin(), parse_override);
+  return load_config_with(path, parsed);
+}
+
+Config load_config_with(const fs::path& path, const std::vector<Assignment>& overrides) {
   std::vector<Assignment> assignments = read_assignments(path);
-  for (const std::string& argument : overrides) assignments.push_back(parse_override(argument));
+  assignments.insert(assignments.end(), overrides.begin(), overrides.end());
   const Keys keys;
   for (const Assignment& assignment : assignments) refuse_if_unknown(assignment, keys);
 
@@ -112,23 +124,22 @@ Config load_config(const fs::path& path, const std::vector<std::string>& overrid
   check_model(config);
   for (const char* key : {"optimizer.betas", "optimizer.eps"}) {
     if (config.optimizer.name != OptimizerName::adafactor || !config.settings->is_given(key)) continue;
-    bad_input("{}: Adafactor has no such setting ({}). Remove it.", config.blame(key), config.blame("optimizer.name"));
+    bad_input("{}: Adafactor has no such setting ({}). Remove it, as with --unset {}.", config.blame(key),
+              config.blame("optimizer.name"), key);
   }
   if (config.model.lora_alpha && config.model.lora_rank == 0) {
-    bad_input("{}: there are no adapters to scale ({}). Give a rank, or remove it.", config.blame("model.lora_alpha"),
-              config.blame("model.lora_rank"));
+    bad_input("{}: there are no adapters to scale ({}). Give a rank, or remove it, as with --unset model.lora_alpha.",
+              config.blame("model.lora_alpha"), config.blame("model.lora_rank"));
   }
   if (config.optimizer.sam_fraction < 1 && config.optimizer.sam_rho == 0) {
-    bad_input("{}: no ascent is taken ({}). Give its length, or remove this.", config.blame("optimizer.sam_fraction"),
-              config.blame("optimizer.sam_rho"));
+    bad_input("{}: no ascent is taken ({}). Give its length, or remove this, as with --unset optimizer.sam_fraction.",
+              config.blame("optimizer.sam_fraction"), config.blame("optimizer.sam_rho"));
   }
   if (config.data.val_fraction && !config.data.val.empty()) {
-    bad_input("{}: the held-out data is already given ({}). Remove one of the two.", config.blame("data.val_fraction"),
-              config.blame("data.val"));
+    refuse_both(config, "data.val_fraction", "data.val", "the held-out data");
   }
   if (config.train.steps && config.train.epochs) {
-    bad_input("{}: the length of the run is already given ({}). Remove one of the two.", config.blame("train.epochs"),
-              config.blame("train.steps"));
+    refuse_both(config, "train.epochs", "train.steps", "the length of the run");
   }
   return config;
 }

@@ -117,6 +117,10 @@ struct TrainConfig : Section {
   std::optional<int64_t> time_limit =
       optional("time_limit", kind::Duration{},
                "After this long, counted from the command's start, the run saves and exits with status 75.");
+  int64_t skip_non_finite =
+      option("skip_non_finite", kind::Integer{0}, 0,
+             "How many batches in a row may be skipped because their loss or gradient is not finite. One more ends "
+             "the run.");
   bool cuda_graphs = option("cuda_graphs", kind::Boolean{}, true,
                             "Whether steps after the first are launched as CUDA graphs. It changes no bit.");
   std::optional<int64_t> threads =
@@ -242,5 +246,7 @@ struct Config {
 // Reads a TOML file and applies `overrides`, each "KEY=VALUE" as given to --set. Whatever is wrong with them, short of
 // what only the model or the data can tell, is bad input.
 Config load_config(const fs::path& path, const std::vector<std::string>& overrides = {});
+// The same with any mix of --set and --unset, in the order of the command line.
+Config load_config_with(const fs::path& path, const std::vector<Assignment>& overrides);
 
 }  // namespace snug

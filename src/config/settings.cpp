@@ -12,18 +12,25 @@ std::string name_of(const Option& option) { return option.key.substr(option.key.
 
 }  // namespace
 
-const Assignment* Settings::find(std::string_view key) const {
+const Assignment* Settings::last_for(std::string_view key) const {
   const auto last =
       std::find_if(assignments_.rbegin(), assignments_.rend(), [&](const Assignment& one) { return one.key == key; });
   return last == assignments_.rend() ? nullptr : &*last;
+}
+
+const Assignment* Settings::find(std::string_view key) const {
+  const Assignment* const last = last_for(key);
+  return last != nullptr && last->unsets ? nullptr : last;
 }
 
 std::string Settings::blame(std::string_view key) const {
   if (const Assignment* const assignment = find(key)) return assignment->origin;
   const auto option = std::find_if(options_.begin(), options_.end(), [&](const Option& one) { return one.key == key; });
   ensure(option != options_.end(), "only a declared option can be blamed");
-  if (option->value.empty()) return fmt::format("{}: {}", file_.string(), key);
-  return fmt::format("{}: {} = {} (the default)", file_.string(), key, option->value);
+  const Assignment* const unset = last_for(key);
+  const std::string place = unset != nullptr ? unset->origin : file_.string();
+  if (option->value.empty()) return fmt::format("{}: {}", place, key);
+  return fmt::format("{}: {} = {} (the default)", place, key, option->value);
 }
 
 void Settings::refuse(const Assignment& assignment, const Option& option) {

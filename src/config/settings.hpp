@@ -21,11 +21,12 @@ struct Option {
   std::string value;          // likewise
 };
 
-// One key of the file, or one --set.
+// One key of the file, one --set or one --unset.
 struct Assignment {
   std::string key;
   std::string origin;  // "run.toml:7: model.heads = 5" or "--set model.heads=5"
   Given given;
+  bool unsets = false;  // the key then counts as not given
 };
 
 class Settings {
@@ -40,6 +41,8 @@ class Settings {
 
   bool is_given(std::string_view key) const { return find(key) != nullptr; }
   std::string blame(std::string_view key) const;
+  // Of two keys that are both given.
+  bool is_given_before(std::string_view key, std::string_view other) const { return find(key) < find(other); }
 
   // Records an option and returns its value.
   template <class Kind>
@@ -56,6 +59,8 @@ class Settings {
   }
 
  private:
+  const Assignment* last_for(std::string_view key) const;
+  // The same, unless that is an --unset.
   const Assignment* find(std::string_view key) const;
   [[noreturn]] static void refuse(const Assignment& assignment, const Option& option);
 

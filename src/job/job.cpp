@@ -45,15 +45,15 @@ ModelSizes given_sizes(const Config& config, const Tokenizer* tokenizer) {
 void require_given_settings(const Config& config, const Model& model) {
   const auto require_known = [&](const char* key, bool applies) {
     if (applies || !config.settings->is_given(key)) return;
-    bad_input("{}: this {} model has no such setting ({}). Remove it.", config.blame(key), model.family(),
-              config.blame(config.model.from ? "model.from" : "model.family"));
+    bad_input("{}: this {} model has no such setting ({}). Remove it, as with --unset {}.", config.blame(key),
+              model.family(), config.blame(config.model.from ? "model.from" : "model.family"), key);
   };
   const auto require = [&]<class T>(const char* key, std::optional<T> given,
                                     std::type_identity_t<std::optional<T>> actual) {
     require_known(key, actual.has_value());
     if (!given || given == actual) return;
-    bad_input("{}: the model that you start from has {} ({}). Remove one of the two.", config.blame(key), *actual,
-              config.blame("model.from"));
+    bad_input("{}: the model that you start from has {} ({}). Remove one of the two, as with --unset {}.",
+              config.blame(key), *actual, config.blame("model.from"), key);
   };
   const ModelConfig& given = config.model;
   const ModelSizes& sizes = model.sizes();

@@ -29,6 +29,55 @@ TEST(CommandLine, AnEmptyNumberIsNotZero) {
   }
 }
 
+class Unset : public testing::Test {
+ protected:
+  Outcome run(const char* command, const Words& words) const { return run_snug(Words{command, config_} + words); }
+
+  TempFolder folder_;
+  fs::path config_ = folder_.write("run.toml", R"(model = { layers = 1, width = 16, heads = 1, vocab = 257 }
+                                                  data = { seq_len = 8 }
+                                                  train = { steps = 5, batch_size = 3, device = "cpu" })");
+};
+
+TEST_F(Unset, TheLastWordOnAKeyHolds) {
+  const auto plan = [&](const Words& words) {
+    const Outcome outcome = run("plan", words + Words{"--json"});
+    EXPECT_TRUE(ended(outcome, 0));
+    return outcome.out;
+  };
+  const Words unset = {"--unset", "train.batch_size"}, seven = set({"train.batch_size=7"});
+  const std::string by_default = plan(set({"train.batch_size=32"}));
+  EXPECT_NE(plan({}), by_default);
+  EXPECT_NE(plan(seven), by_default);
+  EXPECT_EQ(plan(unset), by_default);
+  EXPECT_EQ(plan(seven + Words{"--unset=train.batch_size"}), by_default);
+  EXPECT_EQ(plan(unset + seven), plan(seven));
+  EXPECT_EQ(plan(seven + unset + seven + unset), by_default);
+  EXPECT_EQ(plan({"--unset", "data.val"}), plan({}));
+}
+
+TEST_F(Unset, MendsTheConflictWhoseMessageNamesIt) {
+  const Words epochs = set({"train.epochs=1"});
+  EXPECT_TRUE(ended(run("plan", epochs), 2, {"--unset train.steps"}));
+  EXPECT_TRUE(ended(run("plan", epochs + Words{"--unset", "train.steps"}), 0));
+  EXPECT_TRUE(ended(run("plan", {"--unset", "model.width"}), 2, {"--unset model.width: model.width is missing"}));
+}
+
+TEST_F(Unset, EachCommandRefusesWhatIsNoKey) {
+  for (const char* command : {"train", "eval", "plan", "bench", "doctor"}) {
+    EXPECT_TRUE(ended(run(command, {"--unset", "train.stpes"}), 2, {"--unset train.stpes", "mean train.steps?"}));
+  }
+  for (const char* word : {"train.steps=5", "train.", ""}) {
+    EXPECT_TRUE(ended(run("plan", {"--unset", word}), 2, {"a key and no value"}));
+  }
+  EXPECT_TRUE(ended(run_snug({"doctor", "--unset", "train.steps"}), 2, {"--unset changes a config"}));
+}
+
+TEST_F(Unset, IsCompletedWithKeysAlone) {
+  EXPECT_TRUE(run_snug({"__complete", "train", "a.toml", "--uns"}).out.starts_with("--unset\t"));
+  EXPECT_TRUE(run_snug({"__complete", "train", "a.toml", "--unset", "train.epo"}).out.starts_with("train.epochs\t"));
+}
+
 TEST(CommandLine, ThePlansPageNeedsAFileOfItsOwn) {
   const TempFolder folder;
   const std::string text = "model = { layers = 1, width = 16, heads = 1, vocab = 257 }\ndata = { seq_len = 8 }\n";
