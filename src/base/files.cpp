@@ -1,7 +1,6 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -57,12 +56,6 @@ std::string InputFile::read_up_to(int64_t offset, int64_t most) const {
   std::string bytes(std::clamp<int64_t>(size_ - offset, 0, most), '\0');
   read(offset, bytes.data(), std::ssize(bytes));
   return bytes;
-}
-
-std::shared_ptr<const std::byte> InputFile::map() const {
-  void* const address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor_, 0);
-  if (address == MAP_FAILED) bad_input("cannot map {} into memory: {}.", path_.string(), last_error());
-  return {static_cast<const std::byte*>(address), [address, size = size_](const std::byte*) { munmap(address, size); }};
 }
 
 OutputFile::OutputFile(fs::path path)

@@ -27,8 +27,6 @@ class InputFile {
   void read(int64_t offset, void* destination, int64_t bytes) const;
   // Reads fewer than `most` bytes only where the file ends.
   std::string read_up_to(int64_t offset, int64_t most) const;
-  // The whole file, which must not be empty, as read-only memory. It stays valid after the file is closed.
-  std::shared_ptr<const std::byte> map() const;
 
  private:
   fs::path path_;

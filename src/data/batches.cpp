@@ -21,8 +21,13 @@ Batches::Batches(Content content, int64_t length, std::optional<int64_t> seed)
 }
 
 uint64_t Batches::fingerprint() const {
+  if (!fingerprint_) fingerprint_ = with_rows(content_.text.fingerprint());
+  return *fingerprint_;
+}
+
+uint64_t Batches::with_rows(uint64_t of_text) const {
   const uint64_t of_rows = content_.rows.fingerprint();
-  return snug::fingerprint(&of_rows, sizeof(of_rows), content_.text.fingerprint());
+  return snug::fingerprint(&of_rows, sizeof(of_rows), of_text);
 }
 
 std::string Batches::describe() const {
@@ -42,6 +47,7 @@ std::string Batches::describe() const {
 void Batches::fill(int64_t first_index, int64_t count, int32_t* tokens, int32_t* targets,
                    int32_t* first_visible) const {
   ensure(first_visible != nullptr || !is_packed(), "packed rows are served with first_visible");
+  std::vector<int32_t> ids(length_ + 1);
   for (int64_t row = 0; row < count; ++row) {
     const int64_t epoch = (first_index + row) / sequences();
     const int64_t turn = (first_index + row) % sequences();
@@ -51,8 +57,9 @@ void Batches::fill(int64_t first_index, int64_t count, int32_t* tokens, int32_t*
       content_.rows.read(sequence - text_sequences_, tokens + at, targets + at, first_visible + at);
       continue;
     }
-    content_.text.read(sequence * length_, std::span(tokens + at, length_));
-    content_.text.read(sequence * length_ + 1, std::span(targets + at, length_));
+    content_.text.read(sequence * length_, ids);
+    std::copy_n(ids.begin(), length_, tokens + at);
+    std::copy_n(ids.begin() + 1, length_, targets + at);
     if (first_visible != nullptr) std::fill_n(first_visible + at, length_, 0);
   }
 }

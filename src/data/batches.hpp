@@ -29,8 +29,11 @@ class Batches {
 
   // Whether some sequences hold several rows, which must not see each other.
   bool is_packed() const { return content_.rows.sequences() > 0; }
-  // Of the ids, whatever the files are named and however they are encoded. It reads at most 4 Mi tokens.
+  // Of the ids, whatever the files are named and however they are encoded.
+  // Only the first call reads any.
   uint64_t fingerprint() const;
+  // What older checkpoints hold in its place.
+  uint64_t sampled_fingerprint() const { return with_rows(content_.text.sampled_fingerprint()); }
   // "1,204 rows, 310,552 tokens (98,001 with loss) in 305 sequences; 3 rows cut to fit"
   std::string describe() const;
 
@@ -40,10 +43,13 @@ class Batches {
             int32_t* first_visible = nullptr) const;
 
  private:
+  uint64_t with_rows(uint64_t of_text) const;
+
   Content content_;
   int64_t length_;
   int64_t text_sequences_;
   std::optional<uint64_t> shuffle_key_;
+  mutable std::optional<uint64_t> fingerprint_;
 };
 
 }  // namespace snug

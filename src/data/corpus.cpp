@@ -1,11 +1,22 @@
 #include "data/corpus.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
 
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"
+#include "base/progress_bar.hpp"
+#include "data/token_cache.hpp"
 
 namespace snug {
+namespace {
+
+// The fingerprint cuts the tokens into even ranges, and hashes each in chunks. Both are part of a checkpoint's format.
+constexpr int64_t kHashedRanges = 256, kHashedChunk = 1 << 14;
+
+}  // namespace
 
 void Corpus::append(TokenArray part) {
   starts_.push_back(tokens() + part.count);
@@ -18,22 +29,51 @@ Corpus Corpus::slice(int64_t first, int64_t count) const {
     const TokenArray& part = parts_[at];
     const int64_t begin = std::max<int64_t>(first - starts_[at], 0);
     const int64_t end = std::min(first + count - starts_[at], part.count);
-    if (begin < end) result.append({{part.data, part.data.get() + begin * part.width}, end - begin, part.width});
+    if (begin < end) result.append({part.file, end - begin, part.width, part.skipped + begin});
   }
   return result;
 }
 
-uint64_t Corpus::fingerprint() const {
-  constexpr int64_t kStretches = 256, kLongest = 1 << 14;
+uint64_t Corpus::hash_tokens(bool samples) const {
   auto value = static_cast<uint64_t>(tokens());
   std::vector<int32_t> ids;
-  for (int64_t stretch = 0; stretch < kStretches; ++stretch) {
-    const int64_t first = tokens() * stretch / kStretches;
-    ids.resize(std::min(kLongest, tokens() * (stretch + 1) / kStretches - first));
-    read(first, ids);
-    value = snug::fingerprint(ids.data(), std::ssize(ids) * int64_t{sizeof(int32_t)}, value);
+  std::optional<ProgressBar> progress;
+  if (!samples) progress.emplace("reading the tokens", tokens(), "tokens");
+  for (int64_t range = 0; range < kHashedRanges; ++range) {
+    int64_t first = tokens() * range / kHashedRanges;
+    const int64_t end = tokens() * (range + 1) / kHashedRanges;
+    do {
+      ids.resize(std::min(kHashedChunk, end - first));
+      read(first, ids);
+      value = snug::fingerprint(ids.data(), std::ssize(ids) * int64_t{sizeof(int32_t)}, value);
+      first += std::ssize(ids);
+    } while (first < end && !samples);
+    if (progress) progress->show(end);
   }
   return value;
+}
+
+uint64_t Corpus::sampled_fingerprint() const { return hash_tokens(true); }
+
+uint64_t Corpus::fingerprint() const {
+  if (tokens() <= kHashedRanges * kHashedChunk) return sampled_fingerprint();
+  // The key comes from the checksums of this start, so it changes with any byte, whatever a file's times say.
+  uint64_t key = snug::fingerprint("the fingerprint of a corpus");
+  for (const TokenArray& part : parts_) {
+    const std::array<int64_t, 4> source = {static_cast<int64_t>(part.file->fingerprint()), part.count, part.width,
+                                           part.skipped};
+    key = snug::fingerprint(source.data(), sizeof source, key);
+  }
+  using Halves = std::array<int32_t, 2>;
+  try {
+    Halves halves;
+    cached_tokens(key, std::numeric_limits<int32_t>::max(), [&](const TokenSink& sink) {
+      sink(std::bit_cast<Halves>(hash_tokens(false)));
+    }).read(0, halves);
+    return std::bit_cast<uint64_t>(halves);
+  } catch (const Error&) {
+    return hash_tokens(false);  // token files can be trained on where no cache can be written
+  }
 }
 
 void Corpus::read(int64_t first, std::span<int32_t> ids) const {

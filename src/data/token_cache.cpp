@@ -38,13 +38,17 @@ uint64_t fingerprint_blocks(const InputFile& file, int64_t bytes, uint64_t befor
 // An entry is the ids, and then their fingerprint, chained to the key.
 std::optional<TokenArray> open_entry(const fs::path& path, uint64_t key, int64_t width) {
   if (access(path.c_str(), R_OK) != 0) return std::nullopt;
-  const InputFile file(path);
-  uint64_t stored = 0;
+  InputFile file(path);
+  uint64_t stored = 0, found = key;
   const int64_t bytes = file.size() - static_cast<int64_t>(sizeof(stored));
   if (bytes < 0) return std::nullopt;
   file.read(bytes, &stored, sizeof(stored));
-  if (stored != fingerprint_blocks(file, bytes, key)) return std::nullopt;
-  return TokenArray{file.map(), bytes / width, width};
+  static_assert(CheckedFile::kPieceBytes == kBlockBytes, "this gives what fingerprint_blocks gives");
+  const auto ids = std::make_shared<CheckedFile>(
+      std::move(file), 0, bytes, "This is snug's cache of tokens: the same command makes it again.",
+      [&](int64_t, std::string_view piece) { found = fingerprint(piece.data(), std::ssize(piece), found); });
+  if (stored != fingerprint(&bytes, sizeof(bytes), found)) return std::nullopt;
+  return TokenArray{ids, bytes / width, width};
 }
 
 // The system takes it back from a process that is killed.
@@ -109,11 +113,10 @@ TokenArray cached_tokens(uint64_t key, int64_t vocab, const std::function<void(c
   const fs::path draft = lock.is_held() ? stem + ".part" : fmt::format("{}.{:x}.part", stem, std::random_device()());
   try {
     write_entry(draft, key, width, produce);
-    // The mapping outlives the name, which another process may replace.
-    const InputFile file(draft);
     fs::rename(draft, path, error);
     if (error) run_failed("cannot write {}: {}. {}", path.string(), error.message(), kAdvice);
-    return {file.map(), (file.size() - static_cast<int64_t>(sizeof(key))) / width, width};
+    if (std::optional<TokenArray> tokens = open_entry(path, key, width)) return *tokens;
+    run_failed("{} was changed or removed as soon as it was written. {}", path.string(), kAdvice);
   } catch (...) {
     fs::remove(draft, error);
     throw;

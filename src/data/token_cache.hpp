@@ -1,4 +1,4 @@
-// Ids that are made once and then mapped from disk, in snug's cache folder.
+// Ids that are made once and then read from disk, in snug's cache folder.
 #pragma once
 
 #include <functional>

@@ -86,42 +86,43 @@ Layout find_layout(const InputFile& file) {
   return bare_layout(file);
 }
 
-// Reads the file rather than its mapping, which would keep all of it resident.
 template <class Id>
-void check_ids(const InputFile& file, const Layout& layout, int64_t vocab) {
-  constexpr int64_t kPiece = 1 << 16;
-  std::vector<Id> ids(kPiece);
-  for (int64_t first = 0; first < layout.count; first += kPiece) {
-    file.read(layout.offset + first * layout.width, ids.data(), std::min(kPiece, layout.count - first) * layout.width);
-    // The fixed count lets the compiler vectorise this. Ids left over from the piece before have passed already.
+void check_ids(std::string_view piece, int64_t first, const fs::path& path, const Layout& layout, int64_t vocab) {
+  constexpr size_t kAtOnce = 4096;
+  std::array<Id, kAtOnce> ids = {};
+  for (size_t offset = 0; offset < piece.size(); offset += sizeof ids, first += kAtOnce) {
+    std::memcpy(ids.data(), piece.data() + offset, std::min(sizeof ids, piece.size() - offset));
+    // The fixed count lets the compiler vectorise this. Ids left over from the turn before have passed already.
     Id largest = 0;
-    for (int64_t at = 0; at < kPiece; ++at) largest = std::max(largest, ids[at]);
+    for (const Id id : ids) largest = std::max(largest, id);
     if (largest < vocab) continue;
     const auto wrong = std::find_if(ids.begin(), ids.end(), [&](Id id) { return id >= vocab; });
     bad_input(
         "{}: the token at position {} of {} has the id {}, but the model's vocab has only {} ids. Tokenize the data "
         "with the model's tokenizer, or raise model.vocab.",
-        file.path().string(), first + (wrong - ids.begin()), layout.count, *wrong, vocab);
+        path.string(), first + (wrong - ids.begin()), layout.count, *wrong, vocab);
   }
 }
 
 }  // namespace
 
 void TokenArray::read(int64_t first, std::span<int32_t> ids) const {
-  const std::byte* const source = data.get() + first * width;
-  if (width == 4) {
-    std::memcpy(ids.data(), source, ids.size_bytes());
-  } else {
-    std::copy_n(reinterpret_cast<const uint16_t*>(source), ids.size(), ids.begin());
-  }
+  const int64_t offset = (skipped + first) * width, bytes = std::ssize(ids) * width;
+  if (width == 4) return file->read(offset, ids.data(), bytes);
+  std::vector<uint16_t> narrow(ids.size());
+  file->read(offset, narrow.data(), bytes);
+  std::copy(narrow.begin(), narrow.end(), ids.begin());
 }
 
 TokenArray open_token_file(const fs::path& path, int64_t vocab) {
-  const InputFile file(path);
+  InputFile file(path);
   const Layout layout = find_layout(file);
-  (layout.width == 2 ? check_ids<uint16_t> : check_ids<uint32_t>)(file, layout, vocab);
-  const std::shared_ptr<const std::byte> mapping = file.map();
-  return {{mapping, mapping.get() + layout.offset}, layout.count, layout.width};
+  const auto inspect = [&](int64_t offset, std::string_view piece) {
+    (layout.width == 2 ? check_ids<uint16_t> : check_ids<uint32_t>)(piece, offset / layout.width, path, layout, vocab);
+  };
+  return {std::make_shared<CheckedFile>(std::move(file), layout.offset, layout.count * layout.width,
+                                        "Put the file back as it was, and run the same command.", inspect),
+          layout.count, layout.width};
 }
 
 void IdWriter::write(std::span<const int32_t> ids) {

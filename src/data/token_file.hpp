@@ -9,22 +9,25 @@
 #include <vector>
 
 #include "base/files.hpp"
+#include "data/checked_file.hpp"
 
 namespace snug {
 
-// Ids of 2 or 4 bytes each, in memory or in a mapped file.
+// Ids of 2 or 4 bytes each, in a file.
 struct TokenArray {
-  std::shared_ptr<const std::byte> data;
+  std::shared_ptr<const CheckedFile> file;
   int64_t count = 0;
   int64_t width = 2;
+  int64_t skipped = 0;  // ids of the file before these
 
+  // Fails the run if they are no longer those that the file had when it was opened.
   void read(int64_t first, std::span<int32_t> ids) const;
 };
 
 // Takes the next ids of a stream.
 using TokenSink = std::function<void(std::span<const int32_t>)>;
 
-// Maps an llm.c shard (uint16 or uint32) or a nanoGPT file (bare uint16), after checking its size and every id.
+// Opens an llm.c shard (uint16 or uint32) or a nanoGPT file (bare uint16), after checking its size and every id.
 TokenArray open_token_file(const fs::path& path, int64_t vocab);
 
 constexpr int64_t id_width(int64_t vocab) { return vocab <= 1 << 16 ? 2 : 4; }

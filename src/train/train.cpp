@@ -68,6 +68,13 @@ Terms agree_on_maths(const Job& job, const Dataset& data, uint64_t of_weights) {
   return maths_terms(job, data.train->fingerprint(), of_weights);
 }
 
+// Older checkpoints know a large text only by a sample of its tokens. From here on, all of them count.
+void update_data_term(RunRecord& record, const Batches& train) {
+  const std::string whole = format_fingerprint(train.fingerprint());
+  std::string& term = record.maths[kDataTerm];
+  if (term != whole && term == format_fingerprint(train.sampled_fingerprint())) term = whole;
+}
+
 // What `auto` chose for the checkpoint gives the same bits again, though more cores or memory may be free today.
 void choose_threads(Job& job, RunRecord& record, bool is_placed_alike) {
   if (is_placed_alike && record.threads < job.threads) {
@@ -100,12 +107,14 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   const Terms maths = agree_on_maths(job, data, of_weights);
 
   std::optional<RunRecord> finished = folder.finished_run();
+  if (finished) update_data_term(*finished, *data.train);
   if (finished && finished->maths == maths) {
     log::info("this run has already finished, at step {}", format_count(finished->step));
     return folder.final_path();
   }
   RunRecord record = folder.newest_checkpoint().value_or(RunRecord{.maths = maths});
   const fs::path checkpoint = checkpoint_path(folder.path(), record.step);
+  update_data_term(record, *data.train);
   continue_under(record, maths, allows_changes, checkpoint);
   const RunLength length = length_of(config.train, *data.train, record);
   if (length.sequences ? *length.sequences < record.sequences : length.steps < record.step) {
