@@ -349,8 +349,8 @@ struct SquareSumArgs {
   std::byte* scratch;
 };
 
-// Keeps the steps that are queued behind one that is not finite from the weights. If *has_failed is not 0,
-// totals->grad_squares becomes NaN. If then either total is not finite, *has_failed becomes 1.
+// Keeps the steps that are queued behind one that is not finite from the weights. If *has_failed is not 0 or the
+// loss is not finite, totals->grad_squares becomes NaN. If then it is not finite, *has_failed becomes 1.
 struct LatchFailureArgs {
   StepTotals* totals;
   int32_t* has_failed;

@@ -88,7 +88,7 @@ void square_sum(Context& context, const SquareSumArgs& args) {
 }
 
 void latch_failure(Context& /*context*/, const LatchFailureArgs& args) {
-  if (*args.has_failed != 0) args.totals->grad_squares = std::nan("");
+  if (*args.has_failed != 0 || !std::isfinite(args.totals->loss)) args.totals->grad_squares = std::nan("");
   if (!is_finite(*args.totals)) *args.has_failed = 1;
 }
 

@@ -51,11 +51,8 @@ __global__ void __launch_bounds__(kSweepThreads) square_sum_kernel(SquareSumArgs
 }
 
 __global__ void latch_failure_kernel(LatchFailureArgs args) {
-  if (*args.has_failed != 0) {
-    args.totals->grad_squares = CUDART_NAN;
-  } else if (!is_finite(*args.totals)) {
-    *args.has_failed = 1;
-  }
+  if (*args.has_failed != 0 || !isfinite(args.totals->loss)) args.totals->grad_squares = CUDART_NAN;
+  if (!is_finite(*args.totals)) *args.has_failed = 1;
 }
 
 template <int N>

@@ -122,6 +122,12 @@ StepTotals Executor::collect() {
   return totals_;
 }
 
+void Executor::clear_failure() {
+  constexpr int32_t kHasNotFailed = 0;
+  write(std::get<op::LatchFailure>(plan_.steps[find_step<op::LatchFailure>(Pass::training)].op).has_failed,
+        &kHasNotFailed);
+}
+
 void Executor::capture() {
   finish();
   captured_.emplace(plan_, device_, world_, buffers_, end_event_ + 1);

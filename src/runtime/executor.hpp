@@ -29,6 +29,8 @@ class Executor {
   void start();
   // The totals of the oldest step that has not been collected. The host's update may still be running.
   StepTotals collect();
+  // After a step that is not finite, no step changes the weights until this is called. It waits for all work in flight.
+  void clear_failure();
 
   // Later steps are launched as graphs. It takes a step that has already run, so that all that is set up on first use
   // is there. Every rank calls it at the same point.

@@ -32,7 +32,7 @@ Engine::Engine(const Job& job, Plan plan, Device& device)
 
 // Writes this rank's share of `count` sequences, and returns the number of its targets.
 int64_t Engine::feed(std::byte* batch, const BatchLayout& layout, int64_t first, int64_t count,
-                     const BatchSource& source) const {
+                     const BatchSource& source) {
   const Rank& rank = plan_.rank;
   int64_t next = first + rank.share_start(count, rank.index);
   const int64_t end = first + rank.share_start(count, rank.index + 1);
@@ -44,9 +44,15 @@ int64_t Engine::feed(std::byte* batch, const BatchLayout& layout, int64_t first,
     const int64_t rows = layout.sequences_in(index) * layout.length;
     std::fill_n(first_visible, rows, 0);
     const int64_t sequences = std::min(layout.sequences_in(index), end - next);
-    if (sequences > 0) source(next, sequences, tokens, targets, first_visible);
+    try {
+      if (sequences > 0 && source_failure_.empty()) source(next, sequences, tokens, targets, first_visible);
+    } catch (const Error& error) {
+      // The other ranks are on their way into a collective, so this one goes along, with an empty batch.
+      source_failure_ = error.what();
+      std::fill_n(first_visible, rows, 0);
+    }
     next += sequences;
-    const int64_t filled = sequences * layout.length;
+    const int64_t filled = source_failure_.empty() ? sequences * layout.length : 0;
     std::fill(tokens + filled, tokens + rows, 0);
     std::fill(targets + filled, targets + rows, kNoTarget);
     target_count += rows - std::count(targets, targets + rows, kNoTarget);
@@ -56,7 +62,7 @@ int64_t Engine::feed(std::byte* batch, const BatchLayout& layout, int64_t first,
 
 // Writes this rank's share of a step's first `count` sequences, with the scalars that make means of their losses.
 Engine::Divisors Engine::feed_sweep(std::byte* batch, const BatchLayout& layout, int64_t count, StepScalars scalars,
-                                    const BatchSource& source) const {
+                                    const BatchSource& source) {
   const int64_t targets = job_.world.sum(feed(batch, layout, 0, count, source));
   const Divisors divisors{static_cast<double>(std::max<int64_t>(1, targets)),
                           plan_.counts.columns > 0 ? sequences_with_a_target(batch, layout, job_.world) : 1};
@@ -64,6 +70,18 @@ Engine::Divisors Engine::feed_sweep(std::byte* batch, const BatchLayout& layout,
   scalars.sequence_scale = static_cast<float>(1 / divisors.sequences);
   std::memcpy(batch + layout.start, &scalars, sizeof scalars);
   return divisors;
+}
+
+void Engine::throw_if_any_source_failed() {
+  const World& world = job_.world;
+  const int64_t failures = world.sum(source_failure_.empty() ? 0 : 1);
+  if (failures == 0) return;
+  loaded_.reset();
+  const std::vector<std::string> messages = world.all_gather(std::exchange(source_failure_, ""));
+  int rank = 0;
+  while (messages[rank].empty()) ++rank;
+  throw UnreadableBatch(ExitStatus::failed,
+                        (failures < world.size() ? world.name_of(rank) + ": " : "") + messages[rank]);
 }
 
 StepResult Engine::step(int64_t step, double lr, const BatchSource& source) {
@@ -78,6 +96,7 @@ void Engine::load(int64_t step, double lr, const BatchSource& source) {
     loaded_ = feed_sweep(batch, plan_.batch, job_.config.train.batch_size, scalars, source);
     if (plan_.ascent_batch) loaded_ = feed_sweep(batch, *plan_.ascent_batch, job_.ascent_sequences(), scalars, source);
   });
+  throw_if_any_source_failed();
 }
 
 void Engine::start() {
@@ -97,6 +116,12 @@ StepResult Engine::collect() {
   return result;
 }
 
+void Engine::recover() {
+  while (is_running()) collect();
+  loaded_.reset();
+  executor_.clear_failure();
+}
+
 SummedLoss Engine::evaluate(int64_t sequences, const BatchSource& source) {
   const int64_t batch_size = plan_.batch.sequences * plan_.rank.count;
   loaded_.reset();
@@ -106,6 +131,7 @@ SummedLoss Engine::evaluate(int64_t sequences, const BatchSource& source) {
     const int64_t count = std::min(batch_size, sequences - first);
     loss += executor_.evaluate([&](std::byte* batch) { own_targets += feed(batch, plan_.batch, first, count, source); })
                 .loss;
+    throw_if_any_source_failed();
   }
   return {loss, job_.world.sum(own_targets)};
 }

@@ -30,8 +30,10 @@ std::optional<RunRecord> read_exactly(const Json& fields) {
        {"/step", "/updates", "/sequences", "/threads", "/policy/micro_batch", "/policy/wave", "/policy/prefetch"}) {
     if (!given.at(place).is_number_unsigned()) return std::nullopt;
   }
+  if (!fields.value("skipped", Json(0U)).is_number_unsigned()) return std::nullopt;
   auto record = fields.get<RunRecord>();
   record.kernels = fields.value("kernels", KernelChoices());
+  record.skipped = fields.value("skipped", int64_t{0});
   const Json taken = Json(record).flatten();
   for (const auto& [place, value] : taken.items()) {
     if (given.at(place) != value) return std::nullopt;
@@ -46,7 +48,7 @@ bool is_in_range(const RunRecord& record) {
     return std::min(values) >= least && std::max(values) <= most;
   };
   const Policy& policy = record.policy;
-  return are_within({record.step, record.updates, record.sequences}, 0, kLargestCount) &&
+  return are_within({record.step, record.updates, record.sequences, record.skipped}, 0, kLargestCount) &&
          are_within({record.threads, policy.micro_batch, policy.wave}, 1, kLargestSize) &&
          are_within({policy.prefetch}, 0, kLargestSize);
 }
@@ -65,6 +67,7 @@ bool is_harmless(const std::string& key, const Terms& terms) {
 std::string RunRecord::to_json() const {
   Json fields = *this;
   if (!kernels.empty()) fields["kernels"] = kernels;
+  if (skipped > 0) fields["skipped"] = skipped;
   return fields.dump();
 }
 

@@ -21,6 +21,7 @@ struct RunRecord {
   int64_t step = 0;       // the last one taken
   int64_t updates = 0;    // since the optimizer's state began
   int64_t sequences = 0;  // taken from the data
+  int64_t skipped = 0;    // how many of the latest steps in a row were not finite
 
   Terms maths;      // all that decides the result
   Terms placement;  // all that `auto` chose under, short of the device, the free memory and the free cores

@@ -25,7 +25,8 @@ class Loop {
         config_(training.job.config),
         world_(training.job.world),
         record_(record),
-        progress_(training.length.steps, record.step + 1) {
+        progress_(training.length.steps, record.step + 1),
+        saved_step_(record.step) {
     if (world_.is_first()) metrics_.emplace(training.folder.path(), record.step);
   }
 
@@ -35,9 +36,11 @@ class Loop {
       world_.in_step([&] {
         since_step_.lap();
         do pause = take_step();
-        while (!pause.is_due());
+        while (!pause.is_due() && !failure_);
+        log_running_step();
         training_.engine.finish();
       });
+      if (failure_) save_and_fail(*failure_);
       // Saving is no stall, however long it takes.
       if (pause.best) {
         training_.folder.save_best(training_.engine.state(), training_.final_dtype, record_.step, *pause.best,
@@ -57,7 +60,7 @@ class Loop {
 
   struct Running {
     StepMetrics metrics;
-    int64_t tokens;
+    int64_t sequences;
   };
 
   // Starts a step. Unless a pause is due, it may leave the step running, for the next call to log.
@@ -67,10 +70,12 @@ class Loop {
     if (metrics.step == 1) metrics.initial_val_loss = validate();
     metrics.lr = rate_of(metrics.step);
     if (!engine.is_loaded()) load_next();
+    if (failure_) return {};
     engine.start();
     log_running_step();
+    if (!engine.is_running()) return {};  // the step before was not finite, so this one has to start again
 
-    running_ = {metrics, sequences_in_step() * config_.data.seq_len};
+    running_ = {metrics, sequences_in_step()};
     record_.sequences += sequences_in_step();
     ++record_.step;
     ++record_.updates;
@@ -85,15 +90,18 @@ class Loop {
     Pause pause = agree_on_pause();
     pause.saves |= is_last;
     if (val_loss && training_.folder.is_best(*val_loss, validation_key())) pause.best = val_loss;
-    if (pause.is_due()) log_running_step();
     return pause;
   }
 
   double rate_of(int64_t step) const { return learning_rate(config_.optimizer, step, training_.length.steps); }
 
   void load_next() {
-    training_.engine.load(record_.updates + 1, rate_of(record_.step + 1),
-                          [&](auto... request) { world_.off_the_clock([&] { fill(request...); }); });
+    try {
+      training_.engine.load(record_.updates + 1, rate_of(record_.step + 1),
+                            [&](auto... request) { world_.off_the_clock([&] { fill(request...); }); });
+    } catch (const UnreadableBatch& error) {
+      failure_ = error.what();
+    }
   }
 
   // Running ahead puts off a stop by a step, and saves a long step nothing to speak of.
@@ -106,25 +114,48 @@ class Loop {
   std::optional<double> log_running_step(bool validates = false) {
     if (!running_) return std::nullopt;
     StepMetrics metrics = running_->metrics;
-    const int64_t tokens = running_->tokens;
+    const int64_t sequences = running_->sequences;
     running_.reset();
     metrics.result = training_.engine.collect();
     if (metrics.step == 1 && config_.debug.gradients)
       world_.off_the_clock([&] { training_.folder.save_gradients(training_.engine.state()); });
-    if (!metrics.result.is_finite()) {
-      run_failed(
-          "step {} is not finite (loss {}, gradient norm {}), so it was not applied. A lower optimizer.lr or a longer "
-          "warm-up often helps.",
-          metrics.step, metrics.result.loss, metrics.result.grad_norm);
+    if (metrics.result.is_finite()) {
+      record_.skipped = 0;
+      has_unsaved_updates_ = true;
+    } else if (!skip_or_take_back(metrics, sequences)) {
+      return std::nullopt;
     }
     step_seconds_ = since_step_.lap();
-    metrics.tokens_per_s = static_cast<double>(tokens) / step_seconds_;
+    metrics.tokens_per_s = static_cast<double>(sequences * config_.data.seq_len) / step_seconds_;
     if (validates) metrics.val_loss = validate();
     world_.off_the_clock([&] {
       if (metrics_) metrics_->append(metrics);
       progress_.show(metrics, step_seconds_);
     });
     return metrics.val_loss;
+  }
+
+  // Takes the step's update out of the record. Unless it may be skipped, the step and its batch go too, and the run
+  // ends.
+  bool skip_or_take_back(const StepMetrics& metrics, int64_t sequences) {
+    training_.engine.recover();
+    --record_.updates;
+    const std::string fault = fmt::format("step {} is not finite (loss {}, gradient norm {})", metrics.step,
+                                          metrics.result.loss, metrics.result.grad_norm);
+    if (record_.skipped < config_.train.skip_non_finite) {
+      ++record_.skipped;
+      if (world_.is_first()) world_.off_the_clock([&] { log::warn("{}, so its batch is skipped", fault); });
+      return true;
+    }
+    --record_.step;
+    record_.sequences -= sequences;
+    failure_ = fmt::format(
+        "{}, so it was not applied.\n  If the loss had been rising, a lower optimizer.lr or a longer warm-up often "
+        "helps. "
+        "To skip {}, run the same command with --set train.skip_non_finite={} or more.",
+        fault, record_.skipped == 0 ? "the batch" : fmt::format("it as well as the {} before it", record_.skipped),
+        record_.skipped + 1);
+    return false;
   }
 
   int64_t sequences_in_step() const {
@@ -141,9 +172,14 @@ class Loop {
 
   std::optional<double> validate() {
     if (!training_.data.val) return std::nullopt;
-    const double loss = evaluate(training_.job, training_.engine, *training_.data.val).loss;
-    validation_seconds_ = since_step_.lap();
-    return loss;
+    try {
+      const double loss = evaluate(training_.job, training_.engine, *training_.data.val).loss;
+      validation_seconds_ = since_step_.lap();
+      return loss;
+    } catch (const UnreadableBatch& error) {
+      failure_ = error.what();
+      return std::nullopt;
+    }
   }
 
   uint64_t validation_key() const {
@@ -175,10 +211,20 @@ class Loop {
     since_save_.lap();
     if (metrics_) metrics_->sync();
     training_.folder.save_checkpoint(training_.engine.state(), record_);
+    saved_step_ = record_.step;
+    has_unsaved_updates_ = false;
     save_seconds_ = since_save_.lap();
     if (record_.step == training_.length.steps) return;
     log::info("saved {} in {}", checkpoint_path(training_.folder.path(), record_.step).string(),
               format_duration(save_seconds_));
+  }
+
+  // A second checkpoint of the same weights would only push an older one out of output.keep.
+  [[noreturn]] void save_and_fail(const std::string& failure) {
+    if (has_unsaved_updates_) save();
+    if (saved_step_ == 0) run_failed("{}\n  No step had changed the weights, so there was nothing to save.", failure);
+    run_failed("{}\n  The last good state is in {}.", failure,
+               checkpoint_path(training_.folder.path(), saved_step_).string());
   }
 
   const Training& training_;
@@ -186,6 +232,9 @@ class Loop {
   const World& world_;
   RunRecord& record_;
   Progress progress_;
+  int64_t saved_step_;  // of the newest checkpoint, or 0
+  bool has_unsaved_updates_ = false;
+  std::optional<std::string> failure_;  // why the run must end, with its weights still good. All ranks have the same
   std::optional<MetricsLog> metrics_;
   Stopwatch since_step_, since_save_;
   std::optional<Running> running_;  // a step that has started and is not yet logged; the record counts it

@@ -24,7 +24,8 @@ struct Training {
 };
 
 // Takes the steps after the record's, validating and saving on the way, and moves the record along. It stops early,
-// with a checkpoint, on a signal or at the time limit.
+// with a checkpoint, on a signal or at the time limit. It also saves before it fails over a step that is not finite,
+// or over data that has changed.
 void take_steps(const Training& training, RunRecord& record);
 
 }  // namespace snug

@@ -2,7 +2,10 @@
 #include <cmath>
 #include <limits>
 
+#include "runtime/cpu_device.hpp"
+#include "tests/ops/device_run.hpp"
 #include "tests/ops/op_case.hpp"
+#include "tests/support/cuda_for_tests.hpp"
 
 namespace snug::test {
 namespace {
@@ -29,6 +32,26 @@ OpCase latch_case() {
             t.set(r.totals(), {3, 25});
             r.record(op::LatchFailure{r.totals(), t.given("has failed", DType::i32, {0})});
           }};
+}
+
+// Under SAM the host is told the first pass's loss, so only the norm can tell it that the second pass was not applied.
+void expect_the_norm_to_show_an_infinite_loss(Device& device) {
+  Case t({.dtype = device.info().target.dtype});
+  Recorder& r = t.recorder();
+  t.set(r.totals(), {std::numeric_limits<double>::infinity(), 25});
+  const op::LatchFailure latch{r.totals(), t.given("has failed", DType::i32, {0})};
+  r.record(latch);
+  const Case::Recorded recorded = t.finish();
+  const Values values = run_on_device(device, recorded.graph, recorded.start, Allocations::guarded);
+  EXPECT_TRUE(std::isnan(values.at(latch.totals.buffer)[1]));
+  EXPECT_EQ(values.at(latch.has_failed.buffer)[0], 1);
+}
+
+TEST(CpuLatchFailure, ShowsAnInfiniteLossInTheNorm) { expect_the_norm_to_show_an_infinite_loss(*open_cpu(1)); }
+
+TEST(CudaLatchFailure, ShowsAnInfiniteLossInTheNorm) {
+  SNUG_NEEDS_CUDA();
+  expect_the_norm_to_show_an_infinite_loss(*cuda_for_tests().device);
 }
 
 struct Update {

@@ -220,7 +220,7 @@ class Reference {
   void operator()(const op::SquareSum& o) { at(o.totals)[1] += dot(at(o.x), at(o.x), o.count); }
 
   void operator()(const op::LatchFailure& o) {
-    if (*at(o.has_failed) != 0) at(o.totals)[1] = std::nan("");
+    if (*at(o.has_failed) != 0 || !std::isfinite(at(o.totals)[0])) at(o.totals)[1] = std::nan("");
     if (is_skipped(o.totals)) *at(o.has_failed) = 1;
   }
 

@@ -6,3 +6,6 @@ snug_test(ranks_test SOURCES graph_test.cpp job_test.cpp training_test.cpp LIBRA
 add_dependencies(ranks_test slow_rank)
 
 snug_test(checkpoint_test SOURCES checkpoint_test.cpp LIBRARIES snug_test_support)
+
+snug_test(interruptions_test SOURCES changed_data_test.cpp non_finite_test.cpp streams_test.cpp
+  LIBRARIES snug_test_support snug_data)
