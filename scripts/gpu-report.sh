@@ -5,6 +5,7 @@
 # DIR/report.md with each part's log beside it, goes on past a part that fails, and then ends with status 1. The tests
 # and the targets for one card come first, and it ends by printing each target beside its ratio.
 # $SNUG_PYTHON (default: python3) needs torch and transformers. With several GPUs, it also trains on all of them.
+# With peft too, it fine-tunes $SNUG_CHAT_MODEL, a folder or a hub id in the cache (default: SmolLM2-135M-Instruct).
 #
 # --no-deadline also runs the later parts for which the 9 minutes leave no room.
 # --only runs the parts whose names match this regular expression, such as 'qwen|xl-256k'. The table of targets also
@@ -183,6 +184,7 @@ if $smoke; then
   op_cases='Cuda.*gelu*:CudaVocab.*' shards=(1)
   gradients=(--steps 2 --layers 1 --width 64 --heads 1 --seq-len 72)
   curve=(--steps 10 --layers 1 --width 64 --heads 1 --seq-len 16 --warmup-steps 2)
+  chat_sizes=(--steps 2 --batch-size 1 --val-sequences 1 --full-lr --lora-lr 1e-3)
   gpt2+=("${tiny[@]}") peer_sizes=("${tiny[@]}")
   # A tiny model would stay on the card under any budget, unless told.
   xl+=("${tiny[@]}" --set memory.offload=all)
@@ -192,6 +194,7 @@ else
   op_cases='Cuda*' shards=(1 2 3 4 5 6)
   gradients=(--steps 3 --layers 12 --width 768 --heads 12 --vocab 50257 --seq-len 1024)
   curve=(--steps 300 --layers 4 --width 256 --heads 4 --seq-len 256 --batch-size 16 --warmup-steps 30)
+  chat_sizes=(--steps 4 --seq-len 1024 --val-sequences 2 --full-lr 1e-4 --lora-lr 1e-3 --offload none all)
   roomy=7GiB tight=2GiB large_batch=256 host_sizes=() expert_sizes=() kernel_sizes=()
   qwen_sizes=() smoke_option=() steps=6 rounds=3
   if $hurried; then rounds=1; fi
@@ -244,6 +247,22 @@ has_room_to_compile_ahead() {
   $simulated || (($(nvidia-smi --query-gpu=memory.free --format=csv,noheader,nounits | sort -n | sed -n 1p) > 75000))
 }
 
+best_kernels() {
+  if $simulated || [[ $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader) == 9.0* ]]; then
+    echo sm90
+  else
+    echo sm80
+  fi
+}
+
+can_fine_tune() {
+  "$python" -c '
+import importlib.util, os, sys
+from huggingface_hub import try_to_load_from_cache
+has_model = os.path.isdir(sys.argv[1]) or isinstance(try_to_load_from_cache(sys.argv[1], "config.json"), str)
+sys.exit(not (has_model and importlib.util.find_spec("peft")))' "$1" 2>/dev/null
+}
+
 check facts bash -c facts
 check kernel-tests "${launcher[@]}" "$build/tests/op_test" --gtest_brief=1 --gtest_filter="$op_cases"
 # Each of these tests starts snug several times, and each start opens the card.
@@ -259,6 +278,17 @@ wait
 # PyTorch chose these launch settings on a busy card, and must choose again.
 find "$TORCHINDUCTOR_CACHE_DIR" -name '*.best_config' -newer "$work/own-text.txt" -delete 2>/dev/null || true
 
+# Not among the checks, since on a busy card the tuner could prefer the kernels for older cards.
+if wanted chat-finetune; then
+  chat_model=${SNUG_CHAT_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
+  chat=("$python" scripts/peer/chat_parity.py "${snug[@]}" --device cuda --kernels "$(best_kernels)"
+    --model "$chat_model" "$work/own-text.txt" "${chat_sizes[@]}")
+  if can_fine_tune "$chat_model"; then
+    timed chat-finetune 70 "${chat[@]}"
+  else
+    skip chat-finetune "It needs peft, and $chat_model as a folder or in the Hub's cache." "${chat[*]}"
+  fi
+fi
 if claim kernels 50; then
   part kernels "$limit" "$python" scripts/peer/bench_kernels.py --program "$build/tests/kernel_times" \
     --launcher "${launcher[*]}" "${kernel_sizes[@]}" --time-limit $((limit * 2 / 3))

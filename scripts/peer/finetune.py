@@ -6,7 +6,6 @@ repeats `snug eval` and `snug sample`. A reply must also end by itself.
 """
 
 import argparse
-import itertools
 import json
 import shlex
 import statistics
@@ -19,8 +18,9 @@ import transformers
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import reference
+from chats import chats_of, write_chats
 from job import add_snug_options, positive, run, snug_command
-from parity import Checks, tokenize
+from parity import Checks, load_exported, tokenize
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 # After a short prompt, greedy text soon becomes a run of empty lines, which would show little.
@@ -49,18 +49,12 @@ def greedy_ids(model: torch.nn.Module, prompt: list[int], most: int) -> list[int
     return list(whole[0, len(prompt) :].tolist())
 
 
-def write_chat_rows(text: Path, rows: Path) -> Path:
-    lines = [line for line in text.read_text(encoding="utf-8-sig").splitlines() if len(line.split()) > 3]
-    chats = [
-        {"messages": [{"role": "user", "content": line}, {"role": "assistant", "content": reply}]}
-        for line, reply in itertools.pairwise(lines[: CHAT_ROWS + 1])
-    ]
-    rows.write_text("".join(json.dumps(chat) + "\n" for chat in chats))
-    return rows
-
-
 def check_training(checks: Checks, options: argparse.Namespace, output: Path) -> None:
-    data = write_chat_rows(options.text, output.with_name("chats.jsonl")) if options.chat else options.text
+    data = (
+        write_chats(chats_of(options.text)[:CHAT_ROWS], output.with_name("chats.jsonl"))
+        if options.chat
+        else options.text
+    )
     settings = [
         f"data.train={data}",
         f"output.dir={output}",
@@ -124,11 +118,7 @@ def main() -> int:
         work = Path(name)
         check_training(checks, options, work / "run")
         final = work / "run" / "final"
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            final, dtype=torch.float32, output_loading_info=True
-        )
-        faults = [f"{kind} {fault}" for kind, found in report.items() for fault in found]
-        checks.at_most(", ".join(["final/, missing or unexpected keys", *faults]), len(faults), 0)
+        model = load_exported(checks, final, torch.float32)
         check_eval(checks, options, final, model, work)
         check_sample(checks, options, final, model)
     return 1 if checks.missed else 0

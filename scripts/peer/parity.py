@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 
 import reference
 from job import BYTE_VOCAB, Job, Optimizer, Sizes, add_snug_options, positive, run, snug_command
-from reference import Step
+from reference import Step, Tensors
 
 # Relative errors. In fp32 every step must match.
 FP32_LOSS, FP32_GRADIENT = 1e-4, 1e-3
@@ -41,6 +41,13 @@ class Checks:
     def worst_at_most(self, what: str, values: dict[str, float], limit: float) -> None:
         worst = max(values, key=lambda name: (not values[name] <= limit, values[name]))  # NaN counts as a miss
         self.at_most(f"{what}, worst at {worst}", values[worst], limit)
+
+    def steps_at_most(self, pairs: list[tuple[Step, Step]], loss_limit: float, norm_limit: float) -> None:
+        steps = {f"step {number}": pair for number, pair in enumerate(pairs, 1)}
+        losses = {name: error_of(ours.loss, theirs.loss) for name, (ours, theirs) in steps.items()}
+        norms = {name: error_of(ours.grad_norm, theirs.grad_norm) for name, (ours, theirs) in steps.items()}
+        self.worst_at_most("loss", losses, loss_limit)
+        self.worst_at_most("gradient norm", norms, norm_limit)
 
 
 def parse_options() -> argparse.Namespace:
@@ -71,18 +78,22 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def model_folder(options: argparse.Namespace, work: Path) -> Path:
-    if options.model is None:
-        sizes = Sizes(options.layers, options.width, options.heads, options.vocab, context=options.seq_len)
-        reference.random_model(sizes, options.family).save_pretrained(work / "model")
-        return work / "model"
-    if Path(options.model).is_dir():
-        return Path(options.model)
+def fetch_model(name: str) -> Path:
+    if Path(name).is_dir():
+        return Path(name)
     try:
-        wanted = ["config.json", "generation_config.json", "model*.safetensors*", "tokenizer*.json"]
-        return Path(huggingface_hub.snapshot_download(options.model, allow_patterns=wanted))
+        wanted = ["config.json", "generation_config.json", "model*.safetensors*", "tokenizer*.json", "*.jinja"]
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
     except (OSError, ValueError) as error:
-        sys.exit(f"--model {options.model} is no folder, and the hub did not deliver it: {error}")
+        sys.exit(f"--model {name} is no folder, and the hub did not deliver it: {error}")
+
+
+def model_folder(options: argparse.Namespace, work: Path) -> Path:
+    if options.model is not None:
+        return fetch_model(options.model)
+    sizes = Sizes(options.layers, options.width, options.heads, options.vocab, context=options.seq_len)
+    reference.random_model(sizes, options.family).save_pretrained(work / "model")
+    return work / "model"
 
 
 def tokenize(files: list[Path], model: Path) -> list[int]:
@@ -127,32 +138,47 @@ def print_steps(pairs: list[tuple[Step, Step]]) -> None:
             print(f"{number:5}", *(f"{a:12.6f} {b:12.6f} {error_of(a, b):8.1e}" for a, b in columns))
 
 
-def check_fp32(checks: Checks, pairs: list[tuple[Step, Step]], gradient_errors: dict[str, float]) -> None:
-    steps = {f"step {number}": pair for number, pair in enumerate(pairs, 1)}
-    losses = {name: error_of(ours.loss, theirs.loss) for name, (ours, theirs) in steps.items()}
-    norms = {name: error_of(ours.grad_norm, theirs.grad_norm) for name, (ours, theirs) in steps.items()}
-    checks.worst_at_most("loss", losses, FP32_LOSS)
-    checks.worst_at_most("gradient norm", norms, FP32_GRADIENT)
-    checks.worst_at_most("first gradients", gradient_errors, FP32_GRADIENT)
-
-
-def check_bf16(
-    checks: Checks, pairs: list[tuple[Step, Step]], gradient_errors: dict[str, float], autocast_errors: dict[str, float]
-) -> None:
+def check_mean_losses(checks: Checks, pairs: list[tuple[Step, Step]]) -> None:
     size = -(-len(pairs) // CURVE_PARTS)
     parts = {f"the {size} from step {start + 1}": pairs[start : start + size] for start in range(0, len(pairs), size)}
     curve = {name: error_of(sum(a.loss for a, _ in part), sum(b.loss for _, b in part)) for name, part in parts.items()}
     checks.worst_at_most("mean loss", curve, BF16_LOSS)
-    ours, theirs = statistics.median(gradient_errors.values()), statistics.median(autocast_errors.values())
-    checks.at_most(f"first gradients, median error {ours:.2g} over autocast's {theirs:.2g}", ours / theirs, 2)
-    ratios = {name: error / max(autocast_errors[name], BF16_ROUNDING) for name, error in gradient_errors.items()}
-    checks.worst_at_most("first gradients, error over max(autocast's, 2^-8)", ratios, 4)
+
+
+def check_gradients(checks: Checks, model: torch.nn.Module, rows: torch.Tensor, ours: Tensors, bf16: bool) -> None:
+    """Invariant 1 of docs/architecture.md."""
+    exact = reference.gradients_of(model, rows)
+    errors = reference.relative_errors(ours, exact)
+    if not bf16:
+        checks.worst_at_most("first gradients", errors, FP32_GRADIENT)
+        return
+
+    plain = reference.relative_errors(reference.gradients_of(model, rows, autocast=True), exact)
+    with reference.bf16_residual_stream(model):
+        peer = reference.relative_errors(reference.gradients_of(model, rows, autocast=True), exact)
+
+    def over(these: dict[str, float], those: dict[str, float]) -> dict[str, float]:
+        return {name: error / max(those[name], BF16_ROUNDING) for name, error in these.items()}
+
+    print(f"{'errors of the first gradients':38} {'median':>8} {'largest':>8}  most over max(plain autocast's, 2^-8)")
+    for name, found in {"snug": errors, "autocast with a bf16 residual stream": peer, "plain autocast": plain}.items():
+        median, most = statistics.median(found.values()), max(over(found, plain).values())
+        print(f"{name:38} {median:8.2e} {max(found.values()):8.2e}  {most:.2f}")
+    ratio = statistics.median(errors.values()) / statistics.median(peer.values())
+    checks.at_most("first gradients, median error over that with a bf16 stream", ratio, 2)
+    checks.worst_at_most("first gradients, error over max(that with a bf16 stream, 2^-8)", over(errors, peer), 4)
+
+
+def load_exported(checks: Checks, folder: Path, dtype: torch.dtype | str = "auto") -> torch.nn.Module:
+    """By default in the type that it is stored in."""
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    faults = [f"{kind} {fault}" for kind, found in report.items() for fault in found]
+    checks.at_most(", ".join([f"{folder.name}/, missing or unexpected keys", *faults]), len(faults), 0)
+    return model
 
 
 def check_final(checks: Checks, folder: Path, trained: torch.nn.Module, data: list[torch.Tensor], limit: float) -> None:
-    final, report = transformers.AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
-    faults = sorted(str(key) for kind in ("missing", "unexpected", "mismatched") for key in report[f"{kind}_keys"])
-    checks.at_most(" ".join(["final/, missing or unexpected keys", *faults]), len(faults), 0)
+    final = load_exported(checks, folder)
     with torch.no_grad():
         ours, theirs = (
             statistics.fmean(reference.loss_of(model, rows.to(trained.device)).item() for rows in data)
@@ -170,19 +196,16 @@ def compare(options: argparse.Namespace, work: Path) -> int:
     on_gpu = bf16 and torch.cuda.is_available()
     model = reference.load_model(job.model).to("cuda" if on_gpu else "cpu")
     data = reference.batches(job)
-    exact = reference.gradients_of(model, data[0])
-    errors = reference.relative_errors(load_file(output / "gradients.safetensors"), exact)
-    autocast_errors = reference.relative_errors(reference.gradients_of(model, data[0], True), exact) if bf16 else {}
-    pairs = list(zip(snug_steps, reference.train(model, data, job.optimizer, autocast=on_gpu), strict=True))
-
     peer = f"PyTorch {torch.__version__} on {'cuda, bf16 autocast' if on_gpu else 'cpu, fp32'}"
     print(f"snug on {options.device} against {peer}: {job.steps} steps of {job.batch_size} x {job.seq_len} tokens")
-    print_steps(pairs)
     checks = Checks()
+    check_gradients(checks, model, data[0], load_file(output / "gradients.safetensors"), bf16)
+    pairs = list(zip(snug_steps, reference.train(model, data, job.optimizer, autocast=on_gpu), strict=True))
+    print_steps(pairs)
     if bf16:
-        check_bf16(checks, pairs, errors, autocast_errors)
+        check_mean_losses(checks, pairs)
     else:
-        check_fp32(checks, pairs, errors)
+        checks.steps_at_most(pairs, FP32_LOSS, FP32_GRADIENT)
     check_final(
         checks, output / "final", model, data[-1 - job.steps // CURVE_PARTS :], BF16_LOSS if bf16 else FP32_LOSS
     )

@@ -19,6 +19,7 @@ from torch_optimizers import make_optimizer
 Tensors = dict[str, torch.Tensor]
 
 NO_DROPOUT = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
+NO_TARGET = -100
 SHARD_HEADER_WORDS = 256
 SHARD_FORMATS = {"<u2": (20240520, 1), "<u4": (20240801, 7)}  # the magic and the version, by the ids' type
 
@@ -127,12 +128,18 @@ def losses_of(model: torch.nn.Module, rows: torch.Tensor, autocast: bool) -> tup
     return loss + model.config.router_aux_loss_coef * balance, loss.item(), balance.item()
 
 
+def without_loss(token: int) -> int:
+    """Marks a token that is read but is no target, such as one of a prompt."""
+    return ~token
+
+
 def loss_of(model: torch.nn.Module, rows: torch.Tensor, autocast: bool = False) -> torch.Tensor:
+    ids, targets = rows.where(rows >= 0, ~rows), rows.where(rows >= 0, NO_TARGET)
     with torch.autocast(rows.device.type, torch.bfloat16, enabled=autocast):
-        logits = model(rows[:, :-1], use_cache=False).logits
+        logits = model(ids[:, :-1], use_cache=False).logits
     # PyTorch's fp32 cross-entropy over GPT-2's vocab alone moves the gradients by up to 2e-3 from their float64 values.
     logits = logits.float() if autocast else logits.double()
-    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets[:, 1:].flatten(), ignore_index=NO_TARGET)
 
 
 def gradients_of(model: torch.nn.Module, rows: torch.Tensor, autocast: bool = False) -> Tensors:
