@@ -66,7 +66,7 @@ std::string complete_value(const CLI::Option& option, Offers offers, const std::
     }
     return offers.lines;
   }
-  return option.get_positional() || type == "FILE" || type == "NAME" ? kFiles : "";
+  return option.get_positional() || type == "FILE" || type == "DIR" || type == "NAME" ? kFiles : "";
 }
 
 // Nothing, unless the word is a flag that takes a value.

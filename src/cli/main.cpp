@@ -13,6 +13,7 @@
 #include "cli/completion.hpp"
 #include "cli/version.hpp"
 #include "config/assignments.hpp"
+#include "train/export_model.hpp"
 #include "train/stop_request.hpp"
 #include "tune/worker.hpp"
 
@@ -111,6 +112,21 @@ ExitStatus run(const World& world, int argc, char** argv) {
       ->check(number)
       ->capture_default_str();
   command->callback([&] { sample_command(world, request); });
+
+  ExportRequest exported;
+  std::string dtype;
+  command = app.add_subcommand("export", "Write a checkpoint or adapters as a Hugging Face folder");
+  command->add_option("MODEL", exported.model, "A checkpoint, a peft folder, a Hugging Face folder or a hub id")
+      ->required();
+  command->add_option("--out", exported.out, "A folder that holds no model yet")->type_name("DIR")->required();
+  command->add_option("--dtype", dtype, "The type of the weights (default: that of the run's final/, or the model's)")
+      ->check(CLI::IsMember({"fp32", "bf16"}));
+  command->callback([&] {
+    if (!dtype.empty()) exported.dtype = dtype == "bf16" ? DType::bf16 : DType::f32;
+    if (!world.is_first()) return;
+    export_model(exported);
+    fmt::print("{}\n", exported.out);
+  });
 
   TokenizeArguments tokenize;
   command = app.add_subcommand("tokenize", "Write text as token files");

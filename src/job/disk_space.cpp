@@ -6,17 +6,17 @@
 
 #include "base/units.hpp"
 #include "store/checkpoint.hpp"
+#include "store/user_files.hpp"
 
 namespace snug {
 namespace {
 
-// `saved` are the steps of the checkpoints that are there, the newest first.
-int64_t most_checkpoints(const OutputConfig& output, std::optional<int64_t> steps, const std::vector<int64_t>& saved) {
+// `replaceable` checkpoints are there already, and the newest of all is that of step `taken`.
+int64_t most_checkpoints(const OutputConfig& output, std::optional<int64_t> steps, int64_t replaceable, int64_t taken) {
   const int64_t most = output.keep + 1;  // the oldest goes only once the new one is whole
   if (!steps) return most;
   const int64_t every = std::max<int64_t>(1, output.save_every.steps);
-  const int64_t taken = saved.empty() ? 0 : saved.front();
-  return std::min(most, std::ssize(saved) + (*steps > taken ? ceil_div(*steps, every) - taken / every : 0));
+  return std::min(most, replaceable + (*steps > taken ? ceil_div(*steps, every) - taken / every : 0));
 }
 
 BytesByKind bytes_with(int64_t checkpoints, const Job& job, DType dtype) {
@@ -48,7 +48,7 @@ int64_t bytes_to_reuse(const fs::path& run) {
   std::error_code unreadable;
   for (const auto& folder : fs::directory_iterator(run, unreadable)) {
     const std::string name = folder.path().filename().string();
-    const bool is_whole = name.starts_with("step-") && !folder.path().has_extension();
+    const bool is_whole = name.starts_with("step-") && !folder.path().has_extension() && !reason_to_keep(folder);
     if (!is_whole && name != "best" && !name.ends_with(".draft")) continue;
     for (const auto& file : fs::recursive_directory_iterator(folder, unreadable)) {
       const uintmax_t size = file.file_size(unreadable);
@@ -61,7 +61,7 @@ int64_t bytes_to_reuse(const fs::path& run) {
 }  // namespace
 
 BytesByKind disk_bytes(const Job& job, DType dtype) {
-  return bytes_with(most_checkpoints(job.config.output, job.config.train.steps, {}), job, dtype);
+  return bytes_with(most_checkpoints(job.config.output, job.config.train.steps, 0, 0), job, dtype);
 }
 
 std::optional<std::string> disk_shortfall(const Job& job, DType dtype, std::optional<int64_t> steps) {
@@ -69,7 +69,10 @@ std::optional<std::string> disk_shortfall(const Job& job, DType dtype, std::opti
   std::error_code unknown;
   const std::vector<int64_t> saved =
       fs::is_directory(folder, unknown) ? checkpoint_steps(folder) : std::vector<int64_t>{};
-  const int64_t checkpoints = most_checkpoints(job.config.output, steps, saved);
+  const int64_t replaceable = std::count_if(
+      saved.begin(), saved.end(), [&](int64_t step) { return !reason_to_keep(checkpoint_path(folder, step)); });
+  const int64_t checkpoints =
+      most_checkpoints(job.config.output, steps, replaceable, saved.empty() ? 0 : saved.front());
   const int64_t needed = total(bytes_with(checkpoints, job, dtype)) - bytes_to_reuse(folder);
   while (!fs::exists(folder, unknown) && folder.has_relative_path()) folder = folder.parent_path();
   const auto free = static_cast<int64_t>(fs::space(folder, unknown).available);

@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "job/ranks.hpp"
+#include "job/tokenizer_match.hpp"
 #include "optim/optimizers.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/watchdog.hpp"
@@ -108,6 +109,9 @@ Job::Job(Config loaded, const World& ranks, Use use)
     folder.emplace(resolve_location(from->name, from->path, wanted));
   }
   if (use == Use::real || (!folder && !config.model.vocab)) tokenizer = find_tokenizer(config, folder);
+  if (use == Use::real && config.data.tokenizer && config.model.reads_weights()) {
+    require_same_tokens(config, *tokenizer, *folder);
+  }
   model =
       folder ? model_from_json(folder->config_text(), folder->config_path().string(), config.model.router_aux_loss_coef)
              : model_from_sizes(config, given_sizes(config, tokenizer.get()));

@@ -35,9 +35,19 @@ void put_in_place(const fs::path& draft, const fs::path& target) {
 
 fs::path draft_path(const fs::path& target) { return hidden_beside(target, ".draft"); }
 
+void replace_file(const fs::path& path, std::string_view content) {
+  const fs::path draft = draft_path(path);
+  fs::remove(draft);
+  write_file(draft, content);
+  fs::rename(draft, path);
+  sync_to_disk(path.parent_path());
+}
+
 DraftFolder::DraftFolder(const fs::path& target)
     : target_(target.has_filename() ? target : target.parent_path()), draft_(draft_path(target_)) {
   std::error_code error;
+  if (const fs::path old = hidden_beside(target_, ".old"); is_there(old) && !is_there(target_))
+    fs::rename(old, target_);
   fs::remove_all(draft_, error);
   if (!error) fs::create_directories(draft_, error);
   if (error) run_failed("cannot make the folder {}: {}.", draft_.string(), error.message());
@@ -50,7 +60,10 @@ DraftFolder::~DraftFolder() {
 
 void DraftFolder::publish() {
   try {
-    for (const auto& entry : fs::recursive_directory_iterator(draft_)) sync_to_disk(entry.path());
+    for (const auto& entry : fs::recursive_directory_iterator(draft_)) {
+      const fs::file_status status = entry.symlink_status();
+      if (fs::is_regular_file(status) || fs::is_directory(status)) sync_to_disk(entry.path());
+    }
     sync_to_disk(draft_);
     put_in_place(draft_, target_);
     sync_to_disk(target_.has_parent_path() ? target_.parent_path() : ".");

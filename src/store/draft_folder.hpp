@@ -7,11 +7,14 @@ namespace snug {
 // The hidden name under which a file or a folder is written.
 fs::path draft_path(const fs::path& target);
 
+// Whole or not at all, and in place of any link that is there.
+void replace_file(const fs::path& path, std::string_view content);
+
 // A folder that appears whole or not at all. It is written beside its target under a hidden name, and removed again
 // unless it is published.
 class DraftFolder {
  public:
-  // Clears away the draft that a killed process may have left.
+  // Clears up after a process that was killed while it wrote this target.
   explicit DraftFolder(const fs::path& target);
   DraftFolder(DraftFolder&&) = delete;
   ~DraftFolder();

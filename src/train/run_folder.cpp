@@ -1,14 +1,15 @@
 #include "train/run_folder.hpp"
 
-#include <cmath>
+#include <algorithm>
+#include <cstdlib>
 
 #include "base/error.hpp"
-#include "base/fingerprint.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "store/checkpoint.hpp"
 #include "store/draft_folder.hpp"
+#include "store/user_files.hpp"
 #include "weights/adapters.hpp"
 
 namespace snug {
@@ -18,7 +19,6 @@ constexpr const char* kSettings = "settings.toml";
 constexpr const char* kFinished = "finished.json";
 constexpr const char* kFinal = "final";
 constexpr const char* kBest = "best";
-constexpr const char* kValidation = "validation.json";
 constexpr const char* kOptimizer = "optimizer.safetensors";
 constexpr const char* kGradients = "gradients.safetensors";
 constexpr std::string_view kSettingsHeading = "# The settings of this run, as snug resolved them.\n";
@@ -68,11 +68,37 @@ void require_named_by_its_step(const fs::path& checkpoint, const std::string& st
             checkpoint_path("", step).string());
 }
 
-void replace_file(const fs::path& path, std::string_view content) {
-  const fs::path draft = draft_path(path);
-  write_file(draft, content);
-  fs::rename(draft, path);
-  sync_to_disk(path.parent_path());
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  std::error_code absent;
+  const fs::path outer = fs::canonical(folder, absent);
+  if (absent) return false;
+  const fs::path inner = fs::canonical(path, absent);
+  return !absent && std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
+}
+
+// The options that name a model or a tokenizer, with their paths.
+std::map<std::string, fs::path> inputs_of(const Config& config) {
+  std::map<std::string, fs::path> inputs;
+  if (config.model.from) inputs["model.from"] = config.model.from->path;
+  if (config.data.tokenizer) inputs["data.tokenizer"] = config.data.tokenizer->path;
+  return inputs;
+}
+
+void refuse_to_replace_the_start(const Config& config) {
+  for (const char* name : {kFinal, kBest}) {
+    if (!config.model.from || !lies_in(config.model.from->path, config.output.dir / name)) continue;
+    bad_input("{}: this run would replace that model ({}). Choose another output.dir.", config.blame("model.from"),
+              config.blame("output.dir"));
+  }
+}
+
+// output.keep at the latest start in this folder, or nothing if there was none.
+std::optional<int64_t> earlier_keep(const fs::path& folder) {
+  if (!holds_a_run(folder)) return std::nullopt;
+  constexpr std::string_view kKey = "\nkeep = ";
+  const std::string settings = InputFile(folder / kSettings).read_up_to(0, kMostRecordBytes);
+  const size_t at = settings.find(kKey);
+  return at == std::string::npos ? std::nullopt : std::optional(std::atoll(&settings[at + kKey.size()]));
 }
 
 }  // namespace
@@ -82,20 +108,25 @@ RunFolder::RunFolder(const Job& job) : job_(job), path_(job.config.output.dir) {
   if (!job.world.is_first() || !fs::exists(fs::symlink_status(path_, unreachable))) return;
   refuse_if_foreign(job.config);
   refuse_links_to_write_through(path_);
+  refuse_to_replace_the_start(job.config);
   lock_.emplace(path_);
 }
 
 fs::path RunFolder::final_path() const { return path_ / kFinal; }
+fs::path RunFolder::best_path() const { return path_ / kBest; }
 
 std::optional<RunRecord> RunFolder::from_first(const fs::path& source, const std::function<std::string()>& find) const {
   const std::string text = job_.world.all_gather(lock_ ? find() : "")[0];
   return text.empty() ? std::nullopt : std::optional(RunRecord::from_json(text, source));
 }
 
-std::optional<RunRecord> RunFolder::finished_run() const {
-  return from_first(path_ / kFinished, [&] {
-    const bool is_finished = is_there(path_ / kFinished) && is_there(final_path());
-    return is_finished ? InputFile(path_ / kFinished).read_up_to(0, kMostRecordBytes) : "";
+std::optional<RunRecord> RunFolder::finished_run(DType dtype) const {
+  return from_first(path_ / kFinished, [&]() -> std::string {
+    const fs::path weights = final_path() / kWeightsFile;
+    if (!is_there(path_ / kFinished) || !fs::is_regular_file(weights)) return "";
+    const StoredTensors stored = open_safetensors(weights);
+    if (stored.empty() || (stored.begin()->second.dtype == "BF16") != (dtype == DType::bf16)) return "";
+    return InputFile(path_ / kFinished).read_up_to(0, kMostRecordBytes);
   });
 }
 
@@ -120,8 +151,34 @@ std::optional<RunRecord> RunFolder::newest_checkpoint() {
   });
 }
 
-void RunFolder::begin(ModelFiles files) {
-  files_.emplace(std::move(files));
+bool RunFolder::starts_from(int64_t step) const {
+  const std::optional<Location>& from = job_.config.model.from;
+  return job_.world.sum(lock_ && from && lies_in(from->path, checkpoint_path(path_, step)) ? 1 : 0) > 0;
+}
+
+void RunFolder::keep_what_is_wanted() const {
+  if (!lock_) return;
+  const Config& config = job_.config;
+  const std::optional<int64_t> earlier = earlier_keep(path_);
+  // A lower number may be no more than a forgotten --set. One on this very command line is meant.
+  const bool keeps_fewer = earlier && *earlier > config.output.keep && !config.blame("output.keep").starts_with("--");
+  const std::vector<int64_t> steps = checkpoint_steps(path_);
+  for (const int64_t step : steps) {
+    const fs::path checkpoint = checkpoint_path(path_, step);
+    if (std::find(damaged_.begin(), damaged_.end(), checkpoint) != damaged_.end()) continue;
+    if (!holds_a_run(path_)) keep_checkpoint(checkpoint, "This checkpoint came from another folder.");
+    if (keeps_fewer) keep_checkpoint(checkpoint, fmt::format("It was saved under output.keep = {}.", *earlier));
+    for (const auto& [key, input] : inputs_of(config)) {
+      if (lies_in(input, checkpoint)) keep_checkpoint(checkpoint, fmt::format("A run has it as its {}.", key));
+    }
+  }
+  if (keeps_fewer && !steps.empty()) {
+    log::info("the checkpoints that were saved under output.keep = {} all stay; of new ones, {} will", *earlier,
+              config.output.keep);
+  }
+}
+
+void RunFolder::begin() {
   if (!job_.world.is_first()) return;
   if (!lock_) {
     make_folder(path_);
@@ -129,17 +186,13 @@ void RunFolder::begin(ModelFiles files) {
     if (holds_a_run(path_)) bad_input("another run has just used {}. Start this one again.", path_.string());
   }
   replace_file(path_ / kSettings, std::string(kSettingsHeading) + format_settings(job_.config.options()));
-  for (const fs::path& checkpoint : damaged_) {
-    const fs::path aside = checkpoint.string() + ".damaged";
-    fs::remove_all(aside);
-    fs::rename(checkpoint, aside);
-  }
+  for (const fs::path& checkpoint : damaged_) fs::rename(checkpoint, unused_path(checkpoint.string() + ".damaged"));
   for (const auto& entry : fs::directory_iterator(path_)) {
     if (is_a_draft(entry.path().filename().string())) fs::remove_all(entry.path());
   }
   // With no checkpoint to hold a run to its terms, best/ may be of another model. It stays until it has a successor.
   if (const fs::path best = path_ / kBest; checkpoint_steps(path_).empty()) {
-    fs::remove(fs::is_symlink(best) ? best : best / kValidation);
+    fs::remove(fs::is_symlink(best) ? best : best / kValidationFile);
   }
   remove_old_checkpoints();  // a kill may have come between a save and this
 }
@@ -147,67 +200,49 @@ void RunFolder::begin(ModelFiles files) {
 void RunFolder::remove_old_checkpoints() const {
   const std::vector<int64_t> steps = checkpoint_steps(path_);
   for (size_t at = job_.config.output.keep; at < steps.size(); ++at) {
-    remove_checkpoint(checkpoint_path(path_, steps[at]));
+    if (const fs::path old = checkpoint_path(path_, steps[at]); !reason_to_keep(old)) remove_checkpoint(old);
   }
 }
 
 void RunFolder::restore(ModelState state, const RunRecord& record) const {
   const auto load = [&](const ModelState::Tensors& tensors, const char* name) {
-    const fs::path file = checkpoint_path(path_, record.step) / name;
-    const StoredTensors stored = lock_ ? open_safetensors(file) : StoredTensors{};
-    state.write_from_first(tensors, [&](const Parameter& tensor, int64_t first, std::span<float> values) {
-      const auto found = stored.find(tensor.name);
-      if (found == stored.end() || found->second.shape != tensor.shape) {
-        bad_input("{} does not hold this run's {}. Move that checkpoint away.", file.string(), tensor.name);
-      }
-      found->second.read(first, values);
-    });
+    read_tensors(job_, state, tensors, checkpoint_path(path_, record.step) / name);
   };
   job_.config.model.lora_rank > 0 ? load(adapter_tensors(state), kAdapterFile) : load(state.weights(), kWeightsFile);
   if (record.updates > 0) load(state.optimizer_state(*job_.optimizer), kOptimizer);
 }
 
-void RunFolder::publish(const fs::path& name, const std::function<void(const fs::path&)>& write) const {
-  if (!job_.world.is_first()) return write({});
-  DraftFolder draft(path_ / name);
-  write(draft.path());
-  draft.publish();
-}
-
-void RunFolder::save_checkpoint(ModelState state, const RunRecord& record) const {
-  publish(checkpoint_path("", record.step), [&](const fs::path& draft) {
-    files_.value().write_checkpoint(state, draft);
-    write_tensors(job_, state, state.optimizer_state(*job_.optimizer), draft / kOptimizer, DType::f32);
-    if (lock_) seal_checkpoint(draft, record.to_json());
-  });
-  if (lock_) remove_old_checkpoints();
-}
-
-bool RunFolder::is_best(double val_loss, uint64_t data) const {
-  bool is_beaten = !std::isfinite(val_loss);
-  if (const fs::path file = path_ / kBest / kValidation; lock_ && is_there(file)) {
-    const Json best = Json::parse(InputFile(file).read_up_to(0, kMostRecordBytes), nullptr, false);
-    is_beaten |= best.is_object() && best.value("data", Json()) == format_fingerprint(data) &&
-                 best.value("val_loss", Json(INFINITY)) <= val_loss;
-  }
-  return job_.world.sum(is_beaten ? 1 : 0) == 0;
-}
-
-void RunFolder::save_best(ModelState state, DType dtype, int64_t step, double val_loss, uint64_t data) const {
-  publish(kBest, [&](const fs::path& draft) {
-    files_.value().write(state, draft, dtype);
-    const Json fields = {{"step", step}, {"val_loss", val_loss}, {"data", format_fingerprint(data)}};
-    if (lock_) write_file(draft / kValidation, fields.dump(2) + "\n");
-  });
+void RunFolder::save_checkpoint(const ModelFiles& files, ModelState state, const RunRecord& record) const {
+  std::optional<DraftFolder> draft;
+  if (lock_) draft.emplace(checkpoint_path(path_, record.step));
+  const fs::path folder = draft ? draft->path() : fs::path();
+  files.write_checkpoint(state, folder);
+  write_tensors(job_, state, state.optimizer_state(*job_.optimizer), folder / kOptimizer);
+  if (!draft) return;
+  seal_checkpoint(folder, record.to_json());
+  draft->publish();
+  remove_old_checkpoints();
 }
 
 void RunFolder::save_gradients(const ModelState& state) const {
-  write_tensors(job_, state, state.gradients(), path_ / kGradients, DType::f32);
+  write_tensors(job_, state, state.gradients(), path_ / kGradients);
 }
 
-void RunFolder::save_final(ModelState state, DType dtype, const RunRecord& record) const {
+void RunFolder::publish_model(const fs::path& target, const std::function<bool(const fs::path&)>& write) const {
+  std::optional<DraftFolder> draft;
+  if (lock_) draft.emplace(target);
+  if (!write(draft ? draft->path() : fs::path()) || !draft) return;
+  list_own_files(draft->path());
+  carry_user_files(target, draft->path());
+  draft->publish();
+}
+
+void RunFolder::publish_final(const RunRecord& record, const std::function<void(const fs::path&)>& write) const {
   if (lock_) fs::remove(path_ / kFinished);  // an earlier run's must never vouch for the new model
-  publish(kFinal, [&](const fs::path& draft) { files_.value().write(state, draft, dtype); });
+  publish_model(final_path(), [&](const fs::path& draft) {
+    write(draft);
+    return true;
+  });
   if (lock_) replace_file(path_ / kFinished, record.to_json() + "\n");
 }
 

@@ -10,31 +10,36 @@ namespace snug {
 // first touches the disk. Each folder in it appears whole or not at all.
 class RunFolder {
  public:
-  // Locks the folder if it exists. One that holds anything but a run is refused. Nothing is written before begin().
+  // Locks the folder if it exists. One that holds anything but a run is refused. Nothing is written before
+  // keep_what_is_wanted().
   explicit RunFolder(const Job& job);
 
   const fs::path& path() const { return path_; }
   fs::path final_path() const;
+  fs::path best_path() const;
 
-  // That of the run which wrote final/.
-  std::optional<RunRecord> finished_run() const;
+  // That of the run which wrote final/, if that has this type.
+  std::optional<RunRecord> finished_run(DType dtype) const;
   // That of the newest checkpoint that is whole. Damaged ones are named, and set aside by begin().
   std::optional<RunRecord> newest_checkpoint();
 
-  void begin(ModelFiles files);
+  // Whether model.from is the checkpoint of this step.
+  bool starts_from(int64_t step) const;
+  // Marks the checkpoints that this run must not remove, whatever its output.keep.
+  void keep_what_is_wanted() const;
+
+  void begin();
   // All but the frozen weights.
   void restore(ModelState state, const RunRecord& record) const;
 
-  void save_checkpoint(ModelState state, const RunRecord& record) const;
-  // `data` is the fingerprint of the held-out sequences: a loss on other data is no rival.
-  bool is_best(double val_loss, uint64_t data) const;
-  void save_best(ModelState state, DType dtype, int64_t step, double val_loss, uint64_t data) const;
+  void save_checkpoint(const ModelFiles& files, ModelState state, const RunRecord& record) const;
   void save_gradients(const ModelState& state) const;
-  void save_final(ModelState state, DType dtype, const RunRecord& record) const;
+
+  // Calls `write` with a draft. If that returns true, the draft replaces `target`, and takes over the user's files.
+  void publish_model(const fs::path& target, const std::function<bool(const fs::path& draft)>& write) const;
+  void publish_final(const RunRecord& record, const std::function<void(const fs::path& draft)>& write) const;
 
  private:
-  // Calls `write` with a draft, and publishes that as `name`.
-  void publish(const fs::path& name, const std::function<void(const fs::path& draft)>& write) const;
   void remove_old_checkpoints() const;
   // What `find` gives on the first rank, from `source`.
   std::optional<RunRecord> from_first(const fs::path& source, const std::function<std::string()>& find) const;
@@ -43,7 +48,6 @@ class RunFolder {
   fs::path path_;
   std::optional<RunLock> lock_;
   std::vector<fs::path> damaged_;
-  std::optional<ModelFiles> files_;  // from begin() on
 };
 
 }  // namespace snug

@@ -34,6 +34,9 @@ std::optional<RunRecord> read_exactly(const Json& fields) {
   auto record = fields.get<RunRecord>();
   record.kernels = fields.value("kernels", KernelChoices());
   record.skipped = fields.value("skipped", int64_t{0});
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    if (fields.value("final_dtype", Json()) == name_of(dtype)) record.final_dtype = dtype;
+  }
   const Json taken = Json(record).flatten();
   for (const auto& [place, value] : taken.items()) {
     if (given.at(place) != value) return std::nullopt;
@@ -68,6 +71,7 @@ std::string RunRecord::to_json() const {
   Json fields = *this;
   if (!kernels.empty()) fields["kernels"] = kernels;
   if (skipped > 0) fields["skipped"] = skipped;
+  if (final_dtype) fields["final_dtype"] = name_of(*final_dtype);
   return fields.dump();
 }
 

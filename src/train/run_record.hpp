@@ -15,6 +15,7 @@ namespace snug {
 using Terms = std::map<std::string, std::string>;
 
 inline constexpr const char* kShapesTerm = "the model's tensors";
+inline constexpr const char* kWeightsTerm = "the weights of model.from";
 inline constexpr const char* kDataTerm = "the tokens of data.train";
 
 struct RunRecord {
@@ -29,7 +30,9 @@ struct RunRecord {
   int threads = 0;
   Policy policy{};
   KernelChoices kernels;
+  std::optional<DType> final_dtype;  // what output.dtype came to
 
+  bool ran_on_a_card() const { return !placement.contains("cpu") || placement.at("cpu") != device; }
   std::string to_json() const;
   static RunRecord from_json(const std::string& text, const fs::path& source);
 };

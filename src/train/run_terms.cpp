@@ -45,7 +45,7 @@ Terms maths_terms(const Job& job, uint64_t data, uint64_t weights) {
   }
   terms["the model's config.json"] = format_fingerprint(fingerprint(job.model->config_json(DType::f32, {})));
   terms[kDataTerm] = format_fingerprint(data);
-  if (job.config.model.reads_weights()) terms["the weights of model.from"] = format_fingerprint(weights);
+  if (job.config.model.reads_weights()) terms[kWeightsTerm] = format_fingerprint(weights);
   return terms;
 }
 

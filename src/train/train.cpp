@@ -75,6 +75,17 @@ void update_data_term(RunRecord& record, const Batches& train) {
   if (term != whole && term == format_fingerprint(train.sampled_fingerprint())) term = whole;
 }
 
+// Going on from the checkpoint would leave the new model.from unused, so no flag allows it.
+void require_the_same_start(const Config& config, const RunRecord& saved, const Terms& maths, const fs::path& source) {
+  const auto value = [](const Terms& terms, const char* key) { return terms.contains(key) ? terms.at(key) : ""; };
+  if (value(saved.maths, kWeightsTerm) == value(maths, kWeightsTerm)) return;
+  if (value(saved.maths, kShapesTerm) != value(maths, kShapesTerm)) return;  // that has a message of its own
+  bad_input(
+      "{}: the weights of model.from are not those from which {} was trained. To start from them, choose another "
+      "output.dir. To go on, name the earlier weights again, or that checkpoint itself with --allow-changes.",
+      config.blame("model.from"), source.string());
+}
+
 // What `auto` chose for the checkpoint gives the same bits again, though more cores or memory may be free today.
 void choose_threads(Job& job, RunRecord& record, bool is_placed_alike) {
   if (is_placed_alike && record.threads < job.threads) {
@@ -106,7 +117,8 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   const uint64_t of_weights = config.model.reads_weights() ? fingerprint_of(*job.model, weights) : 0;
   const Terms maths = agree_on_maths(job, data, of_weights);
 
-  std::optional<RunRecord> finished = folder.finished_run();
+  const DType final_dtype = config.output.dtype.value_or(weights.dtype);
+  std::optional<RunRecord> finished = folder.finished_run(final_dtype);
   if (finished) update_data_term(*finished, *data.train);
   if (finished && finished->maths == maths) {
     log::info("this run has already finished, at step {}", format_count(finished->step));
@@ -115,6 +127,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   RunRecord record = folder.newest_checkpoint().value_or(RunRecord{.maths = maths});
   const fs::path checkpoint = checkpoint_path(folder.path(), record.step);
   update_data_term(record, *data.train);
+  if (!folder.starts_from(record.step)) require_the_same_start(config, record, maths, checkpoint);
   continue_under(record, maths, allows_changes, checkpoint);
   const RunLength length = length_of(config.train, *data.train, record);
   if (length.sequences ? *length.sequences < record.sequences : length.steps < record.step) {
@@ -122,12 +135,14 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
               config.blame(length.sequences ? "train.epochs" : "train.steps"), checkpoint.string());
   }
 
+  const RunRecord resumed = record;
+  record.final_dtype = final_dtype;
   const Terms placement = placement_terms(job);
   const bool is_placed_alike = std::exchange(record.placement, placement) == placement;
   choose_threads(job, record, is_placed_alike);
   const std::unique_ptr<Device> device = open_device(job);
   Plan plan = choose_plan(job, device->info(), record, is_placed_alike);
-  const DType final_dtype = config.output.dtype.value_or(weights.dtype);
+  folder.keep_what_is_wanted();
   if (job.world.is_first()) {
     if (const auto shortfall = disk_shortfall(job, final_dtype, length.steps)) does_not_fit("{}", *shortfall);
   }
@@ -135,15 +150,19 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   Engine engine(job, std::move(plan), *device);
   describe_training(job, data, length);
   job.world.guard([&] {
-    ModelState state = engine.state();
-    state.write(record.step > 0 ? state.frozen() : state.weights(), weights.source);
+    const ModelFiles files(job, weights, of_weights);
+    const bool is_on_a_card = device->info().is_cuda;
+    const bool ends_on_a_card = resumed.step == length.steps ? resumed.ran_on_a_card() : is_on_a_card;
+    const WeightFormat format{final_dtype, rounding_after(ends_on_a_card, config.model.lora_rank > 0)};
+    Exports exports(job, data, engine, folder, files, weights, format, is_on_a_card);
+    exports.begin(record.step > 0);
     if (record.step > 0) {
       log::info("resuming from {}", checkpoint.string());
-      folder.restore(state, record);
+      folder.restore(engine.state(), record);
     }
-    folder.begin(ModelFiles(job, weights, of_weights));
-    take_steps({job, data, length, final_dtype, since_start, engine, folder}, record);
-    if (record.step == length.steps) folder.save_final(state, final_dtype, record);
+    folder.begin();
+    take_steps({job, data, length, since_start, engine, folder, files, exports}, record);
+    if (record.step == length.steps) exports.save_final(record);
   });
   return record.step == length.steps ? std::optional(folder.final_path()) : std::nullopt;
 }

@@ -1,11 +1,9 @@
 #include "train/training_loop.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/fingerprint.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "optim/schedule.hpp"
@@ -42,10 +40,7 @@ class Loop {
       });
       if (failure_) save_and_fail(*failure_);
       // Saving is no stall, however long it takes.
-      if (pause.best) {
-        training_.folder.save_best(training_.engine.state(), training_.final_dtype, record_.step, *pause.best,
-                                   validation_key());
-      }
+      if (pause.saves_best) save_best();
       if (pause.saves) save();
     }
   }
@@ -53,9 +48,8 @@ class Loop {
  private:
   // What is to be done after a step. All ranks agree on it.
   struct Pause {
-    bool saves = false, stops = false;
-    std::optional<double> best;
-    bool is_due() const { return saves || best; }
+    bool saves = false, stops = false, saves_best = false;
+    bool is_due() const { return saves || saves_best; }
   };
 
   struct Running {
@@ -67,7 +61,7 @@ class Loop {
   Pause take_step() {
     Engine& engine = training_.engine;
     StepMetrics metrics{.step = record_.step + 1};
-    if (metrics.step == 1) metrics.initial_val_loss = validate();
+    if (metrics.step == 1) metrics.initial_val_loss = training_.exports.initial_loss();
     metrics.lr = rate_of(metrics.step);
     if (!engine.is_loaded()) load_next();
     if (failure_) return {};
@@ -89,7 +83,7 @@ class Loop {
 
     Pause pause = agree_on_pause();
     pause.saves |= is_last;
-    if (val_loss && training_.folder.is_best(*val_loss, validation_key())) pause.best = val_loss;
+    pause.saves_best = val_loss && training_.exports.offer(record_.step, *val_loss);
     return pause;
   }
 
@@ -182,11 +176,6 @@ class Loop {
     }
   }
 
-  uint64_t validation_key() const {
-    const std::array<int64_t, 2> settings = {config_.train.eval_tokens, config_.data.seq_len};
-    return fingerprint(settings.data(), sizeof settings, training_.data.val->fingerprint());
-  }
-
   bool is_a_step_to_save() const {
     const int64_t every = config_.output.save_every.steps;
     return every > 0 && record_.step % every == 0;
@@ -197,8 +186,8 @@ class Loop {
     const std::optional<int64_t> limit = config_.train.time_limit;
     const Interval& every = config_.output.save_every;
     // The next step may be validated, and then saved twice: as the best and as a checkpoint.
-    const double needed =
-        (running_ ? 2 : 1) * step_seconds_ + validation_seconds_ + (training_.data.val ? 2 : 1) * save_seconds_;
+    const double needed = (running_ ? 2 : 1) * step_seconds_ + validation_seconds_ + save_seconds_ +
+                          (training_.data.val ? std::max(save_seconds_, best_seconds_) : 0);
     const bool stops =
         is_stop_requested() || (limit && training_.since_start.seconds() + needed >= static_cast<double>(*limit));
     const bool saves =
@@ -207,10 +196,16 @@ class Loop {
     return {.saves = urgency >= 1, .stops = urgency == 2};
   }
 
+  void save_best() {
+    const Stopwatch stopwatch;
+    training_.exports.save_best();
+    best_seconds_ = stopwatch.seconds();
+  }
+
   void save() {
     since_save_.lap();
     if (metrics_) metrics_->sync();
-    training_.folder.save_checkpoint(training_.engine.state(), record_);
+    training_.folder.save_checkpoint(training_.files, training_.engine.state(), record_);
     saved_step_ = record_.step;
     has_unsaved_updates_ = false;
     save_seconds_ = since_save_.lap();
@@ -238,7 +233,7 @@ class Loop {
   std::optional<MetricsLog> metrics_;
   Stopwatch since_step_, since_save_;
   std::optional<Running> running_;  // a step that has started and is not yet logged; the record counts it
-  double step_seconds_ = 0, save_seconds_ = 0, validation_seconds_ = 0;  // of the latest
+  double step_seconds_ = 0, save_seconds_ = 0, best_seconds_ = 0, validation_seconds_ = 0;  // of the latest
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "base/stopwatch.hpp"
 #include "data/dataset.hpp"
 #include "train/engine.hpp"
+#include "train/exports.hpp"
 #include "train/run_folder.hpp"
 
 namespace snug {
@@ -17,10 +18,11 @@ struct Training {
   const Job& job;
   const Dataset& data;
   RunLength length;
-  DType final_dtype;
   const Stopwatch& since_start;
   Engine& engine;
   RunFolder& folder;
+  const ModelFiles& files;
+  Exports& exports;
 };
 
 // Takes the steps after the record's, validating and saving on the way, and moves the record along. It stops early,

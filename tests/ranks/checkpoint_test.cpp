@@ -219,7 +219,9 @@ TEST(Validation, ARunFromItsStartHasItsOwnBest) {
   run.go_back_to(0, 6);
   ASSERT_TRUE(ended(run.run({"optimizer.lr=1"}), 0));
   ASSERT_GT(run.metrics().back().at("val_loss").get<double>(), first_loss);
-  EXPECT_TRUE(run.model("best") == run.model());
+  const Json best = Json::parse(content_of(run.path("best/validation.json")));
+  EXPECT_EQ(best.at("step"), 0);
+  EXPECT_EQ(best.at("val_loss"), run.metrics().front().at("initial_val_loss"));
 }
 
 // With a rate of 0 the weights stand still, so a step's loss is that of its sequences.

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "config/config.hpp"
+#include "data/tokenizer.hpp"
+#include "store/model_folder.hpp"
+
+namespace snug {
+
+// Refuses a data.tokenizer in which an id means another token than it did when the model was trained. It may add
+// tokens, and give a name to those that the model's own only reserves.
+void require_same_tokens(const Config& config, const Tokenizer& named, const ModelFolder& model);
+
+}  // namespace snug

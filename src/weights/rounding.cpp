@@ -1,0 +1,64 @@
+#include "weights/rounding.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+
+namespace snug {
+namespace {
+
+std::vector<TensorDeclaration> declare(const std::vector<Parameter>& tensors, DType dtype) {
+  std::vector<TensorDeclaration> declarations;
+  declarations.reserve(tensors.size());
+  for (const Parameter& tensor : tensors) declarations.push_back({tensor.name, tensor.shape, dtype});
+  return declarations;
+}
+
+// Rounds away from zero with the probability that the 16 dropped bits spell.
+float round_stochastically(float value, uint64_t random) {
+  constexpr uint32_t kDropped = 0xffff;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + (static_cast<uint32_t>(random) & kDropped)) &
+                              ~kDropped);
+}
+
+void require_finite(std::span<const float> values) {
+  if (std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) return;
+  run_failed("the last update left weights that are not finite, so they were not saved. Lower optimizer.lr.");
+}
+
+}  // namespace
+
+WeightsWriter::WeightsWriter(const fs::path& file, std::vector<Parameter> tensors, WeightFormat format)
+    : tensors_(std::move(tensors)), format_(format), writer_(file, declare(tensors_, format.dtype)) {}
+
+void WeightsWriter::append(std::span<const float> values) {
+  require_finite(values);
+  while (element_ == tensors_.at(tensor_).elements()) {
+    ++tensor_;
+    element_ = 0;
+  }
+  if (format_.dtype == DType::bf16) {
+    const uint64_t key = random_key(0, tensors_[tensor_].name);
+    rounded_.resize(values.size());
+    for (size_t at = 0; at < values.size(); ++at) {
+      rounded_[at] = format_.rounding == Rounding::nearest
+                         ? to_float(to_bf16(values[at]))
+                         : round_stochastically(values[at], random_bits(key, element_ + at));
+    }
+    is_exact_ = is_exact_ && std::equal(values.begin(), values.end(), rounded_.begin());
+    values = rounded_;
+    require_finite(values);
+  }
+  element_ += std::ssize(values);
+  writer_.append(values);
+}
+
+bool WeightsWriter::finish() {
+  writer_.finish();
+  return is_exact_;
+}
+
+}  // namespace snug

@@ -1,0 +1,34 @@
+// What goes beside a model's weights and config.json: the tokenizer's files, the chat template and the generation
+// config.
+#pragma once
+
+#include <map>
+
+#include "job/job.hpp"
+
+namespace snug {
+
+// They are read at once, so that no save depends on a folder that may be gone by then.
+class SideFiles {
+ public:
+  SideFiles() = default;
+  // Those of a model as it is.
+  explicit SideFiles(const ModelFolder& folder);
+  // Those that describe what the job trains: its tokenizer, its one template, and every end token that it teaches.
+  explicit SideFiles(const Job& job);
+
+  void write(const fs::path& folder) const;
+
+ private:
+  void copy(const ModelFolder& folder, const std::vector<fs::path>& names);
+  void use_tokenizer(const Location& named, const Tokenizer& tokenizer);
+  void use_template(const std::string& jinja);
+  void stop_on(const std::vector<int32_t>& taught, const Job& job);
+
+  std::map<fs::path, std::string> contents_;
+};
+
+// The id to put in place of the special ids of the model's config, if those belong to another tokenizer than the job's.
+std::optional<int32_t> foreign_end_of_text(const Job& job);
+
+}  // namespace snug

@@ -1,0 +1,68 @@
+// The tokenizer, the template and the end tokens beside the weights are those that training used.
+#include "tests/export/fine_tune.hpp"
+
+namespace snug::test {
+namespace {
+
+class SideFiles : public FineTune {
+ protected:
+  void edit(const std::string& file, const Json& changes) const {
+    Json fields = json_in(path(file));
+    fields.merge_patch(changes);
+    folder_.write(file, fields.dump());
+  }
+  // A base model's: it has no template.
+  void forget_the_template() const {
+    fs::remove(path("model/chat_template.jinja"));
+    edit("model/tokenizer_config.json", {{"chat_template", nullptr}});
+  }
+};
+
+TEST_F(SideFiles, GenerationStopsOnTheEndOfACompletion) {
+  forget_the_template();
+  edit("model/tokenizer_config.json", {{"eos_token", "<|im_end|>"}});
+  edit("model/config.json", {{"eos_token_id", kEndOfText}, {"bos_token_id", 7}});
+  folder_.write("model/generation_config.json",
+                Json{{"eos_token_id", kEndOfText}, {"_from_model_config", true}}.dump());
+  const Json stops = {kEndOfTurn, kEndOfText};
+  ASSERT_TRUE(ended(train({"model.lora_rank=2"}), 0));
+  for (const std::string model : {"final", "final/adapter", "best", "step-6"}) {
+    EXPECT_EQ(json_in(path("run/" + model + "/generation_config.json")), (Json{{"eos_token_id", stops}})) << model;
+  }
+
+  fs::remove(path("model/generation_config.json"));
+  fs::remove_all(path("run"));
+  ASSERT_TRUE(ended(train(), 0));
+  EXPECT_EQ(json_in(path("run/final/generation_config.json")), (Json{{"eos_token_id", stops}, {"bos_token_id", 7}}));
+}
+
+TEST_F(SideFiles, AGivenTemplateIsTheOnlyOne) {
+  edit("model/tokenizer_config.json", {{"chat_template", "its own"}});
+  folder_.write("model/chat_template.json", R"({"chat_template": "its own"})");
+  folder_.write("model/additional_chat_templates/tool_use.jinja", "its own");
+  ASSERT_TRUE(ended(train({"data.chat_template=chatml"}), 0));
+  for (const auto& file : fs::recursive_directory_iterator(path("run/final"))) {
+    EXPECT_EQ(content_of(file).find("its own"), std::string::npos) << file;
+  }
+  EXPECT_EQ(json_in(path("run/final/tokenizer_config.json")).at("chat_template"),
+            content_of(path("run/final/chat_template.jinja")));
+}
+
+TEST_F(SideFiles, ATokenizerWithOtherIdsIsRefused) {
+  EXPECT_TRUE(ended(train({"data.tokenizer=bytes"}), 2, {"data.tokenizer", "mean other tokens", "Id 0"}));
+  EXPECT_FALSE(fs::exists(path("run")));
+  EXPECT_TRUE(ended(train({"data.tokenizer=bytes", "model.init=random"}), 0));
+  EXPECT_EQ(json_in(path("run/final/generation_config.json")).at("eos_token_id"), 256);
+}
+
+TEST_F(SideFiles, TheModelsOwnTokenizerByNameKeepsItsConfigs) {
+  edit("model/generation_config.json", {{"top_k", 20}});
+  edit("model/config.json", {{"pad_token_id", 5}, {"bos_token_id", 7}});
+  ASSERT_TRUE(ended(train({"data.tokenizer=" + kChatTokenizer.string()}), 0));
+  for (const std::string file : {"generation_config.json", "config.json"}) {
+    EXPECT_EQ(json_in(path("run/final/" + file)), json_in(path("model/" + file)));
+  }
+}
+
+}  // namespace
+}  // namespace snug::test
