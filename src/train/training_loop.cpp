@@ -144,9 +144,9 @@ class Loop {
     --record_.step;
     record_.sequences -= sequences;
     failure_ = fmt::format(
-        "{}, so it was not applied.\n  If the loss had been rising, a lower optimizer.lr or a longer warm-up often "
-        "helps. "
-        "To skip {}, run the same command with --set train.skip_non_finite={} or more.",
+        "{}, so it was not applied.\n"
+        "  To skip {}, run the same command with --set train.skip_non_finite={} or more. If the loss had been rising, "
+        "start from before that with a lower optimizer.lr or a longer warm-up.",
         fault, record_.skipped == 0 ? "the batch" : fmt::format("it as well as the {} before it", record_.skipped),
         record_.skipped + 1);
     return false;
