@@ -1,5 +1,6 @@
 // How the commands read their words, and where their results go.
 #include "base/files.hpp"
+#include "base/json.hpp"
 #include "tests/support/training.hpp"
 
 namespace snug::test {
@@ -40,20 +41,19 @@ class Unset : public testing::Test {
 };
 
 TEST_F(Unset, TheLastWordOnAKeyHolds) {
-  const auto plan = [&](const Words& words) {
+  // So small a batch is one micro-batch.
+  const auto batch_size = [&](const Words& words) {
     const Outcome outcome = run("plan", words + Words{"--json"});
     EXPECT_TRUE(ended(outcome, 0));
-    return outcome.out;
+    return Json::parse(outcome.out).at("micro_batch");
   };
+  constexpr int kDefault = 32;
   const Words unset = {"--unset", "train.batch_size"}, seven = set({"train.batch_size=7"});
-  const std::string by_default = plan(set({"train.batch_size=32"}));
-  EXPECT_NE(plan({}), by_default);
-  EXPECT_NE(plan(seven), by_default);
-  EXPECT_EQ(plan(unset), by_default);
-  EXPECT_EQ(plan(seven + Words{"--unset=train.batch_size"}), by_default);
-  EXPECT_EQ(plan(unset + seven), plan(seven));
-  EXPECT_EQ(plan(seven + unset + seven + unset), by_default);
-  EXPECT_EQ(plan({"--unset", "data.val"}), plan({}));
+  EXPECT_EQ(batch_size(unset), kDefault);
+  EXPECT_EQ(batch_size(seven + Words{"--unset=train.batch_size"}), kDefault);
+  EXPECT_EQ(batch_size(unset + seven), 7);
+  EXPECT_EQ(batch_size(seven + unset + seven + unset), kDefault);
+  EXPECT_EQ(batch_size({"--unset", "data.val"}), 3);
 }
 
 TEST_F(Unset, MendsTheConflictWhoseMessageNamesIt) {

@@ -64,7 +64,7 @@ TEST(Train, LearnsRealTextFromScratch) {
 
   // The model that it wrote carries its tokenizer, and goes on where this run ended.
   const TempFolder folder;
-  const fs::path config = folder.write("again.toml", "[data]\nseq_len = 32\n[train]\nsteps = 1\n");
+  const fs::path config = folder.write("again.toml", "[data]\nseq_len = 32\n[train]\nsteps = 1\nbatch_size = 1024\n");
   const Training again(kCpu + Words{"model.from=" + run.path("final").string(), "data.train=src"}, {}, config);
   ASSERT_TRUE(ended(again.outcome, 0));
   EXPECT_LT(again.metrics().front().loss, 3.6);
