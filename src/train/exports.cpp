@@ -65,7 +65,15 @@ void Exports::begin(bool resumes) {
 
 double Exports::validate() {
   double loss = 0;
-  job_.world.in_step([&] { loss = evaluate(job_, engine_, data_.val.value()).loss; });
+  std::exception_ptr unreadable;  // inside in_step it would end all ranks before they could save
+  job_.world.in_step([&] {
+    try {
+      loss = evaluate(job_, engine_, data_.val.value()).loss;
+    } catch (const UnreadableBatch&) {
+      unreadable = std::current_exception();
+    }
+  });
+  if (unreadable) std::rethrow_exception(unreadable);
   return loss;
 }
 
@@ -84,10 +92,18 @@ void Exports::with_weights_set_aside(const fs::path& scratch, const std::functio
   const fs::path file = scratch / ".weights";
   const ModelState state = engine_.state();
   write_tensors(job_, state, state.trained(), file);
-  work();
-  load_start(state.frozen());
-  read_tensors(job_, state, state.trained(), file);
-  if (job_.world.is_first()) fs::remove(file);
+  const auto bring_back = [&] {
+    load_start(state.frozen());
+    read_tensors(job_, state, state.trained(), file);
+    if (job_.world.is_first()) fs::remove(file);
+  };
+  try {
+    work();
+  } catch (const UnreadableBatch&) {
+    bring_back();  // for the checkpoint that the run saves before it fails
+    throw;
+  }
+  bring_back();
 }
 
 bool Exports::write(const fs::path& draft) {

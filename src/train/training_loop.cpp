@@ -198,7 +198,11 @@ class Loop {
 
   void save_best() {
     const Stopwatch stopwatch;
-    training_.exports.save_best();
+    try {
+      training_.exports.save_best();
+    } catch (const UnreadableBatch& error) {
+      save_and_fail(error.what());
+    }
     best_seconds_ = stopwatch.seconds();
   }
 

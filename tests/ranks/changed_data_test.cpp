@@ -77,6 +77,14 @@ TEST_F(ChangedData, AHeldOutFileInMidRun) {
   expect_saves({"data.val=" + val_.string()}, val_, fill_with_zeros);
 }
 
+// The files of best/ are measured with the run's own weights set aside, and those must be back for the checkpoint.
+TEST_F(ChangedData, AHeldOutFileWhileBestIsWritten) {
+  const Words settings = {"data.val=" + val_.string(), "train.eval_every=1", "output.dtype=bf16"};
+  // Each of the early steps is a new best, so the run spends most of its time between a validation and that measuring.
+  for (int turn = 0; turn < 3; ++turn) expect_saves(settings, val_, cut_to_nothing);
+  expect_saves(settings, val_, cut_to_nothing, mpirun(2));
+}
+
 TEST_F(ChangedData, TheCacheInMidRun) {
   expect_saves({"data.train=" + folder_.write("a.txt", letters(5000)).string()}, {}, cut_to_nothing);
   const fs::path rows = folder_.write("a.jsonl", R"({"prompt": "ab", "completion": "cd"})");
