@@ -68,7 +68,7 @@ std::optional<std::string> missing_weights(const fs::path& snapshot,
 class Download {
  public:
   Download(const HubId& id, const HubCache& cache, const HubSettings& settings)
-      : id_(id), cache_(cache), client_(settings, id.repository) {}
+      : id_(id), cache_(cache), largest_file_(settings.largest_file), client_(settings, id.repository) {}
 
   // Returns the commit.
   std::string run(Wanted wanted, bool in_a_hurry) {
@@ -99,22 +99,44 @@ class Download {
     cache_.add(file, client_);
   }
 
-  // Whether the commit has this file. Asking by commit keeps the files together while a branch moves.
-  bool fetch(const std::string& name) {
-    if (cache_.has(commit_, name)) return true;
-    if (cache_.is_known_absent(commit_, name)) return false;
+  // Nothing if the commit lacks it. Asking by commit keeps the files together while a branch moves.
+  std::optional<RemoteFile> describe(const std::string& name) {
+    if (cache_.is_known_absent(commit_, name)) return std::nullopt;
     auto [file, is_surely_absent] = client_.describe(commit_, name);
     if (is_surely_absent) cache_.remember_absent(commit_, name);
-    if (!file) return false;
-    file->commit = commit_;
-    add(*file);
-    return true;
+    if (file) file->commit = commit_;
+    return file;
+  }
+
+  // Whether the commit has this file.
+  bool fetch(const std::string& name) {
+    if (cache_.has(commit_, name)) return true;
+    const std::optional<RemoteFile> file = describe(name);
+    if (file) add(*file);
+    return file.has_value();
+  }
+
+  void require_obtainable(const RemoteFile& file) const {
+    if (file.size <= largest_file_ || cache_.has_blob(file)) return;
+    bad_input(
+        "{0} of {1} has {2:.1f} GB, and the Hub serves files over {3} GB only by its Xet protocol, which snug does not "
+        "speak.\n  Run `hf download {1} --revision {4}`, which fills the same cache, and then this command again.",
+        file.name, id_.repository, static_cast<double>(file.size) / 1e9, largest_file_ / 1'000'000'000, file.commit);
   }
 
   void fetch_weights() {
-    const auto missing =
-        missing_weights(cache_.snapshot(commit_), [&](const std::string& name) { return fetch(name); });
-    if (!missing) return;
+    // One shard that cannot be had makes the others useless, so all are asked about before the first is downloaded.
+    std::vector<RemoteFile> files;
+    const auto missing = missing_weights(cache_.snapshot(commit_), [&](const std::string& name) {
+      if (name == kShardIndexFile || cache_.has(commit_, name)) return fetch(name);
+      const std::optional<RemoteFile> file = describe(name);
+      if (file) require_obtainable(files.emplace_back(*file));
+      return file.has_value();
+    });
+    if (!missing) {
+      for (const RemoteFile& file : files) add(file);
+      return;
+    }
     if (*missing != kWeightsFile) bad_input("{} lacks {}, which its shard index names.", id_.repository, *missing);
     for (const char* pickle : kPickleFiles) {
       if (!client_.describe(commit_, pickle).file) continue;
@@ -130,6 +152,7 @@ class Download {
 
   const HubId& id_;
   const HubCache& cache_;
+  int64_t largest_file_;
   HubClient client_;
   std::string commit_;
 };

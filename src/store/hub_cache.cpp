@@ -195,6 +195,10 @@ void HubCache::download_blob(const RemoteFile& file, HubClient& client, const fs
   }
 }
 
+bool HubCache::has_blob(const RemoteFile& file) const {
+  return size_on_disk(folder_ / "blobs" / file.hash) == file.size;
+}
+
 void HubCache::add(const RemoteFile& file, HubClient& client) const {
   const fs::path blob = folder_ / "blobs" / file.hash, link = snapshot(file.commit) / file.name;
   if (size_on_disk(link) == file.size) return;

@@ -22,6 +22,8 @@ class HubCache {
   bool is_known_absent(const std::string& commit, const std::string& name) const;
   void remember_absent(const std::string& commit, const std::string& name) const;
 
+  // Whether its bytes are there, perhaps from another commit.
+  bool has_blob(const RemoteFile& file) const;
   // Puts the file into its snapshot, verified. It is downloaded unless another process has done so or is doing so.
   void add(const RemoteFile& file, HubClient& client) const;
 

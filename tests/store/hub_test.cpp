@@ -205,6 +205,20 @@ TEST_F(Hub, FetchesShards) {
   EXPECT_BAD_INPUT(resolve(), "has no two words.safetensors");
 }
 
+TEST_F(Hub, RefusesAShardOver50GbBeforeItDownloadsAny) {
+  files_ = {{"config.json", kConfig}, {"model.safetensors.index.json", kIndex}, {"one.safetensors", kWeights}};
+  files_["two%20words.safetensors"] = kTokenizer;
+  at_hub_ = [&](Reply& reply, int) {
+    if (reply.headers.back() != "Location: /cache/two%20words.safetensors") return;
+    reply = {302,
+             {"X-Repo-Commit: " + kCommit, "X-Linked-Etag: " + std::string(64, 'a'), "X-Linked-Size: 50000000001",
+              "Location: " + storage_.url()}};
+  };
+  EXPECT_BAD_INPUT(resolve(),
+                   "two words.safetensors of org/tiny has 50.0 GB, and the Hub serves files over 50 GB only");
+  EXPECT_THAT(storage_.requests(), IsEmpty());
+}
+
 TEST_F(Hub, SendsTheTokenToTheHubAlone) {
   settings_.token = "hf_secret";
   resolve();
@@ -431,6 +445,7 @@ TEST_F(Hub, DownloadsOnceForManyWhoAsk) {
 }
 
 TEST_F(Hub, SaysWhenTheDiskIsFull) {
+  settings_.largest_file = INT64_MAX;
   at_hub_ = [](Reply& reply, int) {
     if (reply.status == 302) reply.headers.push_back(fmt::format("X-Linked-Size: {}", int64_t{1} << 62));
   };
