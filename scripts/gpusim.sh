@@ -5,7 +5,7 @@ set -euo pipefail
 usage() {
   cat <<'END'
 usage: scripts/gpusim.sh [OPTION]... COMMAND...
-  --gpu NAME          a100 (the default), rtx3060, h100, t4 or none
+  --gpu NAME          a100 (the default), rtx3060, rtx4090, rtx5090, h100, t4 or none
   --cards N           how many cards the machine has (default 8)
   --memory SIZE       each card's memory, such as 8GiB
   --multiprocessors N fewer than the card has, so that each block of a persistent kernel takes many tiles
@@ -16,10 +16,21 @@ usage: scripts/gpusim.sh [OPTION]... COMMAND...
   --calls FILE        list the libraries' functions that are called, with their counts (under mpirun: FILE.RANK)
   --fail NAME[:N][=HOW][@RANK]
                       fail a function, or a kernel's launch, at its Nth use (default 1), on one rank or all. HOW is
-                      error (the default), sticky, async, hang or kill. It may be repeated
+                      error (the default), sticky, async, hang, kill or slow. It may be repeated
   --no-epilogues      cuBLASLt finds no algorithm for any epilogue
   --refuse-epilogues  it finds one, and then refuses the product
+  --invalid-epilogues either refusal says INVALID_VALUE, and not NOT_SUPPORTED
+  --drop-tail DEPTH   a product that may split its sum leaves out what lies past the last whole DEPTH values
+  --nccl VERSION      the version that NCCL gives, such as 2.26.2
   --graph-memory SIZE each uploaded graph takes this much of the card's memory
+  --library-memory SIZE
+                      cuBLASLt takes this much of it at its first product, or fails
+  --withheld-memory SIZE
+                      this much of it shows as free, and is refused
+  --pinned-memory SIZE
+                      the most host memory that can be pinned
+  --pinned-at-once SIZE
+                      the most that one call can pin
   --allow-unwritten   let memory that was never written be read
   --spoil PATTERN     kernels whose names match this regular expression store wrong values
   --hang PATTERN      such kernels never finish
@@ -39,7 +50,8 @@ while [[ ${1-} == -* ]]; do
   variable=${variable//-/_}
   variable=GPUSIM_${variable^^}
   case $1 in
-    --gpu | --cards | --memory | --multiprocessors | --driver | --seed | --counts | --calls | --graph-memory | --spoil | --hang | --crash)
+    --gpu | --cards | --memory | --multiprocessors | --driver | --seed | --counts | --calls | --spoil | --hang | --crash | \
+      --drop-tail | --nccl | --graph-memory | --library-memory | --withheld-memory | --pinned-memory | --pinned-at-once)
       (($# > 1)) || refuse "$1 needs a value"
       export "$variable=$2"
       shift
@@ -49,7 +61,7 @@ while [[ ${1-} == -* ]]; do
       export GPUSIM_FAIL=${GPUSIM_FAIL:+$GPUSIM_FAIL,}$2
       shift
       ;;
-    --dry | --no-epilogues | --refuse-epilogues | --allow-unwritten) export "$variable=1" ;;
+    --dry | --no-epilogues | --refuse-epilogues | --invalid-epilogues | --allow-unwritten) export "$variable=1" ;;
     -h | --help) usage && exit ;;
     --) shift && break ;;
     *) refuse "unknown option $1; see --help" ;;

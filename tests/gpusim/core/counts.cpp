@@ -19,10 +19,12 @@ void write_counts(const Counts& counts, const RankCounts& rank_counts, uint64_t 
          << fmt::format(R"(  "{}": {{"launches": {}, "instructions": {}, "global_load_bytes": {}, )"
                         R"("global_load_sectors": {}, "global_store_bytes": {}, "global_store_sectors": {}, )"
                         R"("shared_wavefronts": {}, "bank_conflicts": {}, "tensor_instructions": {}, )"
-                        R"("tensor_instructions_during_copy": {}, "tensor_flops": {}, "local_bytes": {}}})",
+                        R"("tensor_instructions_during_copy": {}, "tensor_flops": {}, "local_bytes": {}, )"
+                        R"("dynamic_shared_bytes": {}}})",
                         name, c.launches, c.instructions, c.global_loads.bytes, c.global_loads.sectors,
                         c.global_stores.bytes, c.global_stores.sectors, c.shared_wavefronts, c.bank_conflicts,
-                        c.tensor_instructions, c.tensor_instructions_during_copy, c.tensor_flops, c.local_bytes);
+                        c.tensor_instructions, c.tensor_instructions_during_copy, c.tensor_flops, c.local_bytes,
+                        c.dynamic_shared_bytes);
   }
   file << "\n}, \"collectives\": {";
   separator = "\n";

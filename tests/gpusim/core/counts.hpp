@@ -24,6 +24,7 @@ struct KernelCounts {
   uint64_t tensor_instructions_during_copy = 0;
   uint64_t tensor_flops = 0;
   uint64_t local_bytes = 0;
+  uint64_t dynamic_shared_bytes = 0;  // the most, where all others are sums
 };
 
 using Counts = std::map<std::string, KernelCounts>;

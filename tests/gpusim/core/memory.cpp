@@ -76,6 +76,10 @@ uint64_t Memory::allocate(Origin origin, uint64_t size, uint64_t address) {
   return base;
 }
 
+bool Memory::has_room_on_device(uint64_t size) const {
+  return device_.now + settings().withheld_bytes + size <= settings().card.memory;
+}
+
 void Memory::release(Origin origin, uint64_t address) {
   const auto found = by_address_.find(address);
   if (found == by_address_.end() || found->second->origin != origin) {

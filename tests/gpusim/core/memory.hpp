@@ -94,6 +94,8 @@ class Memory {
   Footprint& footprint() { return footprint_; }
 
   uint64_t device_bytes() const { return device_.now; }
+  uint64_t pinned_bytes() const { return pinned_.now; }
+  bool has_room_on_device(uint64_t size) const;
   uint64_t peak_device_bytes() const { return device_.peak; }
   uint64_t peak_pinned_bytes() const { return pinned_.peak; }
 

@@ -15,9 +15,11 @@ namespace {
 
 constexpr uint64_t kMaxCards = 255;  // a PCI bus each
 
-constexpr std::array<Card, 4> kCards{{
+constexpr std::array<Card, 6> kCards{{
     {"a100", 80, 108, 2048, 164 << 10, 163 << 10, 40 << 20, 40ULL << 30},
     {"rtx3060", 86, 28, 1536, 100 << 10, 99 << 10, 3 << 20, 12ULL << 30},
+    {"rtx4090", 89, 128, 1536, 100 << 10, 99 << 10, 72 << 20, 24ULL << 30},
+    {"rtx5090", 120, 170, 1536, 100 << 10, 99 << 10, 96 << 20, 32ULL << 30},
     {"h100", 90, 132, 2048, 228 << 10, 227 << 10, 50 << 20, 80ULL << 30},
     {"t4", 75, 40, 1024, 64 << 10, 64 << 10, 4 << 20, 16ULL << 30},
 }};
@@ -36,6 +38,21 @@ uint64_t parse_size(const char* option, const std::string& text) {
     if (number > 0 && name == unit) return static_cast<uint64_t>(number * bytes);
   }
   stop(fmt::format("{} {} is no size; write it like 8GiB or 512MiB", option, text));
+}
+
+uint64_t size_in(const char* name, const char* option, uint64_t otherwise) {
+  const std::string text = variable(name);
+  return text.empty() ? otherwise : parse_size(option, text);
+}
+
+int parse_nccl(const std::string& text) {
+  int major = 0;
+  int minor = 0;
+  int patch = 0;
+  if (std::sscanf(text.c_str(), "%d.%d.%d", &major, &minor, &patch) != 3) {
+    stop(fmt::format("--nccl {} is no version; write it like 2.26.2", text));
+  }
+  return major * 10000 + minor * 100 + patch;
 }
 
 int parse_driver(const std::string& text) {
@@ -88,7 +105,7 @@ std::string cut_at(char mark, std::string& text, const char* otherwise) {
 }
 
 std::vector<Failure> parse_failures(const std::string& list) {
-  constexpr std::array<std::string_view, 5> kHows{"error", "sticky", "async", "hang", "kill"};
+  constexpr std::array<std::string_view, 6> kHows{"error", "sticky", "async", "hang", "kill", "slow"};
   std::vector<Failure> failures;
   std::istringstream entries(list);
   for (std::string entry; std::getline(entries, entry, ',');) {
@@ -97,7 +114,7 @@ std::vector<Failure> parse_failures(const std::string& list) {
     const auto how = std::find(kHows.begin(), kHows.end(), cut_at('=', name, "error"));
     const uint64_t use = parse_number("--fail: the use", cut_at(':', name, "1"));
     if (name.empty() || use == 0 || how == kHows.end()) {
-      stop(fmt::format("--fail {} is not NAME[:N][=error|sticky|async|hang|kill][@RANK], with N from 1", entry));
+      stop(fmt::format("--fail {} is not NAME[:N][=error|sticky|async|hang|kill|slow][@RANK], with N from 1", entry));
     }
     if (!rank.empty() && parse_number("--fail: the rank", rank) != launcher_rank().value_or(0)) continue;
     failures.push_back({name, use, static_cast<Failure::How>(how - kHows.begin())});
@@ -109,7 +126,7 @@ Settings read_settings() {
   const std::string gpu = variable("GPUSIM_GPU", "a100");
   const auto card = std::find_if(kCards.begin(), kCards.end(), [&](const Card& known) { return known.name == gpu; });
   if (card == kCards.end() && gpu != "none") {
-    stop(fmt::format("--gpu {} is unknown; choose a100, rtx3060, h100, t4 or none", gpu));
+    stop(fmt::format("--gpu {} is unknown; choose a100, rtx3060, rtx4090, rtx5090, h100, t4 or none", gpu));
   }
   Settings result{
       .card = card == kCards.end() ? kCards[0] : *card,
@@ -119,18 +136,21 @@ Settings read_settings() {
       .dry = !variable("GPUSIM_DRY").empty(),
       .epilogues = variable("GPUSIM_NO_EPILOGUES").empty(),
       .refuses_epilogues = !variable("GPUSIM_REFUSE_EPILOGUES").empty(),
+      .calls_epilogues_invalid = !variable("GPUSIM_INVALID_EPILOGUES").empty(),
       .check_unwritten = variable("GPUSIM_ALLOW_UNWRITTEN").empty(),
+      .graph_bytes = size_in("GPUSIM_GRAPH_MEMORY", "--graph-memory", 0),
+      .library_bytes = size_in("GPUSIM_LIBRARY_MEMORY", "--library-memory", 0),
+      .withheld_bytes = size_in("GPUSIM_WITHHELD_MEMORY", "--withheld-memory", 0),
+      .most_pinned_bytes = size_in("GPUSIM_PINNED_MEMORY", "--pinned-memory", UINT64_MAX),
+      .most_pinned_at_once = size_in("GPUSIM_PINNED_AT_ONCE", "--pinned-at-once", UINT64_MAX),
+      .split_depth = parse_number("--drop-tail", variable("GPUSIM_DROP_TAIL", "0")),
+      .nccl_version = parse_nccl(variable("GPUSIM_NCCL", "2.28.9")),
       .counts_file = variable("GPUSIM_COUNTS"),
       .spoiled = variable("GPUSIM_SPOIL"),
       .hanging = variable("GPUSIM_HANG"),
       .crashing = variable("GPUSIM_CRASH"),
   };
-  if (const std::string memory = variable("GPUSIM_MEMORY"); !memory.empty()) {
-    result.card.memory = parse_size("--memory", memory);
-  }
-  if (const std::string memory = variable("GPUSIM_GRAPH_MEMORY"); !memory.empty()) {
-    result.graph_bytes = parse_size("--graph-memory", memory);
-  }
+  result.card.memory = size_in("GPUSIM_MEMORY", "--memory", result.card.memory);
   if (const std::string count = variable("GPUSIM_MULTIPROCESSORS"); !count.empty()) {
     const uint64_t number = parse_number("--multiprocessors", count);
     if (number == 0 || number > static_cast<uint64_t>(result.card.multiprocessors)) {

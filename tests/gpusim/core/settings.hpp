@@ -28,7 +28,7 @@ struct Card {
 
 // One --fail.
 struct Failure {
-  enum class How { error, sticky, async, hang, kill };
+  enum class How { error, sticky, async, hang, kill, slow };
 
   std::string name;
   uint64_t use;  // from 1
@@ -42,9 +42,15 @@ struct Settings {
   uint64_t seed;                   // 0 runs blocks in index order
   bool dry;
   bool epilogues;
-  bool refuses_epilogues;  // in the product, though the heuristic offers them
+  bool refuses_epilogues;        // in the product, though the heuristic offers them
+  bool calls_epilogues_invalid;  // where it refuses one
   bool check_unwritten;
-  uint64_t graph_bytes;  // of the card's memory, for each uploaded graph
+  uint64_t graph_bytes;     // of the card's memory, for each uploaded graph
+  uint64_t library_bytes;   // of it, for the kernels that cuBLASLt loads at its first product
+  uint64_t withheld_bytes;  // of it, shown as free and never given
+  uint64_t most_pinned_bytes, most_pinned_at_once;
+  uint64_t split_depth;  // an algorithm that may split k drops what is left beyond whole tiles of this; 0 for no fault
+  int nccl_version;      // 22809 is 2.28.9
   std::string counts_file;
   // Regular expressions for the names of kernels that are to go wrong; empty for none.
   std::string spoiled, hanging, crashing;

@@ -42,6 +42,7 @@ struct Algorithm {
   uint64_t workspace_bytes;
   std::array<uint32_t, 4> alignments;
   uint32_t bias_alignment, side_alignment;
+  bool may_split;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -58,6 +59,20 @@ cublasStatus_t refusing_status(std::string_view name) {
   if (name == "cublasLtMatmul" && (fails || !has_card)) return CUBLAS_STATUS_EXECUTION_FAILED;
   if (!fails) return CUBLAS_STATUS_SUCCESS;
   return name.ends_with("Create") ? CUBLAS_STATUS_ALLOC_FAILED : CUBLAS_STATUS_INTERNAL_ERROR;
+}
+
+cublasStatus_t status_of_refused_epilogue() {
+  return settings().calls_epilogues_invalid ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+// The kernels stay on the card until the process ends.
+bool load_kernels(Memory& memory) {
+  static bool are_loaded = settings().library_bytes == 0;
+  if (!are_loaded && memory.has_room_on_device(settings().library_bytes)) {
+    memory.allocate(Origin::kDevice, settings().library_bytes);
+    are_loaded = true;
+  }
+  return are_loaded;
 }
 
 // `body` may return a status, or nothing.
@@ -217,6 +232,7 @@ size_t cublasLtGetCudartVersion() { return CUDART_VERSION; }
 const char* cublasLtGetStatusName(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return "CUBLAS_STATUS_SUCCESS";
   if (status == CUBLAS_STATUS_NOT_INITIALIZED) return "CUBLAS_STATUS_NOT_INITIALIZED";
+  if (status == CUBLAS_STATUS_INVALID_VALUE) return "CUBLAS_STATUS_INVALID_VALUE";
   if (status == CUBLAS_STATUS_ALLOC_FAILED) return "CUBLAS_STATUS_ALLOC_FAILED";
   if (status == CUBLAS_STATUS_EXECUTION_FAILED) return "CUBLAS_STATUS_EXECUTION_FAILED";
   return status == CUBLAS_STATUS_NOT_SUPPORTED ? "CUBLAS_STATUS_NOT_SUPPORTED" : "CUBLAS_STATUS_INTERNAL_ERROR";
@@ -310,14 +326,19 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     require(wanted > 0, "no algorithm is asked for");
     *count = 0;
     if (!settings().epilogues && unwrap<Operation>(descriptor).epilogue != CUBLASLT_EPILOGUE_DEFAULT)
-      return CUBLAS_STATUS_NOT_SUPPORTED;
+      return status_of_refused_epilogue();
     const Gemm gemm = describe(descriptor, {a, b, c, d});
     const auto& preference = unwrap<Preference>(wishes);
     require(gemm.d.element_bytes == 4 || (preference.reduction_schemes & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0,
             "a bf16 result may be summed in bf16; restrict the reduction scheme mask to the compute type");
     // The algorithm takes all the workspace that it is offered, and relies on all the alignment that it sees.
-    const Algorithm algorithm{kAlgorithmMagic,       fingerprint(gemm),         preference.workspace_bytes,
-                              preference.alignments, seen_alignment(gemm.bias), seen_alignment(gemm.side)};
+    const Algorithm algorithm{kAlgorithmMagic,
+                              fingerprint(gemm),
+                              preference.workspace_bytes,
+                              preference.alignments,
+                              seen_alignment(gemm.bias),
+                              seen_alignment(gemm.side),
+                              preference.reduction_schemes != CUBLASLT_REDUCTION_SCHEME_NONE};
     results[0] = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS, .wavesCount = 1};
     std::memcpy(&results[0].algo, &algorithm, sizeof(algorithm));
     *count = 1;
@@ -338,7 +359,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
       require(factor != nullptr && !is_device_address(address_of(factor)), "alpha and beta must be in host memory");
     }
     if (settings().refuses_epilogues && unwrap<Operation>(descriptor).epilogue != CUBLASLT_EPILOGUE_DEFAULT)
-      return CUBLAS_STATUS_NOT_SUPPORTED;
+      return status_of_refused_epilogue();
     Gemm gemm = describe(descriptor, {a_layout, b_layout, c_layout, d_layout});
     gemm.a.address = address_of(a);
     gemm.b.address = address_of(b);
@@ -355,6 +376,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
             algorithm.workspace_bytes);
     require(scratch.address % kAssumedAlignment == 0, "the workspace is not {}-byte aligned", kAssumedAlignment);
     card.open();
+    if (!load_kernels(card.memory)) return CUBLAS_STATUS_EXECUTION_FAILED;
+    const uint64_t depth = gemm.transpose_a ? gemm.a.rows : gemm.a.columns, tile = settings().split_depth;
+    if (algorithm.may_split && tile != 0 && depth > tile) gemm.dropped_depth = depth % tile;
     card.enqueue(stream, "cublasLtMatmul", [&card, gemm, scratch] {
       run_gemm(gemm, card.memory);
       if (scratch.rows != 0) card.memory.clobber(scratch.address, scratch.rows, "write of the workspace");

@@ -135,7 +135,7 @@ void run_gemm(const Gemm& gemm, Memory& memory) {
   for (uint64_t row = 0; row < m; row += kTileRows) {
     pack(gemm.a, a, gemm.transpose_a, row, kTileRows, a_panel.data());
     for (uint64_t column = 0; column < n; column += kTileColumns) {
-      const Tile tile = multiply_panels(a_panel.data(), &b_panels[column * depth], depth);
+      const Tile tile = multiply_panels(a_panel.data(), &b_panels[column * depth], depth - gemm.dropped_depth);
       for (uint64_t j = 0; j < std::min(kTileColumns, n - column); ++j) {
         for (uint64_t i = 0; i < std::min(kTileRows, m - row); ++i) finish(tile[j][i], row + i, column + j);
       }

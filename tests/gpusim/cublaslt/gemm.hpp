@@ -36,6 +36,7 @@ struct Gemm {
   float alpha, beta;
   Epilogue epilogue = Epilogue::none;
   Matrix side;
+  uint64_t dropped_depth = 0;  // the last values of k, which a faulty algorithm leaves out
 };
 
 // Each sum runs over k in order, so an element's bits depend on nothing but its own row and column.

@@ -31,8 +31,6 @@ namespace {
 using Communicator = std::shared_ptr<ncclComm>;
 using Kind = Collective::Kind;
 
-constexpr int kVersion = 22809;  // 2.28.9
-
 struct Registry {
   std::mutex mutex;
   std::map<ncclComm_t, Communicator> live;
@@ -141,7 +139,7 @@ void finalize(const char* name, ncclComm& comm) {
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = kVersion;
+  *version = settings().nccl_version;
   return ncclSuccess;
 }
 

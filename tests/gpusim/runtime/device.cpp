@@ -165,8 +165,8 @@ cudaDeviceProp properties(int ordinal) {
   p.pciBusID = pci_bus(ordinal);
   std::snprintf(p.uuid.bytes, sizeof(p.uuid.bytes), "gpusim card %03d", p.pciBusID & 0xff);
   // A sabotaged card is another card, so that what a program has cached of the sound one does not apply.
-  const size_t faults =
-      std::hash<std::string>()(settings().spoiled + " " + settings().hanging + " " + settings().crashing);
+  const size_t faults = std::hash<std::string>()(settings().spoiled + " " + settings().hanging + " " +
+                                                 settings().crashing + " " + std::to_string(settings().split_depth));
   std::memcpy(p.uuid.bytes, &faults, sizeof faults);
   p.totalGlobalMem = settings().card.memory;
   p.major = attribute_value(cudaDevAttrComputeCapabilityMajor);

@@ -96,7 +96,7 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t handle, cudaStream_t stream) {
     card.stream(stream);
     const uint64_t bytes = settings().graph_bytes;
     if (bytes == 0 || executable.memory != 0) return cudaSuccess;
-    if (bytes > settings().card.memory - card.memory.device_bytes()) return cudaErrorMemoryAllocation;
+    if (!card.memory.has_room_on_device(bytes)) return cudaErrorMemoryAllocation;
     executable.memory = card.memory.allocate(Origin::kDevice, bytes);
     return cudaSuccess;
   });

@@ -172,9 +172,10 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
       std::memcpy(&launch.parameters[kernel.parameters[i].offset], arguments[i], kernel.parameters[i].size);
     }
     const Sabotage sabotage(kernel.name);
-    auto work = [&card, sabotage, queued = std::move(launch)]() mutable {
+    auto work = [&card, sabotage, shared_bytes, queued = std::move(launch)]() mutable {
       KernelCounts& counts = card.counts[queued.kernel->name];
       ++counts.launches;
+      counts.dynamic_shared_bytes = std::max(counts.dynamic_shared_bytes, shared_bytes);
       if (!settings().dry) run_launch(queued, card.memory, card.random, counts);
       sabotage.strike(card.memory);
     };

@@ -11,9 +11,20 @@ using namespace gpusim;
 
 namespace {
 
+bool is_refused(const Memory& memory, Origin origin, uint64_t size) {
+  const Settings& machine = settings();
+  if (origin != Origin::kDevice) {
+    return size > machine.most_pinned_at_once || memory.pinned_bytes() + size > machine.most_pinned_bytes;
+  }
+  // Where the program can know what is free, asking for more is its fault, and stops the run.
+  return machine.withheld_bytes + machine.library_bytes > 0 && !memory.has_room_on_device(size);
+}
+
 cudaError_t allocate(const char* name, Origin origin, void** pointer, size_t size) {
   return runtime_call(name, [&](Device& card) {
+    if (is_refused(card.memory, origin, size)) return cudaErrorMemoryAllocation;
     *pointer = size == 0 ? nullptr : reinterpret_cast<void*>(card.memory.allocate(origin, size));
+    return cudaSuccess;
   });
 }
 
@@ -25,12 +36,12 @@ cudaError_t release(const char* name, Origin origin, void* pointer) {
   });
 }
 
-// Zeroes host memory. Whole pages of the simulator's own mappings are given back in place of being touched.
+// Zeroes host memory. Whole pages of pinned memory, taken to be anonymous, are given back in place of being touched.
 void deliver_zeros(const Memory& memory, std::byte* data, uint64_t size) {
   const Allocation* allocation = memory.find(address_of(data));
   const auto page = static_cast<uint64_t>(getpagesize());
   const uint64_t head = round_up(address_of(data), page) - address_of(data);
-  if (allocation == nullptr || allocation->origin != Origin::kPinned || size < head + page) {
+  if (allocation == nullptr || size < head + page) {
     std::memset(data, 0, size);
     return;
   }
@@ -126,6 +137,7 @@ cudaError_t cudaHostRegister(void* pointer, size_t size, unsigned) {
   return runtime_call(__func__, [&](Device& card) {
     if (pointer == nullptr || size == 0) return cudaErrorInvalidValue;
     if (card.memory.overlaps(address_of(pointer), size)) return cudaErrorHostMemoryAlreadyRegistered;
+    if (is_refused(card.memory, Origin::kRegistered, size)) return cudaErrorMemoryAllocation;
     card.memory.allocate(Origin::kRegistered, size, address_of(pointer));
     return cudaSuccess;
   });
