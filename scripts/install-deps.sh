@@ -123,12 +123,12 @@ install_cudnn_frontend() {
       "nvidia-cudnn-frontend==$1" || say "warning: without cudnn-frontend, snug will have only its own attention"
 }
 
-# cuobjdump and nvdisasm, which a slim toolkit lacks. A failure only skips the test that reads machine code.
+# cuobjdump and nvdisasm, which a slim toolkit lacks. The build checks the Hopper kernels with them.
 install_disassembler() {
   if has cuobjdump && has nvdisasm; then return; fi
   [[ -d $root/.deps/disassembler/nvidia_cuda_nvdisasm-$1.dist-info ]] ||
     pip_install --no-deps --only-binary :all: --upgrade --target "$root/.deps/disassembler" \
-      "nvidia-cuda-cuobjdump==$1" "nvidia-cuda-nvdisasm==$1" || say "warning: machine code will not be checked"
+      "nvidia-cuda-cuobjdump==$1" "nvidia-cuda-nvdisasm==$1" || say "warning: without a disassembler, snug will not run its Hopper kernels"
 }
 
 (($# > 0)) || set -- build test lint bundle package
@@ -141,11 +141,11 @@ for job; do
 done
 install_missing
 for job; do
-  if [[ $job == build ]] && has_nvcc; then install_cudnn_frontend 1.23.0; fi
-  if [[ $job == test ]] && has_nvcc; then
-    install_cutlass 4.2.0.0
+  if [[ $job == build ]] && has_nvcc; then
+    install_cudnn_frontend 1.23.0
     install_disassembler 13.4.92
   fi
+  if [[ $job == test ]] && has_nvcc; then install_cutlass 4.2.0.0; fi
   if [[ $job == lint ]]; then
     install_linter ruff 0.17.8
     install_linter mypy 2.5.0

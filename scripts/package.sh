@@ -16,7 +16,7 @@ case $* in
 esac
 
 "$root/scripts/install-deps.sh" package
-"$root/scripts/build.sh" snug
+SNUG_BLACKWELL=${SNUG_BLACKWELL:-ON} "$root/scripts/build.sh" snug
 
 stage=$(mktemp -d)
 trap 'rm -rf -- "$stage"' EXIT

@@ -4,6 +4,9 @@
 // Tiles of K and V pass through a ring of three, so two are in flight during each product. Scores never leave the
 // registers: each row keeps a running maximum and sum, and its output is rescaled as the maximum grows.
 // Bound by the tensor cores, at 2 * length^2 * head_size FLOPs a head, and 128 / length more on the diagonal.
+//
+// At head size 128 that takes 80.5 KiB. The compact tiling halves the queries and the keys, so that a card with little
+// shared memory keeps two blocks on a multiprocessor.
 #include "kernels/cuda/attention_heads.cuh"
 #include "kernels/cuda/cudnn.hpp"
 #include "kernels/cuda/running_softmax.cuh"
@@ -11,25 +14,27 @@
 namespace snug::cuda {
 namespace {
 
-constexpr int kQueries = 128;
-constexpr int kWarpQueries = 32;
-constexpr int kThreads = kQueries / kWarpQueries * kLanes;
+constexpr int kWarps = 4;
+constexpr int kThreads = kWarps * kLanes;
 
-template <class Form>
+template <class Form, bool kCompact>
 struct ForwardShared {
-  static constexpr int kKeys = Form::kAligned ? 64 : 32;  // loading single values takes registers from the scores
+  static constexpr int kQueries = kCompact ? 64 : 128;
+  static constexpr int kKeys = Form::kAligned && !kCompact ? 64 : 32;  // loading single values takes registers too
 
   SharedTile<kQueries, Form::kSize> queries;  // and at the end, the output
   SharedTile<kKeys, Form::kSize> ring[3];     // K, V, K, V and so on: one in use, two on their way
   int first_keys[kQueries];
 };
 
-template <class Form>
+template <class Form, bool kCompact>
 __global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention_forward(AttentionArgs<Bf16> args,
                                                                                          AttentionSizes sizes,
                                                                                          BandedOrder order) {
-  constexpr int kHead = Form::kSize, kKeys = ForwardShared<Form>::kKeys;
-  auto& shared = shared_memory<ForwardShared<Form>>();
+  using Shared = ForwardShared<Form, kCompact>;
+  constexpr int kHead = Form::kSize, kKeys = Shared::kKeys, kQueries = Shared::kQueries,
+                kWarpQueries = kQueries / kWarps;
+  auto& shared = shared_memory<Shared>();
   const BandedOrder::Place place = order.place();
   const Head head = sizes.head_of(place.line);
   const int first_query = (order.steps() - 1 - place.step) * kQueries;  // the longest walks start first
@@ -46,8 +51,10 @@ __global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention
   int keys = 0, values = 1, spare = 2;  // places in the ring
   fetch(shared.ring[keys], head.key_slot, begin);
   fetch(shared.ring[values], head.value_slot, begin);
-  static_assert(kThreads == kQueries);
-  shared.first_keys[threadIdx.x] = sizes.first_key(args.first_visible, head.sequence, first_query + threadIdx.x);
+  static_assert(kThreads >= kQueries);
+  if (kThreads == kQueries || threadIdx.x < kQueries) {
+    shared.first_keys[threadIdx.x] = sizes.first_key(args.first_visible, head.sequence, first_query + threadIdx.x);
+  }
 
   Accumulator<kWarpQueries, kHead> out;
   RunningSoftmax<kWarpQueries> softmax;
@@ -77,15 +84,25 @@ __global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention
   shared.queries.template store<kThreads>(sizes.in_out<Form>(args.out, head.sequence, head.slot, first_query));
 }
 
+template <class Form, bool kCompact>
+void launch_forward(Context& context, const AttentionArgs<Bf16>& args) {
+  using Shared = ForwardShared<Form, kCompact>;
+  static_assert(!kCompact || sizeof(Shared) <= 49 * kKiB);
+  const BandedOrder order = head_order(args.shape, ceil_div(args.shape.length, Shared::kQueries));
+  launch_tiles<Shared>(context, "starting attention", attention_forward<Form, kCompact>, order.blocks(), kThreads, args,
+                       AttentionSizes(args.shape), order);
+}
+
 }  // namespace
 
 void attention(Context& context, const AttentionArgs<Bf16>& args) {
   if (args.shape.kernel.family == KernelVariant::Family::library) return context.cudnn->attention(context, args);
   if (args.shape.kernel.family == KernelVariant::Family::sm90) return attention_sm90(context, args);
-  const BandedOrder order = head_order(args.shape, ceil_div(args.shape.length, kQueries));
   with_head_form(args.shape, [&]<class Form>(Form) {
-    launch_tiles<ForwardShared<Form>>(context, "starting attention", attention_forward<Form>, order.blocks(), kThreads,
-                                      args, AttentionSizes(args.shape), order);
+    if constexpr (Form::kSize > 64) {
+      if (args.shape.kernel.tiling == 1) return launch_forward<Form, true>(context, args);
+    }
+    launch_forward<Form, false>(context, args);
   });
 }
 

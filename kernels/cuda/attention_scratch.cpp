@@ -4,14 +4,16 @@
 #include "base/units.hpp"
 #include "kernels/cuda/attention_layout.hpp"
 #include "kernels/cuda/cudnn_layout.hpp"
+#include "kernels/cuda/hopper_checks.hpp"
 #include "kernels/cuda/kernels.hpp"
+#include "kernels/cuda/shared_memory.hpp"
 
 namespace snug::cuda {
 namespace {
 
 // TMA needs each head to start on a multiple of 16 bytes.
-bool suits_sm90(const Machine& machine, const AttentionShape& shape) {
-  return machine.architecture == 90 && shape.head_size % 8 == 0;
+bool suits_sm90(const Machine& machine, const AttentionShape& shape, std::string_view file) {
+  return machine.architecture == 90 && shape.head_size % 8 == 0 && objection_to(file).empty();
 }
 
 }  // namespace
@@ -42,14 +44,21 @@ AttentionBackwardLayout::AttentionBackwardLayout(const AttentionShape& shape) {
 
 std::vector<KernelVariant> attention_variants(const Machine& machine, const AttentionShape& shape) {
   std::vector<KernelVariant> variants;
-  if (suits_sm90(machine, shape)) variants.push_back({KernelVariant::Family::sm90});
+  if (suits_sm90(machine, shape, "attention_sm90")) variants.push_back({KernelVariant::Family::sm90});
+  if (has_little_shared_memory(machine) && shape.head_size <= kLargestHeadSize && padded_head_size(shape) > 64) {
+    variants.push_back({KernelVariant::Family::sm80, 1});
+  }
   variants.push_back({KernelVariant::Family::sm80});
   if (cudnn_takes(machine, shape)) variants.push_back({KernelVariant::Family::library});
   return variants;
 }
 
 std::vector<KernelVariant> attention_backward_variants(const Machine& machine, const AttentionShape& shape) {
-  return attention_variants(machine, shape);
+  std::vector<KernelVariant> variants;
+  if (suits_sm90(machine, shape, "attention_backward_sm90")) variants.push_back({KernelVariant::Family::sm90});
+  variants.push_back({KernelVariant::Family::sm80});
+  if (cudnn_takes_backward(machine, shape)) variants.push_back({KernelVariant::Family::library});
+  return variants;
 }
 
 int64_t attention_scratch(const Machine& /*machine*/, const AttentionShape& shape) {

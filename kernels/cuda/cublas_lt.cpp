@@ -123,6 +123,12 @@ bool has_gelu(CublasLt::Epilogue epilogue) {
   return epilogue == CublasLt::Epilogue::gelu || epilogue == CublasLt::Epilogue::gelu_backward;
 }
 
+// The library has two ways to say that it lacks an epilogue. For a plain product the second means a bug.
+bool is_refusal(cublasStatus_t status, const Problem& problem) {
+  const bool is_plain = problem.epilogue == CublasLt::Epilogue::none && problem.bias_alignment == 0;
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || (status == CUBLAS_STATUS_INVALID_VALUE && !is_plain);
+}
+
 cublasLtEpilogue_t epilogue_of(const CublasLt::Product& product) {
   const bool has_bias = product.bias != nullptr;
   switch (product.epilogue) {
@@ -170,8 +176,9 @@ struct Recipe {
     // The parts of a split sum must stay in fp32. A weight's gradient may add them in place, in an order that the
     // library fixes: it has few tiles and a long sum, and its parts would not fit the workspace.
     const uint32_t in_place = problem.dtype == DType::f32 ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0;
+    const bool may_split = problem.candidate != CublasLt::kUnsplit;
     set(limits.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-        uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | in_place});
+        may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | in_place : uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE});
     set(limits.get(), CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b_alignment);
     set(limits.get(), CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a_alignment);
     set(limits.get(), CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.addend_alignment);
@@ -183,12 +190,13 @@ struct Recipe {
     const cublasStatus_t status =
         api().cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), b.get(), a.get(), out.get(), out.get(),
                                              limits.get(), kMostAnswers, answers.data(), &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
+    if (is_refusal(status, problem)) return {};
     check(status, "choosing an algorithm");
+    const int place = may_split ? problem.candidate : 0;
     std::vector<cublasLtMatmulAlgo_t> usable;
     for (const auto& answer : std::span(answers).first(found)) {
       if (answer.state != CUBLAS_STATUS_SUCCESS) continue;
-      usable.insert(std::ssize(usable) <= problem.candidate ? usable.begin() : usable.end(), answer.algo);
+      usable.insert(std::ssize(usable) <= place ? usable.begin() : usable.end(), answer.algo);
     }
     return usable;
   }
@@ -245,7 +253,7 @@ bool CublasLt::try_multiply(const Context& context, const Product& product) {
         api().cublasLtMatmul(handle, recipe.operation.get(), &alpha, product.b, recipe.b.get(), product.a,
                              recipe.a.get(), &beta, addend, recipe.out.get(), product.out, recipe.out.get(),
                              &algorithms.front(), product.workspace, problem.workspace_bytes, context.stream);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) continue;
+    if (is_refusal(status, problem)) continue;
     check(status, "enqueueing a product");
     return true;
   }

@@ -33,6 +33,10 @@ class CublasLt {
     const void* side = nullptr;
   };
 
+  // A shape's tiling is a place among the heuristic's answers. This one is the first answer that does not split the sum
+  // over k, for the shapes where those that do leave out its tail.
+  static constexpr uint8_t kUnsplit = 4;
+
   CublasLt();
   ~CublasLt();
 

@@ -20,6 +20,8 @@ inline CudnnMode mode_of(const AttentionShape& shape) { return static_cast<Cudnn
 
 // It knows no first visible positions, so packed rows are ruled out too.
 bool cudnn_takes(const Machine& machine, const AttentionShape& shape);
+// Only where its backward pass gives the same bits each time.
+bool cudnn_takes_backward(const Machine& machine, const AttentionShape& shape);
 
 // Part of a buffer as cuDNN sees it: [sequences, heads, length, head size], counted in elements.
 struct CudnnView {

@@ -59,7 +59,14 @@ bool cudnn_takes(const Machine& machine, const AttentionShape& shape) {
   // Up to 9.15 the frontend masks a partial tile with lengths that it copies from a temporary, which no CUDA graph
   // could replay.
   const bool takes_length = shape.length > 1 && (shape.length % kCudnnTile == 0 || machine.cudnn_version > 91500);
-  return machine.cudnn_version > 0 && takes_length && shape.head_size % 8 == 0;
+  const bool takes_card = machine.cudnn_version >= (machine.architecture >= 110 ? 91801 : 1);
+  return takes_card && takes_length && shape.head_size % 8 == 0;
+}
+
+bool cudnn_takes_backward(const Machine& machine, const AttentionShape& shape) {
+  // Of Blackwell's cards only sm_100 and sm_103 have a deterministic one, from 9.18 on.
+  const bool repeats = machine.architecture < 100 || (machine.architecture < 110 && machine.cudnn_version >= 91800);
+  return repeats && cudnn_takes(machine, shape);
 }
 
 CudnnSlice cudnn_forward_slice(const AttentionShape& shape) {

@@ -31,15 +31,15 @@ __device__ __forceinline__ int expert_of_line(int line, const int32_t* offsets, 
   return begun - 1;
 }
 
-template <bool kTransposed>
+template <bool kTransposed, int kStages>
 union GroupedShared {
-  Pipeline<DepthAcross, std::conditional_t<kTransposed, DepthAcross, DepthDown>> pipeline;
+  Pipeline<DepthAcross, std::conditional_t<kTransposed, DepthAcross, DepthDown>, kStages> pipeline;
   SharedTile<kTile, kTile> out;
 };
 
-template <bool kTransposed>
+template <bool kTransposed, int kStages>
 __global__ __launch_bounds__(kThreads, 2) void grouped_matmul_kernel(GroupedMatmulArgs<Bf16> args, BandedOrder order) {
-  auto& shared = shared_memory<GroupedShared<kTransposed>>();
+  auto& shared = shared_memory<GroupedShared<kTransposed, kStages>>();
   const int n = args.shape.n, k = args.shape.k;
   const BandedOrder::Place place = order.place();
   const int expert = expert_of_line(place.line, args.offsets, args.shape.experts);
@@ -89,10 +89,11 @@ __device__ __forceinline__ void add_to_matrix(Sums& sums, float* matrix, int row
   }
 }
 
-using GroupedAddShared = Pipeline<DepthDown, DepthDown>;
+template <int kStages>
+using GroupedAddShared = Pipeline<DepthDown, DepthDown, kStages>;
 
 // The registers hold the row numbers of one operand only.
-template <bool kGathersA>
+template <bool kGathersA, int kStages>
 __global__ __launch_bounds__(kThreads, 2) void grouped_matmul_add_kernel(GroupedMatmulAddArgs<Bf16> args,
                                                                          BandedOrder order, int expert_lines) {
   const int n = args.shape.n, k = args.shape.k;
@@ -109,8 +110,8 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_matmul_add_kernel(Grouped
                                  : Matrix{args.a, n, end, n}.from(begin, first_row);
 
   const WarpCorner corner = warp_corner();
-  Sums sums =
-      shared_memory<GroupedAddShared>().multiply(corner, end - begin, [&](DepthDown& a, DepthDown& b, int first) {
+  Sums sums = shared_memory<GroupedAddShared<kStages>>().multiply(
+      corner, end - begin, [&](DepthDown& a, DepthDown& b, int first) {
         gathered.load_async(kGathersA ? a : b, kGathersA ? first_row : first_column);
         (kGathersA ? b : a).load_async<kThreads>(plain.from(first));
         gathered.look_up(begin + first + kSlice, end);  // they arrive during this slice's maths
@@ -124,20 +125,25 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_matmul_add_kernel(Grouped
 void grouped_matmul(Context& context, const GroupedMatmulArgs<Bf16>& args) {
   const GroupedShape& shape = args.shape;
   const BandedOrder order(first_line(shape.experts, shape.rows), ceil_div(shape.n, kTile), kBand);
-  static_assert(sizeof(GroupedShared<true>) == sizeof(GroupedShared<false>));
-  launch_tiles<GroupedShared<true>>(context, "multiplying by the experts' weights",
-                                    shape.b_transposed ? grouped_matmul_kernel<true> : grouped_matmul_kernel<false>,
-                                    order.blocks(), kThreads, args, order);
+  with_stages(context.machine, [&]<int kStages>(std::integral_constant<int, kStages>) {
+    static_assert(sizeof(GroupedShared<true, kStages>) == sizeof(GroupedShared<false, kStages>));
+    launch_tiles<GroupedShared<true, kStages>>(
+        context, "multiplying by the experts' weights",
+        shape.b_transposed ? grouped_matmul_kernel<true, kStages> : grouped_matmul_kernel<false, kStages>,
+        order.blocks(), kThreads, args, order);
+  });
 }
 
 void grouped_matmul_add(Context& context, const GroupedMatmulAddArgs<Bf16>& args) {
   const GroupedShape& shape = args.shape;
   const int expert_lines = ceil_div(shape.n, kTile);
   const BandedOrder order(shape.experts * expert_lines, ceil_div(shape.k, kTile), kBand);
-  launch_tiles<GroupedAddShared>(
-      context, "summing the experts' gradients",
-      args.a_sources != nullptr ? grouped_matmul_add_kernel<true> : grouped_matmul_add_kernel<false>, order.blocks(),
-      kThreads, args, order, expert_lines);
+  with_stages(context.machine, [&]<int kStages>(std::integral_constant<int, kStages>) {
+    launch_tiles<GroupedAddShared<kStages>>(context, "summing the experts' gradients",
+                                            args.a_sources != nullptr ? grouped_matmul_add_kernel<true, kStages>
+                                                                      : grouped_matmul_add_kernel<false, kStages>,
+                                            order.blocks(), kThreads, args, order, expert_lines);
+  });
 }
 
 }  // namespace snug::cuda

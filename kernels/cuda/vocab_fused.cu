@@ -19,14 +19,15 @@ static_assert(kTile == kVocabMultiple);
 constexpr int kMergeWarps = 16;
 constexpr int kMergeThreads = kMergeWarps * kLanes;
 
+template <int kStages>
 union ProjectShared {
-  Pipeline<DepthAcross, DepthAcross> pipeline;
+  Pipeline<DepthAcross, DepthAcross, kStages> pipeline;
   SharedTile<kTile, kTile> logits;
 };
 
-template <bool kAligned>
+template <bool kAligned, int kStages>
 __global__ __launch_bounds__(kThreads, 2) void vocab_project(VocabStatisticsArgs<Bf16> args, BandedOrder order) {
-  auto& shared = shared_memory<ProjectShared>();
+  auto& shared = shared_memory<ProjectShared<kStages>>();
   const int rows = args.shape.rows, width = args.shape.width, padded_vocab = args.shape.padded_vocab;
   const BandedOrder::Place place = order.place();
   const int first_row = place.line * kTile, first_column = place.step * kTile;
@@ -42,7 +43,7 @@ __global__ __launch_bounds__(kThreads, 2) void vocab_project(VocabStatisticsArgs
 
   shared.logits.put(logits.rounded(), corner.row, corner.column);
   __syncthreads();
-  shared.logits.store<kThreads>(
+  shared.logits.template store<kThreads>(
       GlobalTile<Bf16, true>{args.logits + first_column, padded_vocab, rows, kTile}.from(first_row));
 
   static_assert(kThreads == kTile);
@@ -77,9 +78,12 @@ __global__ __launch_bounds__(kMergeThreads) void vocab_join_tiles(VocabStatistic
 void project_vocab_sm80(Context& context, const VocabStatisticsArgs<Bf16>& args) {
   const VocabShape& shape = args.shape;
   const BandedOrder order(ceil_div(shape.rows, kTile), shape.padded_vocab / kTile, kVocabBand);
-  launch_tiles<ProjectShared>(context, "projecting onto the vocab",
-                              shape.width % kBf16Pack == 0 ? vocab_project<true> : vocab_project<false>, order.blocks(),
-                              kThreads, args, order);
+  with_stages(context.machine, [&]<int kStages>(std::integral_constant<int, kStages>) {
+    launch_tiles<ProjectShared<kStages>>(
+        context, "projecting onto the vocab",
+        shape.width % kBf16Pack == 0 ? vocab_project<true, kStages> : vocab_project<false, kStages>, order.blocks(),
+        kThreads, args, order);
+  });
 }
 
 }  // namespace

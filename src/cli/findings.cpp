@@ -80,9 +80,14 @@ Findings device_findings(const CudaSearch& card) {
 Findings library_findings() {
   const std::string mpi = mpi_version();
   const std::optional<std::string> nccl = nccl_version();
-  return {"libraries",
-          {mpi, nccl ? "NCCL " + *nccl : "no NCCL, which only several GPUs need", describe_cudnn()},
-          {{"mpi", mpi}, {"nccl", nccl ? Json(*nccl) : Json()}, {"cudnn", describe_cudnn()}}};
+  Findings found{"libraries",
+                 {mpi, nccl ? "NCCL " + *nccl : "no NCCL, which only several GPUs need", describe_cudnn()},
+                 {{"mpi", mpi}, {"nccl", nccl ? Json(*nccl) : Json()}, {"cudnn", describe_cudnn()}}};
+  std::vector<std::string> problems = rejected_hopper_kernels();
+  if (const auto problem = nccl_problem()) problems.push_back(*problem);
+  found.lines.insert(found.lines.end(), problems.begin(), problems.end());
+  found.fields["problems"] = problems;
+  return found;
 }
 
 Findings limit_findings() {

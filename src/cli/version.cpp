@@ -10,6 +10,7 @@
 
 #include <array>
 
+#include "runtime/cuda_device.hpp"
 #include "runtime/mpi_version.hpp"
 
 namespace snug {
@@ -29,12 +30,14 @@ std::string pcre2_version() {
 
 std::string describe_version() {
   const dnnl_version_t& dnnl = *dnnl_version();
+  std::string devices = SNUG_DEVICES;
+  for (const std::string& sentence : rejected_hopper_kernels()) devices += "\n" + sentence;
   return fmt::format(
       "snug {} (commit {})\n"
       "{}\n"
       "built with {}\n"
       "runs with {}, oneDNN {}.{}.{}, libcurl {}, OpenSSL {}, PCRE2 {}, utf8proc {}",
-      SNUG_VERSION, kCommit, SNUG_DEVICES, SNUG_BUILT_WITH, mpi_version(), dnnl.major, dnnl.minor, dnnl.patch,
+      SNUG_VERSION, kCommit, devices, SNUG_BUILT_WITH, mpi_version(), dnnl.major, dnnl.minor, dnnl.patch,
       curl_version_info(CURLVERSION_NOW)->version, OpenSSL_version(OPENSSL_VERSION_STRING), pcre2_version(),
       utf8proc_version());
 }

@@ -29,6 +29,9 @@ std::unique_ptr<Device> find_device(const Job& job) {
 std::unique_ptr<Device> open_device(const Job& job) {
   std::unique_ptr<Device> device = find_device(job);
   require_own_devices(job.world, device->info());
+  if (device->info().details.starts_with("sm_90,")) {
+    for (const std::string& sentence : rejected_hopper_kernels()) log::warn("{}. A slower kernel stands in.", sentence);
+  }
   if (job.rank.has_collectives) job.world.in_step([&] { device->join(job.world); });
   return device;
 }

@@ -74,16 +74,23 @@ constexpr Priority kPriorities[] = {
 int64_t pack_space(Plan& plan, Space space) {
   int64_t base = 0;
   std::vector<Box> boxes;
+  std::vector<Buffer*> persistent;
   for (size_t id = 0; id < plan.buffers.size(); ++id) {
     Buffer& buffer = plan.buffers[id];
     if (buffer.space != space) continue;
     if (buffer.persistent) {
-      buffer.offset = base;
-      base += buffer.footprint();
+      persistent.push_back(&buffer);
     } else {
       boxes.push_back({static_cast<int32_t>(id), buffer.first_step, buffer.last_step, buffer.footprint()});
     }
   }
+  // Where the system pins only the start of the arena, that holds the batch and the totals, which every step copies.
+  if (space == Space::pinned) {
+    const auto rank = [](const Buffer* buffer) { return std::pair(buffer->kind != Kind::scratch, buffer->bytes()); };
+    std::stable_sort(persistent.begin(), persistent.end(),
+                     [&](const Buffer* a, const Buffer* b) { return rank(a) < rank(b); });
+  }
+  for (Buffer* buffer : persistent) buffer->offset = std::exchange(base, base + buffer->footprint());
 
   const int64_t least = peak_live_bytes(plan, space);
   int64_t best = std::numeric_limits<int64_t>::max();

@@ -8,7 +8,7 @@ snug_library(snug_runtime
   PUBLIC snug_plan
   PRIVATE snug_cpu_kernels snug_cuda_scratch MPI::MPI_CXX OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 if(SNUG_HAS_CUDA)
-  target_sources(snug_runtime PRIVATE cuda_device.cpp cuda_graph.cpp cuda_peaks.cpp nccl.cpp stream_timer.cpp)
+  target_sources(snug_runtime PRIVATE cuda_device.cpp cuda_graph.cpp cuda_peaks.cpp nccl.cpp pinned_memory.cpp stream_timer.cpp)
   target_link_libraries(snug_runtime PRIVATE snug_cuda_kernels)
 else()
   target_sources(snug_runtime PRIVATE cuda_absent.cpp)

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "base/log.hpp"
+#include "base/error.hpp"
 #include "base/units.hpp"
 #include "kernels/cuda/check.hpp"
 #include "kernels/cuda/cublas_lt.hpp"
@@ -16,6 +16,7 @@
 #include "runtime/dispatch.hpp"
 #include "runtime/host.hpp"
 #include "runtime/nccl.hpp"
+#include "runtime/pinned_memory.hpp"
 #include "runtime/stream_timer.hpp"
 
 namespace snug {
@@ -77,10 +78,11 @@ class CudaDevice final : public Device {
 
   Memory allocate(Space space, int64_t bytes) override {
     if (space == Space::pageable || bytes == 0) return allocate_host(bytes);
-    return space == Space::device ? allocate_on_card(bytes) : allocate_pinned(bytes);
+    return space == Space::device ? allocate_on_card(bytes) : pinned_.allocate(bytes);
   }
 
   void join(const World& world) override {
+    if (const auto problem = Nccl::problem_on(context_.machine.architecture)) bad_input("{}.", *problem);
     nccl_.emplace(world);
     // NCCL takes memory for each collective's kernels at its first use. That must be before the plan is made.
     constexpr int64_t kPart = 256 * kKiB;
@@ -172,7 +174,12 @@ class CudaDevice final : public Device {
   }
 
   void enqueue_copy(Lane lane, void* to, const void* from, int64_t bytes) {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream(lane)), "copying memory");
+    for (int64_t done = 0, part = 0; done < bytes; done += part) {
+      std::byte* target = static_cast<std::byte*>(to) + done;
+      const std::byte* source = static_cast<const std::byte*>(from) + done;
+      part = pinned_.bytes_to_edge(target, pinned_.bytes_to_edge(source, bytes - done));
+      check(cudaMemcpyAsync(target, source, part, cudaMemcpyDefault, stream(lane)), "copying memory");
+    }
   }
 
   void enqueue_fill(Lane lane, void* to, std::byte value, int64_t bytes) {
@@ -191,22 +198,11 @@ class CudaDevice final : public Device {
     return {static_cast<std::byte*>(memory), [](std::byte* start) { cudaFree(start); }};
   }
 
-  static Memory allocate_pinned(int64_t bytes) {
-    void* memory = nullptr;
-    const cudaError_t status = cudaMallocHost(&memory, bytes);
-    if (status == cudaSuccess) return {static_cast<std::byte*>(memory), [](std::byte* start) { cudaFreeHost(start); }};
-    cudaGetLastError();  // or the next launch would report it
-    log::warn(
-        "could not pin {} of host memory ({}), so copies will not overlap the compute. A lower memory.host_budget may "
-        "help; WSL 2 pins little.",
-        format_bytes(bytes), cudaGetErrorString(status));
-    return allocate_host(bytes);
-  }
-
   int index_;
   cuda::CublasLt cublas_;
   cuda::Cudnn cudnn_;
   std::optional<Nccl> nccl_;
+  PinnedMemory pinned_;
   cuda::Context context_;
   DeviceInfo info_;
   std::array<cudaStream_t, kLanes> streams_{};
@@ -234,6 +230,12 @@ std::optional<std::string> nccl_version() {
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+std::optional<std::string> nccl_problem() {
+  cudaDeviceProp card{};
+  if (!nccl_version() || card_names().empty() || cudaGetDeviceProperties(&card, 0) != cudaSuccess) return std::nullopt;
+  return Nccl::problem_on(10 * card.major + card.minor);
 }
 
 std::string describe_cudnn() {

@@ -9,6 +9,12 @@ Target cuda_target(int architecture, int cudnn_version = 0);
 // For a machine that a plan only describes.
 inline constexpr int kNewestCudnn = 99999;
 
+// A product's `library` tilings are cuBLASLt's first answers, and then this one: its first that does not split the sum.
+uint8_t cuda_unsplit_algorithm();
+
+// For each file of Hopper kernels that this build will not run, a sentence that says why.
+std::vector<std::string> rejected_hopper_kernels();
+
 struct CudaSearch {
   std::unique_ptr<Device> device;
   std::string why_not;  // if there is none
@@ -22,6 +28,8 @@ CudaSearch find_cuda(int local_rank = 0);
 std::vector<std::string> card_names();
 // Nothing if NCCL cannot be opened.
 std::optional<std::string> nccl_version();
+// Why the NCCL that opens cannot run on the first card, if so.
+std::optional<std::string> nccl_problem();
 // "cuDNN 9.19.0", or why there is none.
 std::string describe_cudnn();
 

@@ -1,3 +1,5 @@
+#include "kernels/cuda/cublas_lt.hpp"
+#include "kernels/cuda/hopper_checks.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "runtime/cuda_device.hpp"
 #include "runtime/dispatch.hpp"
@@ -29,6 +31,17 @@ std::vector<KernelVariant> variants_on(const cuda::Machine& m, const Op& op) {
 }
 
 }  // namespace
+
+uint8_t cuda_unsplit_algorithm() { return cuda::CublasLt::kUnsplit; }
+
+std::vector<std::string> rejected_hopper_kernels() {
+  std::vector<std::string> sentences;
+  for (const cuda::HopperCheck& check : cuda::hopper_checks()) {
+    const std::string_view objection = cuda::objection_to(check.file);
+    if (!objection.empty()) sentences.push_back(fmt::format("{} will not run: {}", check.file, objection));
+  }
+  return sentences;
+}
 
 Target cuda_target(int architecture, int cudnn_version) {
   const cuda::Machine machine{architecture, cudnn_version};

@@ -65,6 +65,12 @@ const Api& api() {
   return opened;
 }
 
+int version_code() {
+  int code = 0;
+  api().get_version(&code);
+  return code;
+}
+
 std::string describe(Result result, const char* doing) {
   return fmt::format("NCCL failed while {}: {}. {} NCCL_DEBUG=INFO NCCL_DEBUG_FILE=nccl.%h.%p.log says more.", doing,
                      api().error_string(result), api().last_error(nullptr));
@@ -131,9 +137,18 @@ void Nccl::halt_if_aborted() const {
   while (is_aborted_) pause();
 }
 
+std::optional<std::string> Nccl::problem_on(int architecture) {
+  // Up to this release, collectives of 512 KiB and more end in an illegal memory access there.
+  constexpr int kLastToFailOnSm120 = 22602;
+  if (architecture / 10 != 12 || version_code() > kLastToFailOnSm120) return std::nullopt;
+  return fmt::format(
+      "NCCL {} crashes on sm_{} cards, as all up to 2.26.2 do. Install a newer one (libnccl2, or the one that comes "
+      "with PyTorch 2.8 or later), and put its folder first in LD_LIBRARY_PATH",
+      version(), architecture);
+}
+
 std::string Nccl::version() {
-  int code = 0;
-  api().get_version(&code);
+  const int code = version_code();
   return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 

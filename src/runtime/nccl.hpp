@@ -22,6 +22,8 @@ class Nccl {
   ~Nccl();
 
   static std::string version();
+  // Why this NCCL cannot run on cards of that architecture, and the cure; nothing if it can.
+  static std::optional<std::string> problem_on(int architecture);
 
   void enqueue(const Op& op, const Addresses& at, CUstream_st* stream) const;
 

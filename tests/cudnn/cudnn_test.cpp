@@ -82,6 +82,20 @@ TEST(CudnnLayout, IsListedOnlyWhereItCanRun) {
   }
 }
 
+// As TransformerEngine and cudnn-frontend have it.
+TEST(CudnnLayout, IsListedOnBlackwellOnlyWhereItRunsAndRepeats) {
+  for (const auto& [machine, forward, backward] : {std::tuple{Machine{89, 91002}, true, true},
+                                                   {{100, 91700}, true, false},
+                                                   {{100, 91800}, true, true},
+                                                   {{120, 91800}, false, false},
+                                                   {{120, 91801}, true, false},
+                                                   {{121, 92500}, true, false}}) {
+    SCOPED_TRACE(fmt::format("sm_{} with {}", machine.architecture, machine.cudnn_version));
+    EXPECT_EQ(attention_variants(machine, kGpt2).back() == kLibrary, forward);
+    EXPECT_EQ(attention_backward_variants(machine, kGpt2).back() == kLibrary, backward);
+  }
+}
+
 struct Card {
   int architecture, multiprocessors, shared_kib;
 

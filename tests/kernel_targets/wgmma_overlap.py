@@ -101,7 +101,7 @@ def count_misses(build: Path) -> int:
     # cuobjdump looks for nvdisasm there too.
     os.environ["PATH"] = os.pathsep.join(map(str, (toolkit, INSTALLED_TOOLS, os.environ["PATH"])))
     if not (shutil.which("cuobjdump") and shutil.which("nvdisasm")):
-        print("Machine code not checked: that takes cuobjdump and nvdisasm. Run scripts/install-deps.sh test.")
+        print("Machine code not checked: that takes cuobjdump and nvdisasm. Run scripts/install-deps.sh build.")
         return 0
     rows = sorted(measure(name, code) for entry in entries for name, code in disassemble(entry))
     if absent := WITH_SOFTMAX - {name.split("<")[0] for name, _ in rows}:

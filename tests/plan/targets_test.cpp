@@ -37,6 +37,16 @@ TEST(Targets, Gpt2XlWithAdamWFitsSmallCards) {
   }
 }
 
+TEST(Targets, TheBatchAndTheTotalsAreInTheFirstPinnedMebibyte) {
+  const Workload workload{kGpt2Large};
+  const Plan plan = make_plan(workload.request(), workload.policy(1, Recompute::all, Offload::all));
+  ASSERT_GT(plan.bytes_in(Space::pinned), kGiB);
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.space != Space::pinned || buffer.kind != Kind::scratch) continue;
+    EXPECT_LE(buffer.offset + buffer.bytes(), kMiB) << buffer.name;
+  }
+}
+
 TEST(Targets, AModelThatIsTooLargeToTrainCanBeEvaluated) {
   Workload workload{kGpt2Large};
   const Limits limits{.device = 2 * kGiB, .host = 8 * kMiB};

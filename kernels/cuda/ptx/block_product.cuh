@@ -1,8 +1,11 @@
 // The main loop of a matrix product: a block of four warps makes 128 x 128 sums, 64 x 64 a warp. It walks the depth in
-// slices of 32, with three slices in flight to shared memory and the next operands in flight to registers.
+// slices of 32, with up to three in flight to shared memory and the next operands in flight to registers.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cuda/ptx/shared_tile.cuh"
+#include "kernels/cuda/shared_memory.hpp"
 
 namespace snug::cuda::block_product {
 
@@ -10,7 +13,14 @@ inline constexpr int kTile = 128;
 inline constexpr int kWarpTile = 64;
 inline constexpr int kThreads = 128;
 inline constexpr int kSlice = 32;
-inline constexpr int kStages = 4;
+
+// Calls run(stages) with the most stages, of 16 KiB each, that leave two blocks on a multiprocessor. They change no
+// bit.
+template <class Run>
+void with_stages(const Machine& machine, Run run) {
+  if (has_little_shared_memory(machine)) return run(std::integral_constant<int, 3>{});
+  run(std::integral_constant<int, 4>{});
+}
 
 // An operand's slice lies as its matrix does: with the summed index along the rows, or down the columns.
 using DepthAcross = SharedTile<kTile, kSlice>;
@@ -29,7 +39,7 @@ __device__ __forceinline__ WarpCorner warp_corner() {
 }
 
 // It lives in shared memory.
-template <class Left, class Right>
+template <class Left, class Right, int kStages>
 class Pipeline {
  public:
   // fetch(left, right, first) starts to load the slices that begin at that depth, in order. Past the depth it must give

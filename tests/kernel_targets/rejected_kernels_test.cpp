@@ -1,0 +1,38 @@
+// The variants of a build in which not all Hopper kernels have passed. This file stands in for the build's verdicts.
+#include <gmock/gmock.h>
+
+#include "kernels/cuda/hopper_checks.hpp"
+#include "kernels/cuda/kernels.hpp"
+
+namespace snug::cuda {
+namespace {
+
+std::vector<HopperCheck> verdicts;
+
+bool has_sm90(const std::vector<KernelVariant>& variants) {
+  return std::any_of(variants.begin(), variants.end(),
+                     [](KernelVariant one) { return one.family == KernelVariant::Family::sm90; });
+}
+
+std::vector<bool> offered() {
+  constexpr Machine kH100{90};
+  constexpr AttentionShape kAttention{2, 128, 4, 4, 64};
+  return {has_sm90(attention_variants(kH100, kAttention)), has_sm90(attention_backward_variants(kH100, kAttention)),
+          has_sm90(vocab_variants(kH100, {.width = 64}))};
+}
+
+TEST(RejectedKernels, AreNotOfferedAndTheOthersAre) {
+  for (size_t rejected = 0; rejected < 3; ++rejected) {
+    verdicts = {{"attention_sm90", ""}, {"attention_backward_sm90", ""}, {"vocab_sm90", ""}};
+    verdicts[rejected].fault = "a planted fault";
+    EXPECT_THAT(offered(), ::testing::ElementsAre(rejected != 0, rejected != 1, rejected != 2));
+  }
+  verdicts.clear();
+  EXPECT_THAT(offered(), ::testing::Each(false));
+}
+
+}  // namespace
+
+std::span<const HopperCheck> hopper_checks() { return verdicts; }
+
+}  // namespace snug::cuda
