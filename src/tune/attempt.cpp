@@ -12,6 +12,7 @@
 #include "base/units.hpp"
 #include "graph/variants.hpp"
 #include "tune/candidates.hpp"
+#include "tune/known_answer.hpp"
 #include "tune/timing.hpp"
 
 namespace snug {
@@ -61,8 +62,13 @@ struct SlotUse {
 // A program's tensors on one device, each allocated when it is first used.
 class Tensors {
  public:
-  Tensors(const Program& program, Device& device)
-      : program_(program), device_(device), memory_(program.slots.size()), pointers_(program.slots.size()) {}
+  Tensors(
+      const Program& program, Device& device, LoadingNotice notice = [](bool) {})
+      : program_(program),
+        device_(device),
+        notice_(std::move(notice)),
+        memory_(program.slots.size()),
+        pointers_(program.slots.size()) {}
 
   DType dtype(int32_t slot) const {
     return device_.info().is_cuda ? program_.slots[slot].dtype : program_.slots[slot].cpu_dtype;
@@ -79,6 +85,17 @@ class Tensors {
     });
   }
   void fill(int32_t slot, std::byte value) { device_.fill(at(slot), value, bytes(slot)); }
+
+  // Fills a bf16 tensor with copies of `pattern`, from element `first` to its end.
+  void repeat(int32_t slot, const std::vector<Bf16>& pattern, int64_t first = 0) {
+    const int64_t end = program_.slots[slot].elements;
+    std::vector<Bf16> piece;
+    while (std::ssize(piece) < std::min(kMiB, end - first)) piece.insert(piece.end(), pattern.begin(), pattern.end());
+    for (; first < end; first += std::ssize(piece)) {
+      device_.copy(at(slot) + first * sizeof(Bf16), piece.data(),
+                   std::min(std::ssize(piece), end - first) * size_of(DType::bf16));
+    }
+  }
 
   std::vector<std::byte> fetch(int32_t slot, int64_t first, int64_t count) {
     std::vector<std::byte> piece(count * size_of(dtype(slot)));
@@ -102,7 +119,10 @@ class Tensors {
   void enqueue(const Op& op) { device_.run(Lane::compute, op, Addresses(pointers_)); }
   void run(std::span<const Op> ops, std::byte blank = kPoison) {
     for (const Op& op : ops) {
-      enqueue(with_scratch(op, blank));
+      const Op ready = with_scratch(op, blank);
+      notice_(true);
+      enqueue(ready);
+      notice_(false);
       device_.synchronize();
     }
   }
@@ -110,6 +130,7 @@ class Tensors {
  private:
   const Program& program_;
   Device& device_;
+  LoadingNotice notice_;
   std::vector<Memory> memory_;
   Memory scratch_;
   std::vector<std::byte*> pointers_;
@@ -153,8 +174,9 @@ std::optional<std::string> difference_of(const Numbers& actual, const Numbers& e
   return std::nullopt;
 }
 
-std::optional<std::string> fault_against_cpu(const Program& program, Device& card, Device& cpu) {
-  Tensors reference(program, cpu), tested(program, card);
+std::optional<std::string> fault_against_cpu(const Program& program, Device& card, Device& cpu,
+                                             const LoadingNotice& notice) {
+  Tensors reference(program, cpu), tested(program, card, notice);
   for (int32_t slot = 0; slot < std::ssize(program.slots); ++slot) reference.draw(slot);
   reference.run(program.preparation);
   const SlotUse use(program.ops);
@@ -213,9 +235,54 @@ uint64_t read_outputs(const Program& program, const SlotUse& use, Tensors& tenso
   return print;
 }
 
+// The first element that is not `answer`. fp32 holds such a sum exactly, and bf16 to its last place.
+std::optional<double> wrong_element(Tensors& tensors, const Span& out, double answer) {
+  const DType dtype = tensors.dtype(out.buffer);
+  const double tolerance = dtype == DType::bf16 ? answer / 128 : 0;
+  const int64_t elements = out.bytes / size_of(dtype);
+  for (int64_t first = 0; first < elements; first += kMiB) {
+    const std::vector<std::byte> piece = tensors.fetch(out.buffer, first, std::min(kMiB, elements - first));
+    // Elements that are all alike, as they should be, need not all be decoded.
+    const int64_t size = size_of(dtype);
+    const bool are_alike = std::memcmp(piece.data(), piece.data() + size, piece.size() - size) == 0;
+    for (const double number : decode(std::span(piece).first(are_alike ? size : piece.size()), dtype)) {
+      if (!(std::abs(number - answer) <= tolerance)) return number;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> fault_against_known_answer(const KnownProduct& product, Tensors& tensors) {
+  // A long sum in bf16 hides a missing term, so its tail is also summed alone.
+  constexpr int64_t kTail = 64;
+  constexpr float kWhereGeluIsStraight = 16;
+  const MatmulShape& shape = product.shape;
+  const Bf16 one = to_bf16(1);
+  for (const int64_t ones : std::set{shape.k, std::min(shape.k, kTail)}) {
+    for (const auto& operand : operands(product.op)) tensors.fill(operand.span().buffer, std::byte{0});
+    tensors.repeat(product.a.buffer, {one});
+    if (shape.b_transposed) {
+      std::vector<Bf16> row(shape.k - ones, to_bf16(0));
+      row.resize(shape.k, one);
+      tensors.repeat(product.b.buffer, row);
+    } else {
+      tensors.repeat(product.b.buffer, {one}, (shape.k - ones) * shape.n);
+    }
+    if (product.slope_at) tensors.repeat(product.slope_at.buffer, {to_bf16(kWhereGeluIsStraight)});
+    tensors.run({&product.op, 1});
+    if (const auto wrong = wrong_element(tensors, product.out, static_cast<double>(ones)))
+      return fmt::format("at {} a sum of {} ones gave {}", describe_shape(product.op), ones, *wrong);
+  }
+  return std::nullopt;
+}
+
 // Times it too, unless the verdict has a time.
-std::optional<std::string> fault_at_real_shape(const Program& program, Device& card, Verdict& verdict) {
-  Tensors tensors(program, card);
+std::optional<std::string> fault_at_real_shape(const Program& program, Device& card, const LoadingNotice& notice,
+                                               Verdict& verdict) {
+  Tensors tensors(program, card, notice);
+  for (const KnownProduct& product : known_products(program.ops.front())) {
+    if (auto fault = fault_against_known_answer(product, tensors)) return fault;
+  }
   const SlotUse use(program.ops);
   for (const int32_t slot : use.inputs) {
     if (!use.outputs.contains(slot)) tensors.draw(slot);
@@ -261,19 +328,20 @@ bool gives_results(Device& card) {
   return fetched == kPoison;
 }
 
-Verdict make_attempt(const Attempt& attempt, Device& card, Device& cpu) {
+Verdict make_attempt(const Attempt& attempt, Device& card, Device& cpu, const LoadingNotice& notice) {
   const bool is_timed = gives_times(card);
   if (attempt.is_for_speed && !is_timed)
     return {attempt.variant, Verdict::Outcome::skipped, "this device gives no times"};
   Verdict verdict{attempt.variant, Verdict::Outcome::passed};
   std::optional<std::string> fault;
-  if (!attempt.reduced.ops.empty()) fault = fault_against_cpu(on_variant(attempt.reduced, attempt.variant), card, cpu);
+  if (!attempt.reduced.ops.empty())
+    fault = fault_against_cpu(on_variant(attempt.reduced, attempt.variant), card, cpu, notice);
   for (const Program& real : attempt.real) {
     const Op& op = real.ops.front();
     verdict.sketches.emplace_back();
     if (!fault && can_run(op, attempt.variant, card.info().target) &&
         (is_timed || product_flops(op) <= kMostUntimedFlops))
-      fault = fault_at_real_shape(on_variant(real, attempt.variant), card, verdict);
+      fault = fault_at_real_shape(on_variant(real, attempt.variant), card, notice, verdict);
   }
   return fault ? Verdict{attempt.variant, Verdict::Outcome::wrong, *fault} : verdict;
 }

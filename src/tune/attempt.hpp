@@ -10,7 +10,7 @@ namespace snug {
 // A contest's programs on one of its variants.
 struct Attempt {
   KernelVariant variant;
-  bool is_for_speed;  // a library's algorithm, which is of no interest without times
+  bool is_for_speed;  // a library's further answer, which is of no interest without times
   Program reduced;
   std::vector<Program> real;
 };
@@ -18,7 +18,11 @@ struct Attempt {
 // False for a card that takes launches and computes nothing.
 bool gives_results(Device& card);
 
-// Compares the reduced program with the CPU's, then runs each real one twice for its bits, and times the first.
-Verdict make_attempt(const Attempt& attempt, Device& card, Device& cpu);
+// Is told true before a launch that may have to load or compile its kernels, and false after it.
+using LoadingNotice = std::function<void(bool is_loading)>;
+
+// Compares the reduced program with the CPU's. Then it checks each real one's products against known answers, runs it
+// twice for its bits, and times the first.
+Verdict make_attempt(const Attempt& attempt, Device& card, Device& cpu, const LoadingNotice& notice);
 
 }  // namespace snug

@@ -10,8 +10,6 @@
 namespace snug {
 namespace {
 
-constexpr uint8_t kLibraryAlgorithms = 4;
-
 bool is_library(KernelVariant variant) { return variant.family == KernelVariant::Family::library; }
 
 bool is_attention(const Op& op) {
@@ -30,7 +28,8 @@ std::vector<KernelVariant> allowed_variants(const Op& op, const Config& config, 
   if (variants.empty()) {
     bad_input(
         "{}: cuDNN cannot run this attention. It takes rows that are not packed, heads whose size is a multiple of 8, "
-        "and 2 tokens or more (before 9.16, a multiple of 128). This machine has {}. Set it to \"auto\" or \"fused\".",
+        "and 2 tokens or more (before 9.16, a multiple of 128). Its backward pass needs 9.18 on sm_100, and does not "
+        "repeat its bits on sm_120. This machine has {}. Set it to \"auto\" or \"fused\".",
         config.blame("kernels.attention"), describe_cudnn());
   }
   return variants;
@@ -80,7 +79,7 @@ std::vector<KernelVariant> candidates_for(const Op& op, const Config& config, co
   });
   if (is_library_product(op)) variants.push_back({KernelVariant::Family::library});
   if (!is_attention(op) && std::any_of(variants.begin(), variants.end(), is_library)) {
-    for (uint8_t algorithm = 1; algorithm < kLibraryAlgorithms; ++algorithm)
+    for (uint8_t algorithm = 1; algorithm <= cuda_unsplit_algorithm(); ++algorithm)
       variants.push_back({KernelVariant::Family::library, algorithm});
   }
   if (has_epilogue(op)) variants.push_back({KernelVariant::Family::sm80});

@@ -6,6 +6,7 @@
 #include "base/units.hpp"
 #include "graph/variants.hpp"
 #include "plan/split_vocab.hpp"
+#include "runtime/cuda_device.hpp"
 
 namespace snug {
 namespace {
@@ -161,8 +162,10 @@ Program reduced_program(const Graph& graph, int64_t length, const std::vector<Op
   std::vector<Op> checked = {ops[subject]};
   // The logits can be judged only by what the gradients make of them.
   if (std::holds_alternative<op::VocabStatistics>(ops[subject])) {
-    checked.push_back(*std::find_if(ops.begin() + static_cast<int64_t>(subject), ops.end(),
-                                    [](const Op& op) { return std::holds_alternative<op::VocabGradients>(op); }));
+    const Op& gradients = *std::find_if(ops.begin() + static_cast<int64_t>(subject), ops.end(),
+                                        [](const Op& op) { return std::holds_alternative<op::VocabGradients>(op); });
+    // On the safest algorithm, so that a fault of theirs is not laid to the statistics.
+    checked.push_back(with_variant(gradients, {KernelVariant::Family::library, cuda_unsplit_algorithm()}));
   }
   return isolate(graph, length, std::move(preparation), std::move(checked));
 }

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "graph/variants.hpp"
+#include "runtime/cuda_device.hpp"
 #include "tune/verdict_cache.hpp"
 #include "tune/worker.hpp"
 
@@ -19,7 +20,8 @@ namespace {
 void add_attempts(const Contest& contest, std::vector<Attempt>& attempts) {
   for (const KernelVariant variant : contest.variants) {
     const bool is_algorithm = variant.family == KernelVariant::Family::library && variant.tiling > 0;
-    attempts.push_back({variant, is_algorithm || contest.reduced.ops.empty(), contest.reduced, contest.real});
+    attempts.push_back(
+        {variant, is_algorithm && variant.tiling != cuda_unsplit_algorithm(), contest.reduced, contest.real});
   }
 }
 

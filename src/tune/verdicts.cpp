@@ -94,8 +94,9 @@ std::vector<std::string> rank_variants(std::span<const Verdict> verdicts, std::s
     std::stable_partition(order.begin(), order.end(),
                           [](const Verdict* one) { return one->variant.family == KernelVariant::Family::sm80; });
   } else if (!earlier.empty()) {
-    for (const Verdict* untried : with_outcome(verdicts, Verdict::Outcome::untried)) {
-      if (name_of(untried->variant) == earlier.front()) order.push_back(untried);
+    for (const Verdict& verdict : verdicts) {
+      const bool has_run = verdict.outcome == Verdict::Outcome::passed || verdict.has_failed();
+      if (!has_run && name_of(verdict.variant) == earlier.front()) order.push_back(&verdict);
     }
   }
   if (order.empty() && std::none_of(verdicts.begin(), verdicts.end(), std::mem_fn(&Verdict::has_failed)))

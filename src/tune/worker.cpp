@@ -1,5 +1,6 @@
 // The worker reads its attempts from standard input. On a pipe it says whether its card gives results, and then gives
-// one verdict after the other. All that it prints goes to a file, for the cause of a crash.
+// one verdict after the other. In between it marks each launch, in which the driver or a library may compile for
+// minutes. All that it prints goes to a file, for the cause of a crash.
 #include "tune/worker.hpp"
 
 #include <fcntl.h>
@@ -29,7 +30,9 @@ namespace {
 constexpr int kAnswers = 3;  // the pipe, in the worker
 // Waits are counted in slices, so that time in which the job was suspended does not count.
 constexpr int kSliceMilliseconds = 20;
-constexpr double kOpeningSeconds = 300, kEndingSeconds = 120;
+constexpr double kOpeningSeconds = 300, kLoadingSeconds = 900, kEndingSeconds = 120;
+// These stand in the place of a message's length.
+constexpr size_t kLoadingBegins = SIZE_MAX, kLoadingEnds = SIZE_MAX - 1;
 
 int64_t slices_in(double seconds) { return static_cast<int64_t>(seconds * 1000 / kSliceMilliseconds); }
 
@@ -80,6 +83,12 @@ void answer(const T& value) {
   write_all(kAnswers, framed);
 }
 
+void mark_loading(bool is_loading) {
+  std::string mark;
+  wire::write(mark, is_loading ? kLoadingBegins : kLoadingEnds);
+  write_all(kAnswers, mark);
+}
+
 class Worker {
  public:
   explicit Worker(std::span<const Attempt> attempts) : output_(memfd_create("snug output", MFD_CLOEXEC)) {
@@ -107,12 +116,16 @@ class Worker {
   Worker(Worker&&) = delete;
   ~Worker() { end(0); }
 
-  // Nothing if it ends or runs out of time first.
+  // Nothing if it ends or runs out of time first. Loading kernels has a limit of its own.
   template <class T>
   std::optional<T> receive(double seconds) {
     size_t size = 0;
     int64_t slices = slices_in(seconds);
-    if (!read_exactly(&size, sizeof size, slices)) return std::nullopt;
+    int64_t loading_slices = slices_in(kLoadingSeconds);
+    do {
+      if (!read_exactly(&size, sizeof size, is_loading_ ? loading_slices : slices)) return std::nullopt;
+      is_loading_ = size == kLoadingBegins;
+    } while (size >= kLoadingEnds);
     std::string message(size, '\0');
     if (!read_exactly(message.data(), size, slices)) return std::nullopt;
     std::string_view bytes = message;
@@ -124,7 +137,8 @@ class Worker {
   // Why receive() gave nothing.
   Verdict failure(KernelVariant variant, double seconds) {
     using enum Verdict::Outcome;
-    if (!has_closed_) return {variant, hung, fmt::format("it gave no answer in {:g} s", seconds)};
+    if (!has_closed_)
+      return {variant, hung, fmt::format("it gave no answer in {:g} s", is_loading_ ? kLoadingSeconds : seconds)};
     const int status = end(kEndingSeconds);
     if (WIFSIGNALED(status)) {
       const int signal = WTERMSIG(status);
@@ -187,7 +201,7 @@ class Worker {
   Descriptor output_;
   std::optional<Descriptor> answers_;
   pid_t id_ = 0;
-  bool has_closed_ = false;
+  bool has_closed_ = false, is_loading_ = false;
   std::optional<int> status_;
 };
 
@@ -202,7 +216,7 @@ void serve() {
   answer(has_results);
   const std::unique_ptr<Device> cpu = open_cpu(std::min(host_threads(), 4));
   for (size_t index = 0; has_results && index < attempts.size(); ++index)
-    answer(make_attempt(attempts[index], *card.device, *cpu));
+    answer(make_attempt(attempts[index], *card.device, *cpu, mark_loading));
 }
 
 }  // namespace

@@ -72,7 +72,7 @@ TEST_F(Sabotage, ASoundH100TakesTheHopperKernelsAndTriesThemOnce) {
 
 TEST_F(Sabotage, TheFastestVariantsRunAndAreRight) {
   const Training run({"debug.gradients=true"}, card({}) + preloading("libracing_clock.so"));
-  EXPECT_TRUE(ended(run.outcome, 0, {"vocab_statistics on library/3"}));
+  EXPECT_TRUE(ended(run.outcome, 0, {"vocab_statistics on library/4"}));
   EXPECT_THAT(run.outcome.err, Not(HasSubstr("warning")));
   expect_pytorch_in_bf16(run);
 }
