@@ -8,6 +8,7 @@
 #include "job/explanation.hpp"
 #include "job/kernel_choice.hpp"
 #include "job/refusal.hpp"
+#include "job/rehearsal.hpp"
 #include "plan/planner.hpp"
 #include "runtime/host.hpp"
 
@@ -152,6 +153,24 @@ void offer_room_to_cudnn(const Job& job, const DeviceInfo& device, Fit& fit) {
   if (job.world.least(most - roomy.device_bytes()) >= 0) plan = std::move(roomy);
 }
 
+constexpr int kMostAttempts = 5;
+
+// Libraries that lack memory for their kernels give all kinds of errors, so any that leaves the card working counts.
+bool passes_rehearsal(const Job& job, Device& card, const Fit& fit, bool is_last_attempt) {
+  try {
+    const int64_t left = rehearse(fit.choice.plan, card);
+    // Graphs and the driver need a little more. Neither a given budget nor a checkpoint's bits are given up for that.
+    const bool is_settled = job.config.memory.budget || fit.is_earlier || is_last_attempt;
+    if (is_settled || left >= reserve_of(*card.info().free_bytes) / 4) return true;
+    log::warn("the plan is too large for this card: with the kernels loaded, only {} is left.", format_bytes(left));
+  } catch (const Error& error) {
+    card.synchronize();  // which throws if it is the card that has failed
+    if (is_last_attempt) throw;
+    log::warn("the plan may be too large for this card: {}", error.what());
+  }
+  return false;
+}
+
 }  // namespace
 
 Fit fit_job(const Job& job, const DeviceInfo& device, const Policy* earlier) {
@@ -168,12 +187,23 @@ Fit fit_job(const Job& job, const DeviceInfo& device, const Policy* earlier) {
   }
 }
 
-Fit fit_run(const Job& job, const DeviceInfo& device, const Policy* earlier, const KernelChoices& earlier_kernels) {
-  Fit fit = fit_job(job, device, earlier);
-  if (!fit.shortfalls.empty()) does_not_fit("{}", fit.shortfalls.front());
-  for (const std::string& line : explain_fit(job, device, fit)) log::info("{}", line);
-  fit.kernels = choose_kernels(job, device, fit.choice.plan, fit.is_earlier ? earlier_kernels : KernelChoices());
-  return fit;
+Fit fit_run(const Job& job, Device& device, const Policy* earlier, const KernelChoices& earlier_kernels) {
+  DeviceInfo info = device.info();
+  for (int attempt = 0;; ++attempt) {
+    Fit fit = fit_job(job, info, earlier);
+    if (!fit.shortfalls.empty()) does_not_fit("{}", fit.shortfalls.front());
+    for (const std::string& line : explain_fit(job, info, fit)) log::info("{}", line);
+    fit.kernels = choose_kernels(job, info, fit.choice.plan, fit.is_earlier ? earlier_kernels : KernelChoices());
+    if (!info.free_bytes) return fit;
+
+    bool has_room = false;
+    job.world.guard([&] { has_room = passes_rehearsal(job, device, fit, attempt + 1 == kMostAttempts); });
+    if (job.world.least(has_room ? 1 : 0) == 1) return fit;
+    // How much was missing cannot be known, so each attempt leaves twice as much more as the one before.
+    const int64_t less = *info.free_bytes - (reserve_of(*device.info().free_bytes) << attempt);
+    info.free_bytes = job.world.least(std::clamp<int64_t>(less, 0, device.free_bytes_now().value()));
+    log::info("planning again, as if {} of the card's memory were free", format_bytes(*info.free_bytes));
+  }
 }
 
 }  // namespace snug

@@ -13,8 +13,7 @@ namespace snug {
 Fit fit_job(const Job& job, const DeviceInfo& device, const Policy* earlier = nullptr);
 
 // The same, for a run that is about to start: a shortfall is an error too, and the kernels are chosen. It tells the
-// user what was chosen.
-Fit fit_run(const Job& job, const DeviceInfo& device, const Policy* earlier = nullptr,
-            const KernelChoices& earlier_kernels = {});
+// user what was chosen. A card rehearses the plan, and gets a smaller one if it runs out of memory.
+Fit fit_run(const Job& job, Device& device, const Policy* earlier = nullptr, const KernelChoices& earlier_kernels = {});
 
 }  // namespace snug

@@ -61,7 +61,7 @@ Profile profile_steps(Engine& engine, BenchSteps& stepper, int64_t steps, const 
 BenchResult bench(const Job& job, int64_t steps, bool profiles) {
   const Config& config = job.config;
   const std::unique_ptr<Device> device = open_device(job);
-  Choice choice = fit_run(job, device->info()).choice;
+  Choice choice = fit_run(job, *device).choice;
   const std::optional<Ceilings> ceilings = profiles ? measure_ceilings(*device) : std::nullopt;
   Engine engine(job, std::move(choice.plan), *device);
   engine.state().set_weights(random_weights(job).source);

@@ -51,7 +51,7 @@ Evaluation evaluate_model(Job job) {
   config.train.batch_size = ceil_div(sequences, ceil_div(sequences, config.train.batch_size));
   job.purpose = Purpose::evaluate;
   job.packed = data.is_packed();
-  Engine engine(job, fit_run(job, device->info()).choice.plan, *device);
+  Engine engine(job, fit_run(job, *device).choice.plan, *device);
   log::info("data: {}", val.describe());
   if (sequences < val.sequences()) {
     log::info("{}: only the first {} of {} sequences count", config.blame("train.eval_tokens"), format_count(sequences),

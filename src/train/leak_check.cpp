@@ -154,7 +154,7 @@ LeakReport check_for_leaks(Job& job, Device& device) {
   job.purpose = Purpose::evaluate;
   job.config.train.batch_size = kTrialSequences * job.rank.count;
   job.config.model.lora_alpha.reset();  // a large scale would make attention too sharp
-  Fit fit = fit_run(job, device.info());
+  Fit fit = fit_run(job, device);
 
   const int64_t length = job.config.data.seq_len;
   // The kernels have tiles of 16 to 128 rows.

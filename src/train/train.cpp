@@ -96,8 +96,8 @@ void choose_threads(Job& job, RunRecord& record, bool is_placed_alike) {
   record.threads = job.threads;
 }
 
-Plan choose_plan(const Job& job, const DeviceInfo& device, RunRecord& record, bool is_placed_alike) {
-  const std::string name = job.world.all_gather(device.name)[0];
+Plan choose_plan(const Job& job, Device& device, RunRecord& record, bool is_placed_alike) {
+  const std::string name = job.world.all_gather(device.info().name)[0];
   Fit fit = fit_run(job, device, is_placed_alike && name == record.device ? &record.policy : nullptr, record.kernels);
   record.device = name;
   record.policy = fit.choice.policy;
@@ -141,7 +141,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   const bool is_placed_alike = std::exchange(record.placement, placement) == placement;
   choose_threads(job, record, is_placed_alike);
   const std::unique_ptr<Device> device = open_device(job);
-  Plan plan = choose_plan(job, device->info(), record, is_placed_alike);
+  Plan plan = choose_plan(job, *device, record, is_placed_alike);
   folder.keep_what_is_wanted();
   if (job.world.is_first()) {
     if (const auto shortfall = disk_shortfall(job, final_dtype, length.steps)) does_not_fit("{}", *shortfall);

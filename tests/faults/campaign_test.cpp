@@ -79,7 +79,8 @@ bool has(const std::string& text, const char* part) { return text.find(part) != 
 // What is computed has been read by the time that these fail, or else a later call fails too.
 bool may_pass_unnoticed(const Failure& failure) {
   if (failure.call.starts_with("nccl")) return false;
-  return has(failure.call, "Destroy") || has(failure.call, "Free") ||
+  if (failure.call == "cudaHostRegister") return true;  // smaller pieces pin
+  return has(failure.call, "Destroy") || has(failure.call, "Unregister") || has(failure.call, "Free") ||
          (failure.call == "cudaDeviceSynchronize" && failure.is_last_use);
 }
 
@@ -112,7 +113,8 @@ std::string expect_to_have_gone_on(const Training& run, const Failure& failure, 
   }
   EXPECT_TRUE(same_bits(run, clean));
   if (!has(log, "warning: ") && may_pass_unnoticed(failure)) return "went on in silence to the clean bits";
-  EXPECT_THAT(log, ContainsRegex("warning: (going on without CUDA graphs|could not pin|the work is done, but NCCL)"));
+  EXPECT_THAT(log, ContainsRegex("warning: (going on without CUDA graphs|could not pin|the plan may be too large|the "
+                                 "work is done, but NCCL)"));
   return "warned, and went on to the clean bits";
 }
 
@@ -258,7 +260,7 @@ TEST_F(Campaign, Network) {
                         at_shares(collectives, kFirstAndLate, {.how = "async", .rank = 1});
   // The real ncclCommAbort may wait for the other ranks' aborts.
   const Failure before_the_others_know{
-      .call = "cudaMalloc", .use = 2, .rank = 1, .more = {"--fail", "ncclCommAbort=hang"}};
+      .call = "cudaMalloc", .use = 3, .rank = 1, .more = {"--fail", "ncclCommAbort=hang"}};
   try_failures(kSharded, sliced(failures, 3) + std::vector{before_the_others_know}, clean);
 }
 
