@@ -46,29 +46,36 @@ class Pipeline {
   // zeros, which cost no traffic, so the loop needs no tail. On return the block may reuse the pipeline's memory.
   template <class Fetch>
   __device__ __forceinline__ Sums multiply(WarpCorner corner, int depth, Fetch fetch) {
-    const auto start = [&](unsigned slice) {
-      fetch(stages_[slice % kStages].left, stages_[slice % kStages].right, slice * kSlice);
+    int slice = 0;
+    unsigned in_use = 0;  // its stage
+    // A remainder by three would cost registers that the kernels do not have.
+    const auto stage = [&](unsigned ahead) {
+      if constexpr (kStages == 4) return (slice + ahead) % kStages;
+      return in_use + ahead < kStages ? in_use + ahead : in_use + ahead - kStages;
+    };
+    const auto start = [&](unsigned ahead) {
+      fetch(stages_[stage(ahead)].left, stages_[stage(ahead)].right, (slice + ahead) * kSlice);
       ptx::commit_copies();
     };
-    const auto operands = [&](unsigned slice, int first) {
+    const auto operands = [&](unsigned ahead, int first) {
       Operands loaded;
-      loaded.left.load(view(stages_[slice % kStages].left, corner.row, first));
-      loaded.right.load(view(stages_[slice % kStages].right, corner.column, first));
+      loaded.left.load(view(stages_[stage(ahead)].left, corner.row, first));
+      loaded.right.load(view(stages_[stage(ahead)].right, corner.column, first));
       return loaded;
     };
 
 #pragma unroll
-    for (int slice = 0; slice < kStages - 1; ++slice) start(slice);
+    for (int ahead = 0; ahead < kStages - 1; ++ahead) start(ahead);
     await_tiles<kStages - 2>();
     Sums sums;
     Operands front = operands(0, 0);
 #pragma unroll 1
-    for (int slice = 0; slice * kSlice < depth; ++slice) {
-      const Operands back = operands(slice, 16);
-      start(slice + kStages - 1);  // over the slice before, which every warp had read by the last barrier
+    for (; slice * kSlice < depth; ++slice, in_use = stage(1)) {
+      const Operands back = operands(0, 16);
+      start(kStages - 1);  // over the slice before, which every warp had read by the last barrier
       sums.add_product<16>(front.left, front.right);
       await_tiles<kStages - 2>();
-      front = operands(slice + 1, 0);
+      front = operands(1, 0);
       sums.add_product<16>(back.left, back.right);
     }
     await_tiles();
