@@ -140,8 +140,8 @@ class Comparison:
     def __init__(self, options: argparse.Namespace, work: Path) -> None:
         self.options, self.work = options, work
         self.checks, self.limits = Checks(), LIMITS[options.device]
-        self.in_bf16 = options.device == "cuda"
-        self.peer_device = "cuda" if self.in_bf16 and torch.cuda.is_available() else "cpu"
+        self.on_card = options.device == "cuda"
+        self.peer_device = "cuda" if self.on_card and torch.cuda.is_available() else "cpu"
         self.model = fetch_model(options.model)
 
         size, trained = options.batch_size, options.steps * options.batch_size
@@ -180,9 +180,12 @@ class Comparison:
         model = reference.load_model(self.model)
         if adapters:
             model = peft.PeftModel.from_pretrained(model, adapters, is_trainable=True)
-        before = self.val_loss(model, self.in_bf16)
-        steps = reference.train(model, self.batches, optimizer, self.in_bf16)
-        return Curve(steps, [before, self.val_loss(model, self.in_bf16)])
+        # A card trains in full on weights that are rounded to bf16, as autocast does. Adapters are held to fp32, since
+        # under autocast peft adds their result to a rounded one, which loses much of a small change.
+        autocast = self.on_card and not adapters
+        before = self.val_loss(model, autocast)
+        steps = reference.train(model, self.batches, optimizer, autocast)
+        return Curve(steps, [before, self.val_loss(model, autocast)])
 
     def check_curve(self, ours: Curve, theirs: Curve) -> None:
         pairs = list(zip(ours.steps, theirs.steps, strict=True))
@@ -233,7 +236,7 @@ class Comparison:
         lora = [f"model.lora_rank={lora_rank}"] if lora_rank else []
         theirs = self.train_pytorch(optimizer, self.starting_adapters(lora) if lora else None)
         settings = [*lora, f"train.device={self.options.device}", f"data.val={self.work / 'val.jsonl'}"]
-        if self.in_bf16:  # the libraries may well be faster, but they are not what is checked here
+        if self.on_card:  # the libraries may well be faster, but they are not what is checked here
             settings += ["kernels.tune=true", "kernels.attention=fused", "kernels.vocab=fused"]
         for offload in self.options.offload:
             print(f"\n{f'LoRA of rank {lora_rank}' if lora else 'in full'}, lr {lr:g}, offload {offload}")
@@ -243,7 +246,7 @@ class Comparison:
                 ours = self.train_snug(output, optimizer, [*settings, f"memory.offload={offload}"])
                 del os.environ["GPUSIM_COUNTS"]
                 self.check_curve(ours, theirs)
-                if self.in_bf16:
+                if self.on_card:
                     self.check_kernels(output, counts)
                 self.check_export(output / "final", ours.val_losses[0], ours.val_losses[-1])
                 self.check_export(output / "best", ours.val_losses[0], min(ours.val_losses))
@@ -255,8 +258,7 @@ def main() -> int:
     options = parse_options()
     with tempfile.TemporaryDirectory(prefix="snug-chat-") as work:
         comparison = Comparison(options, Path(work))
-        peer = "bf16 autocast" if comparison.in_bf16 else "fp32"
-        print(f"snug on {options.device} against PyTorch {torch.__version__} on {comparison.peer_device}, in {peer}")
+        print(f"snug on {options.device} against PyTorch {torch.__version__} on {comparison.peer_device}")
         for lr in options.full_lr:
             comparison.compare(lr, 0)
         for lr in options.lora_lr:

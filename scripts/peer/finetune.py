@@ -50,11 +50,9 @@ def greedy_ids(model: torch.nn.Module, prompt: list[int], most: int) -> list[int
 
 
 def check_training(checks: Checks, options: argparse.Namespace, output: Path) -> None:
-    data = (
-        write_chats(chats_of(options.text)[:CHAT_ROWS], output.with_name("chats.jsonl"))
-        if options.chat
-        else options.text
-    )
+    data = options.text
+    if options.chat:
+        data = write_chats(chats_of(options.text)[:CHAT_ROWS], output.with_name("chats.jsonl"))
     settings = [
         f"data.train={data}",
         f"output.dir={output}",
