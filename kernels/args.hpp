@@ -186,6 +186,23 @@ struct BlockDiagonalBackwardArgs {
   float* d_stacked;  // +=
 };
 
+// table[list.ids[i]] = rows[i]
+template <class T>
+struct PutRowsArgs {
+  IdList list;
+  int64_t width;
+  const T* rows;  // [list.count, width]
+  T* table;
+};
+
+// An id in the list becomes its index there, and any other list.count. kNoTarget stays.
+struct FindIdsArgs {
+  IdList list;
+  int64_t rows;
+  const int32_t* ids;
+  int32_t* out;
+};
+
 // A mixture of experts needs the next eight.
 
 // A softmax over the experts, and each token's top_k by logit, the largest first and the lower expert on a tie.

@@ -36,6 +36,8 @@ void rotary(Context& context, const RotaryArgs<float>& args);
 void rotary_backward(Context& context, const RotaryBackwardArgs<float>& args);
 void block_diagonal(Context& context, const BlockDiagonalArgs<float>& args);
 void block_diagonal_backward(Context& context, const BlockDiagonalBackwardArgs& args);
+void put_rows(Context& context, const PutRowsArgs<float>& args);
+void find_ids(Context& context, const FindIdsArgs& args);
 void route(Context& context, const RouteArgs<float>& args);
 void route_backward(Context& context, const RouteBackwardArgs<float>& args);
 void grouped_matmul(Context& context, const GroupedMatmulArgs<float>& args);

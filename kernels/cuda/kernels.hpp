@@ -48,6 +48,8 @@ void rotary(Context& context, const RotaryArgs<Bf16>& args);
 void rotary_backward(Context& context, const RotaryBackwardArgs<Bf16>& args);
 void block_diagonal(Context& context, const BlockDiagonalArgs<Bf16>& args);
 void block_diagonal_backward(Context& context, const BlockDiagonalBackwardArgs& args);
+void put_rows(Context& context, const PutRowsArgs<Bf16>& args);
+void find_ids(Context& context, const FindIdsArgs& args);
 void route(Context& context, const RouteArgs<Bf16>& args);
 void route_backward(Context& context, const RouteBackwardArgs<Bf16>& args);
 void grouped_matmul(Context& context, const GroupedMatmulArgs<Bf16>& args);

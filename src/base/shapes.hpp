@@ -68,6 +68,13 @@ struct BlockDiagonalShape {
   float scale;
 };
 
+// A few ids, none of them twice. kNoTarget stands for none.
+struct IdList {
+  static constexpr int kMost = 64;
+  int32_t count;
+  int32_t ids[kMost];
+};
+
 inline constexpr int64_t kMostExperts = 512;
 inline constexpr int64_t kMostExpertsPerToken = 16;
 

@@ -6,7 +6,7 @@
 namespace snug {
 
 void eval_command(const World& world, const ConfigArguments& config, bool json) {
-  const Evaluation result = evaluate_model(Job(config.load(), world));
+  const Evaluation result = evaluate_model(Job(config.load(), world, Job::Use::evaluation));
   if (!world.is_first()) return;
   if (json) {
     const Json fields = {{"loss", result.loss}, {"perplexity", result.perplexity()}, {"tokens", result.tokens}};

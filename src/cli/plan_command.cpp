@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "cli/plan_report.hpp"
+#include "job/lora.hpp"
 
 namespace snug {
 namespace {
@@ -26,6 +27,7 @@ void plan_command(const World& world, const ConfigArguments& config, const PlanA
   if (arguments.html) check_page_name(*arguments.html, config.file);
   const World alone;
   Job job(config.load(), alone, Job::Use::sizes_only);
+  allow_for_token_rows(job);
   constexpr int kUsualRanksPerNode = 8;
   job.rank.count = arguments.ranks.value_or(world.size());
   job.rank.has_collectives |= job.rank.count > 1;

@@ -127,10 +127,6 @@ Config load_config_with(const fs::path& path, const std::vector<Assignment>& ove
     bad_input("{}: Adafactor has no such setting ({}). Remove it, as with --unset {}.", config.blame(key),
               config.blame("optimizer.name"), key);
   }
-  if (config.model.lora_alpha && config.model.lora_rank == 0) {
-    bad_input("{}: there are no adapters to scale ({}). Give a rank, or remove it, as with --unset model.lora_alpha.",
-              config.blame("model.lora_alpha"), config.blame("model.lora_rank"));
-  }
   if (config.optimizer.sam_fraction < 1 && config.optimizer.sam_rho == 0) {
     bad_input("{}: no ascent is taken ({}). Give its length, or remove this, as with --unset optimizer.sam_fraction.",
               config.blame("optimizer.sam_fraction"), config.blame("optimizer.sam_rho"));

@@ -33,9 +33,9 @@ inline constexpr int64_t kLargestSize = 1 << 24;
 // An empty std::optional below means "not given", or "auto" where the option takes that word.
 
 struct ModelConfig : Section {
-  std::optional<Location> from =
-      optional("from", kind::Place{"a folder or a hub id"},
-               "The Hugging Face model or the checkpoint to start from. Or leave it out and give the sizes.");
+  std::optional<Location> from = optional(
+      "from", kind::Place{"a folder or a hub id"},
+      "The Hugging Face model, checkpoint or `peft` adapters to start from. Or leave it out and give the sizes.");
   std::optional<ModelInit> init = optional(
       "init", kind::Choice<ModelInit>{{"pretrained", ModelInit::pretrained}, {"random", ModelInit::random}},
       "Whether the weights of `from` are read, as they are by default, or drawn as `transformers` draws them.");
@@ -69,11 +69,19 @@ struct ModelConfig : Section {
   std::optional<double> router_aux_loss_coef =
       optional("router_aux_loss_coef", kind::Real{0},
                "The weight of the experts' balancing loss. By default the model's own, or 0.001.");
-  int64_t lora_rank = option("lora_rank", kind::Integer{0, 4096}, 0,
-                             "Above 0: freezes the model, and trains LoRA adapters of this rank on its linear layers.");
+  int64_t lora_rank =
+      option("lora_rank", kind::Integer{0, 4096}, 0,
+             "Above 0: freezes the model, and trains LoRA adapters of this rank on its linear layers. If "
+             "`from` holds adapters, the default is their rank, and 0 merges them and trains in full.");
   std::optional<double> lora_alpha =
       optional("lora_alpha", kind::Real{.min = 0, .excludes_min = true},
                "An adapter's result is scaled by `lora_alpha` / `lora_rank`. By default, it is the rank.");
+  std::vector<std::string> lora_targets =
+      option("lora_targets", kind::Names{}, {},
+             "The layers that get an adapter, by the ends of their names, such as `q_proj`. By default, all that can.");
+  bool lora_tokens =
+      option("lora_tokens", kind::Boolean{}, true,
+             "Whether LoRA also trains the rows of added tokens that the data has and the model never learned.");
 
   bool reads_weights() const { return from && init != ModelInit::random; }
 };

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/units.hpp"
@@ -112,6 +113,19 @@ std::string Paths::print(const Type& value) const {
   std::vector<std::string> items;
   for (const fs::path& path : value) items.push_back(Path{}.print(path));
   return items.size() > 1 ? fmt::format("[{}]", fmt::join(items, ", ")) : items.empty() ? "" : items.front();
+}
+
+std::optional<Names::Type> Names::parse(const Given& given) const {
+  Type names;
+  for (const Given::Scalar& item : given.list) names.push_back(Given{.scalar = item}.text().value_or(""));
+  if (names.empty()) names.push_back(given.text().value_or(""));
+  return std::find(names.begin(), names.end(), "") == names.end() ? std::optional(names) : std::nullopt;
+}
+
+std::string Names::print(const Type& value) const {
+  std::vector<std::string> items(value.size());
+  std::transform(value.begin(), value.end(), items.begin(), quote);
+  return items.empty() ? "" : fmt::format("[{}]", fmt::join(items, ", "));
 }
 
 std::optional<Location> Place::parse(const Given& given) const {

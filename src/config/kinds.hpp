@@ -130,6 +130,13 @@ struct Paths {
   std::string print(const Type& value) const;
 };
 
+struct Names {
+  using Type = std::vector<std::string>;
+  std::optional<Type> parse(const Given& given) const;
+  std::string describe() const { return "a name, or a list of names"; }
+  std::string print(const Type& value) const;
+};
+
 struct Place {
   using Type = Location;
   const char* description;

@@ -33,6 +33,12 @@ std::string Settings::blame(std::string_view key) const {
   return fmt::format("{}: {} = {} (the default)", place, key, option->value);
 }
 
+void Settings::set_default(std::string_view key, std::string value) {
+  const auto option = std::find_if(options_.begin(), options_.end(), [&](const Option& one) { return one.key == key; });
+  ensure(option != options_.end(), "only a declared option has a default");
+  if (!is_given(key)) option->value = std::move(value);
+}
+
 void Settings::refuse(const Assignment& assignment, const Option& option) {
   const auto* const text = std::get_if<std::string>(&assignment.given.scalar);
   const bool is_quoted_literal =

@@ -44,6 +44,9 @@ class Settings {
   // Of two keys that are both given.
   bool is_given_before(std::string_view key, std::string_view other) const { return find(key) < find(other); }
 
+  // For an option whose default only the model can tell. `value` is TOML.
+  void set_default(std::string_view key, std::string value);
+
   // Records an option and returns its value.
   template <class Kind>
   typename Kind::Type declare(std::string key, const Kind& kind, typename Kind::Type value, std::string_view help) {

@@ -2,6 +2,6 @@ snug_find(OpenMP libgomp1 COMPONENTS CXX)
 
 snug_library(snug_graph
   SOURCES graph.cpp experts.cpp fusion.cpp layers.cpp linear.cpp ops.cpp parameter.cpp parameter_group.cpp
-    recorder.cpp
+    recorder.cpp token_rows.cpp
   PUBLIC snug_base
   PRIVATE OpenMP::OpenMP_CXX)

@@ -33,8 +33,10 @@ MatrixShape Graph::counts() const {
 
 Graph without_gradients(Graph graph) {
   for (Stage& stage : graph.stages) {
-    std::erase_if(stage.backward, [](const Op& op) {
-      return !std::holds_alternative<op::VocabStatistics>(op) && !std::holds_alternative<op::LossSum>(op);
+    std::erase_if(stage.backward, [&](const Op& op) {
+      const auto* statistics = std::get_if<op::VocabStatistics>(&op);
+      if (statistics == nullptr) return !std::holds_alternative<op::LossSum>(op);
+      return graph.parameter_at(statistics->weight).use == Parameter::Use::adapter;
     });
   }
   return graph;

@@ -47,6 +47,8 @@ struct Graph {
   std::vector<Parameter> parameters;
   std::vector<Stage> stages;
 
+  // The first one in a weight or gradient.
+  const Parameter& parameter_at(const Span& span) const { return parameters[storages[span.buffer].parameter]; }
   int64_t parameter_count() const;  // of the model, without its adapters
   int64_t trained_count() const;
   double product_flops() const;

@@ -17,7 +17,8 @@ AttentionShape attention_shape(const Recorder& r, const Tensor& qkv, const Atten
 
 VocabTable vocab_table(const Scope& scope, int64_t vocab, int64_t width, Init init) {
   const int64_t padding = (round_up(vocab, kVocabMultiple) - vocab) * width;
-  return {scope.recorder().parameter({scope.name("weight"), {vocab, width}, init, padding}), vocab};
+  return {scope.recorder().parameter({scope.name("weight"), {vocab, width}, init, padding}), vocab,
+          TrainedRows(scope, width)};
 }
 
 Tensor embedding(const Scope& scope, const VocabTable& table, const Tensor& tokens, const EmbeddingOptions& options) {
@@ -27,9 +28,11 @@ Tensor embedding(const Scope& scope, const VocabTable& table, const Tensor& toke
   const Weight positions =
       options.positions > 0 ? r.parameter({scope.name("weight"), {options.positions, width}, options.init}) : Weight{};
   const Tensor out = r.activation(scope.name("out"), tokens.rows, width);
+  table.trained_rows.put_into(table.weight.value);
   r.record(op::Embedding{shape, tokens, options.first_visible, table.weight.value, positions.value, out});
 
   r.on_backward([=, &r] {
+    table.trained_rows.embedding_backward(shape, tokens, r.gradient(out));
     if (!table.weight.gradient) return;
     r.record(op::EmbeddingBackward{shape, tokens, options.first_visible, r.gradient(out), table.weight.gradient,
                                    positions.gradient});
@@ -130,6 +133,8 @@ Tensor attention(const Scope& scope, const Tensor& qkv, const AttentionOptions& 
 // All of it is in the backward pass: each chunk's logits yield the loss and both gradients while they exist.
 void vocab_loss(const Scope& scope, const Tensor& hidden, const VocabTable& table) {
   Recorder& r = scope.recorder();
+  // A tied table needs them again: it may have been fetched anew since the embedding.
+  table.trained_rows.put_into(table.weight.value);
   r.on_backward([=, &r] {
     const RecordSettings& settings = r.settings();
     const Weight& weight = table.weight;
@@ -146,6 +151,7 @@ void vocab_loss(const Scope& scope, const Tensor& hidden, const VocabTable& tabl
       r.record(op::LossSum{rows, targets, log_sum_exp, target_logit, r.totals()});
       r.record(op::VocabGradients{shape, chunk, weight.value, targets, log_sum_exp, r.scalars(), logits,
                                   d_hidden.row_range(first, rows), weight.gradient});
+      table.trained_rows.head_backward(chunk, targets, log_sum_exp);
     }
   });
 }

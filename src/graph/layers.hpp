@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/linear.hpp"
+#include "graph/token_rows.hpp"
 
 namespace snug {
 
@@ -12,6 +13,7 @@ namespace snug {
 struct VocabTable {
   Weight weight;
   int64_t vocab;
+  TrainedRows trained_rows;
 };
 VocabTable vocab_table(const Scope& scope, int64_t vocab, int64_t width, Init init);
 

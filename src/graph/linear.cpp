@@ -54,27 +54,55 @@ Tensor product(const Scope& scope, const Tensor& x, const Weight& weight, const 
   return out;
 }
 
+// The B matrices as the blocks of one, which has a row for each output of all the parts. The rows of a part without an
+// adapter are zero. Neighbours that have one are laid out by one op.
+Weight lay_out_blocks(const Scope& scope, const Weight& b, const std::vector<LinearPart>& parts, int64_t columns) {
+  Recorder& r = scope.recorder();
+  const Lora& lora = r.settings().lora;
+  int64_t outputs = 0;
+  for (const LinearPart& part : parts) outputs += part.outputs;
+  const Weight blocks{r.activation(scope.name("lora_B.blocks"), outputs, columns),
+                      r.tensor(scope.name("lora_B.blocks.grad"), Role::scratch, DType::f32, outputs, columns)};
+
+  int64_t row = 0, stacked_row = 0, block = 0;
+  for (auto part = parts.begin(); part != parts.end();) {
+    BlockDiagonalShape shape{.blocks = columns / lora.rank, .columns = lora.rank, .scale = lora.scale};
+    const bool adapts = lora.adapts(part->name);
+    int64_t rows = 0;
+    for (; part != parts.end() && lora.adapts(part->name) == adapts; ++part) {
+      if (adapts) shape.rows[block++] = part->outputs;
+      rows += part->outputs;
+    }
+    if (adapts) {
+      r.record(op::BlockDiagonal{shape, b.value.row_range(stacked_row, rows), blocks.value.row_range(row, rows)});
+      const op::BlockDiagonalBackward backward{shape, blocks.gradient.row_range(row, rows),
+                                               b.gradient.row_range(stacked_row, rows)};
+      r.on_backward([&r, backward] { r.record(backward); });
+      stacked_row += rows;
+    } else {
+      r.record(op::Fill{std::byte{0}, blocks.value.row_range(row, rows)});
+    }
+    row += rows;
+  }
+  return blocks;
+}
+
 // residual + scale * x * transpose(B * A), initialised as peft does it. The parts' A are one product, and so are their
 // B, as the blocks of one matrix: those products are bound by memory, so the zeros cost next to nothing.
 Tensor adapter(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts, const Tensor& residual) {
-  Recorder& r = scope.recorder();
-  const Lora lora = r.settings().lora;
+  const Lora& lora = scope.recorder().settings().lora;
+  std::vector<LinearPart> adapted = parts;
+  std::erase_if(adapted, [&](const LinearPart& part) { return !lora.adapts(part.name); });
+  if (adapted.empty()) return residual;
   const Init init = uniform(1 / std::sqrt(static_cast<float>(x.columns)));
-  const Weight a = declare_parts(scope, kAdapterA, parts, [&](int64_t) {
+  const Weight a = declare_parts(scope, kAdapterA, adapted, [&](int64_t) {
     return Parameter{.shape = {lora.rank, x.columns}, .init = init, .use = Parameter::Use::adapter};
   });
-  const Weight b = declare_parts(scope, kAdapterB, parts, [&](int64_t outputs) {
+  const Weight b = declare_parts(scope, kAdapterB, adapted, [&](int64_t outputs) {
     return Parameter{.shape = {outputs, lora.rank}, .init = constant(0), .use = Parameter::Use::adapter};
   });
   const Tensor narrow = product(scope / "lora_A", x, a, {}, {});
-
-  BlockDiagonalShape shape{.blocks = std::ssize(parts), .columns = lora.rank, .scale = lora.scale};
-  for (size_t part = 0; part < parts.size(); ++part) shape.rows[part] = parts[part].outputs;
-  const Weight blocks{
-      r.activation(scope.name("lora_B.blocks"), b.value.rows, narrow.columns),
-      r.tensor(scope.name("lora_B.blocks.grad"), Role::scratch, DType::f32, b.value.rows, narrow.columns)};
-  r.record(op::BlockDiagonal{shape, b.value, blocks.value});
-  r.on_backward([=, &r] { r.record(op::BlockDiagonalBackward{shape, blocks.gradient, b.gradient}); });
+  const Weight blocks = lay_out_blocks(scope, b, parts, narrow.columns);
   return product(scope / "lora_B", narrow, blocks, {}, {.residual = residual}, Access::write);
 }
 
@@ -86,9 +114,7 @@ Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<Linea
   });
   const auto zeros = [](int64_t outputs) { return Parameter{.shape = {outputs}, .init = constant(0)}; };
   const Weight bias = options.bias ? declare_parts(scope, "bias", parts, zeros) : Weight{};
-  if (options.adapts && scope.recorder().settings().lora.rank > 0) {
-    options.residual = adapter(scope, x, parts, options.residual);
-  }
+  if (options.adapts) options.residual = adapter(scope, x, parts, options.residual);
   return product(scope, x, weight, bias, options);
 }
 

@@ -88,6 +88,7 @@ double moved_bytes(const Op& op) {
                           const int64_t rows = o.shape.sequences * o.shape.length * o.shape.width * size_of(DType::f32);
                           bytes -= 2 * (unread(o.d_token_table, rows) + unread(o.d_position_table, rows));
                         },
+                        [&](const op::PutRows& o) { bytes = 2 * o.rows.bytes; },
                         // Each of its products reads the logits' gradient again.
                         [&](const op::VocabGradients& o) { bytes += (o.d_weight ? 2 : 1) * o.logits.bytes; },
                         // It never reads the bf16 copy.

@@ -186,6 +186,24 @@ struct BlockDiagonalBackward {
   auto operands() { return std::tie(d_out, d_stacked); }
 };
 
+struct PutRows {
+  static constexpr std::string_view kName = "put_rows";
+  IdList list;
+  int64_t width;
+  In rows;
+  InOut table;
+  auto operands() { return std::tie(rows, table); }
+};
+
+struct FindIds {
+  static constexpr std::string_view kName = "find_ids";
+  IdList list;
+  int64_t rows;
+  In ids;
+  Out out;
+  auto operands() { return std::tie(ids, out); }
+};
+
 struct Route {
   static constexpr std::string_view kName = "route";
   RoutingShape shape;
@@ -462,15 +480,16 @@ struct GuardReport {
 
 }  // namespace op
 
-using Op = std::variant<op::Matmul, op::MatmulGelu, op::MatmulGeluBackward, op::MatmulAdd, op::ColumnSum, op::Embedding,
-                        op::EmbeddingBackward, op::Norm, op::NormBackward, op::Gelu, op::GeluBackward, op::SwiGlu,
-                        op::SwiGluBackward, op::Rotary, op::RotaryBackward, op::BlockDiagonal,
-                        op::BlockDiagonalBackward, op::Route, op::RouteBackward, op::GroupedMatmul,
-                        op::GroupedMatmulAdd, op::Combine, op::Tally, op::Balance, op::LoadSum, op::Attention,
-                        op::AttentionBackward, op::VocabStatistics, op::LossSum, op::VocabGradients, op::SquareSum,
-                        op::LatchFailure, op::AdamW, op::AdafactorSums, op::AdafactorAverages, op::AdafactorApply,
-                        op::Ascend, op::AllReduce, op::ReduceScatter, op::AllGather, op::SliceIds, op::VocabMerge,
-                        op::Narrow, op::Fill, op::Copy, op::Feed, op::Report, op::GuardCheck, op::GuardReport>;
+using Op =
+    std::variant<op::Matmul, op::MatmulGelu, op::MatmulGeluBackward, op::MatmulAdd, op::ColumnSum, op::Embedding,
+                 op::EmbeddingBackward, op::Norm, op::NormBackward, op::Gelu, op::GeluBackward, op::SwiGlu,
+                 op::SwiGluBackward, op::Rotary, op::RotaryBackward, op::BlockDiagonal, op::BlockDiagonalBackward,
+                 op::PutRows, op::FindIds, op::Route, op::RouteBackward, op::GroupedMatmul, op::GroupedMatmulAdd,
+                 op::Combine, op::Tally, op::Balance, op::LoadSum, op::Attention, op::AttentionBackward,
+                 op::VocabStatistics, op::LossSum, op::VocabGradients, op::SquareSum, op::LatchFailure, op::AdamW,
+                 op::AdafactorSums, op::AdafactorAverages, op::AdafactorApply, op::Ascend, op::AllReduce,
+                 op::ReduceScatter, op::AllGather, op::SliceIds, op::VocabMerge, op::Narrow, op::Fill, op::Copy,
+                 op::Feed, op::Report, op::GuardCheck, op::GuardReport>;
 
 // The operands of an op that are in use, in the order of their declaration.
 template <class SpanType>

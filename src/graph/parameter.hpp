@@ -31,9 +31,12 @@ struct Parameter {
   // If each rank holds only a range of rows, the element at which each range begins, and the end of the last.
   std::vector<int64_t> split;
   Use use = Use::trained;
-  bool inputs_first = false;  // a linear layer's weight that is [in, out]
+  bool inputs_first = false;    // a linear layer's weight that is [in, out]
+  std::vector<int32_t> tokens;  // of an adapter that takes the place of these rows of a table
 
   int64_t elements() const;
+  // Its name without the last part, as in model.embed_tokens.
+  std::string layer() const { return name.substr(0, name.rfind('.')); }
   bool decays() const { return shape.size() >= 2; }
   bool is_trained() const { return use != Use::frozen; }
 };

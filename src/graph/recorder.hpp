@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,10 +13,17 @@
 
 namespace snug {
 
-// With a rank above 0, the model's own parameters are frozen, and each linear layer gets an adapter.
+// Ids under the name of their table's layer, such as lm_head. No list is empty.
+using TokenRows = std::map<std::string, std::vector<int32_t>>;
+
+// With a rank above 0, the model's own parameters are frozen, and linear layers get adapters.
 struct Lora {
   int64_t rank = 0;
-  float scale = 1;  // alpha / rank
+  float scale = 1;               // of an adapter's result
+  std::set<std::string> layers;  // those that get one, by their whole names; if empty, all that can
+  TokenRows tokens;              // rows of the frozen tables that are trained too
+
+  bool adapts(const std::string& layer) const { return rank > 0 && (layers.empty() || layers.contains(layer)); }
 };
 
 struct RecordSettings {

@@ -6,6 +6,7 @@
 #include "base/fingerprint.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "job/lora.hpp"
 #include "job/ranks.hpp"
 #include "job/tokenizer_match.hpp"
 #include "optim/optimizers.hpp"
@@ -16,21 +17,6 @@
 
 namespace snug {
 namespace {
-
-std::unique_ptr<Tokenizer> find_tokenizer(const Config& config, const std::optional<ModelFolder>& folder) {
-  if (const auto& named = config.data.tokenizer) {
-    if (named->name == "bytes") return byte_tokenizer();
-    auto tokenizer = load_tokenizer(resolve_location(named->name, named->path, Wanted::tokenizer));
-    if (!tokenizer) bad_input("{}: there is no tokenizer.json there.", config.blame("data.tokenizer"));
-    return tokenizer;
-  }
-  try {
-    return folder ? load_tokenizer(folder->path()) : nullptr;
-  } catch (const Error& refusal) {
-    log::warn("{} So only token files can be read.", refusal.what());
-    return nullptr;
-  }
-}
 
 ModelSizes given_sizes(const Config& config, const Tokenizer* tokenizer) {
   const ModelConfig& model = config.model;
@@ -83,12 +69,22 @@ bool spells_out_hub_model(const ModelConfig& model) {
          (model.family != ModelFamily::mixtral || (model.experts && model.experts_per_token));
 }
 
-Lora lora_of(const ModelConfig& model) {
-  if (!model.lora_alpha) return {model.lora_rank};
-  return {model.lora_rank, static_cast<float>(*model.lora_alpha / static_cast<double>(model.lora_rank))};
-}
-
 }  // namespace
+
+std::unique_ptr<Tokenizer> find_tokenizer(const Config& config, const std::optional<ModelFolder>& folder) {
+  if (const auto& named = config.data.tokenizer) {
+    if (named->name == "bytes") return byte_tokenizer();
+    auto tokenizer = load_tokenizer(resolve_location(named->name, named->path, Wanted::tokenizer));
+    if (!tokenizer) bad_input("{}: there is no tokenizer.json there.", config.blame("data.tokenizer"));
+    return tokenizer;
+  }
+  try {
+    return folder ? load_tokenizer(folder->tokenizer_folder()) : nullptr;
+  } catch (const Error& refusal) {
+    log::warn("{} So only token files can be read.", refusal.what());
+    return nullptr;
+  }
+}
 
 Job::Job(Config loaded, const World& ranks, Use use)
     : config(std::move(loaded)),
@@ -106,10 +102,10 @@ Job::Job(Config loaded, const World& ranks, Use use)
     const Wanted wanted = use == Use::sizes_only         ? Wanted::config
                           : config.model.reads_weights() ? Wanted::model
                                                          : Wanted::without_weights;
-    folder.emplace(resolve_location(from->name, from->path, wanted));
+    folder = open_model(from->name, from->path, wanted);
   }
-  if (use == Use::real || (!folder && !config.model.vocab)) tokenizer = find_tokenizer(config, folder);
-  if (use == Use::real && config.data.tokenizer && config.model.reads_weights()) {
+  if (use != Use::sizes_only || (!folder && !config.model.vocab)) tokenizer = find_tokenizer(config, folder);
+  if (use != Use::sizes_only && config.data.tokenizer && config.model.reads_weights()) {
     require_same_tokens(config, *tokenizer, *folder);
   }
   model =
@@ -118,6 +114,7 @@ Job::Job(Config loaded, const World& ranks, Use use)
   require_given_settings(config, *model);
   require_same(world,
                {{"the model's config.json", format_fingerprint(fingerprint(model->config_json(DType::f32, {})))}});
+  choose_adapters(*this, use);
   if (config.data.seq_len > model->sizes().context) {
     bad_input("{}: the model has a context of {} positions. Set seq_len to that or less.", config.blame("data.seq_len"),
               model->sizes().context);
@@ -137,7 +134,7 @@ Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length)
                      .length = length.value_or(config.data.seq_len),
                      .vocab_rows = config.kernels.vocab_rows,
                      .packed = packed,
-                     .lora = lora_of(config.model)});
+                     .lora = lora});
   model->record(recorder);
   return recorder.finish();
 }

@@ -17,7 +17,7 @@ namespace snug {
 struct Job {
   // Every rank of the world makes one at the same point.
   // One that is only planned or timed fetches nothing of a hub model but its config.json.
-  enum class Use { real, sizes_only };
+  enum class Use { real, evaluation, sizes_only };
   Job(Config loaded, const World& ranks, Use use = Use::real);
 
   Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt) const;
@@ -39,9 +39,14 @@ struct Job {
   std::unique_ptr<Tokenizer> tokenizer;  // null if there is none that snug can run
   std::unique_ptr<Model> model;
   std::unique_ptr<Optimizer> optimizer;
+  std::optional<AdapterConfig> start_adapters;  // those of model.from, if the job goes on with them
   // Set these before the job is planned.
+  Lora lora;            // its rows of tokens depend on the data
   bool packed = false;  // whether a sequence may hold several rows of the data
   Purpose purpose = config.data.val.empty() && !config.data.val_fraction ? Purpose::train : Purpose::train_and_evaluate;
 };
+
+// That of data.tokenizer, or else the folder's. Null if there is none that snug can run.
+std::unique_ptr<Tokenizer> find_tokenizer(const Config& config, const std::optional<ModelFolder>& folder);
 
 }  // namespace snug

@@ -40,7 +40,7 @@ std::map<int64_t, Token> tokens_by_id(const std::string& text, const std::string
 }  // namespace
 
 void require_same_tokens(const Config& config, const Tokenizer& named, const ModelFolder& model) {
-  const fs::path own_file = model.path() / kTokenizerJson;
+  const fs::path own_file = model.tokenizer_folder() / kTokenizerJson;
   if (!is_there(own_file)) return;
   const std::map<int64_t, Token> own = tokens_by_id(read_text(own_file, 256 * kMiB), own_file.string());
   std::map<int64_t, Token> changed;

@@ -25,6 +25,12 @@ std::unique_ptr<Model> make_model(ModelFamily family, HfConfig config, std::opti
 
 }  // namespace
 
+std::vector<Parameter> parameters_of(const Model& model, const Lora& lora) {
+  Recorder recorder({.lora = lora});
+  model.record(recorder);
+  return recorder.finish().parameters;
+}
+
 std::string_view name_of(ModelFamily family) { return kModelTypes.at(static_cast<size_t>(family)); }
 
 std::unique_ptr<Model> model_from_json(const std::string& config_json, const std::string& file,

@@ -43,6 +43,9 @@ class Model {
   virtual std::string config_json(DType dtype, std::optional<int32_t> end_of_text) const = 0;
 };
 
+// In the model's order. Without `lora`, they are those of its own files.
+std::vector<Parameter> parameters_of(const Model& model, const Lora& lora = {});
+
 // Its model_type in config.json.
 std::string_view name_of(ModelFamily family);
 

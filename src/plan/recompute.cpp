@@ -12,7 +12,7 @@ class StageRewriter {
     for (const Op& op : stage.forward) {
       if (recompute == Recompute::cheap && product_flops(op) > 0) continue;
       for (const auto& operand : operands(op)) {
-        if (operand.writes()) given_up_[operand.span().buffer] = {.producer = &op};
+        if (operand.writes()) given_up_[operand.span().buffer].producers.push_back(&op);
       }
     }
   }
@@ -29,7 +29,9 @@ class StageRewriter {
     for (const auto& operand : operands(op)) {
       const auto found = given_up_.find(operand.span().buffer);
       if (!operand.reads() || found == given_up_.end()) continue;
-      if (found->second.copy < 0) replay(*found->second.producer);
+      if (found->second.copy < 0) {
+        for (const Op* producer : found->second.producers) replay(*producer);
+      }
       operand.span().buffer = found->second.copy;
     }
     return op;
@@ -40,16 +42,19 @@ class StageRewriter {
     for (const auto& operand : operands(again)) {
       if (!operand.writes()) continue;
       int32_t& storage = operand.span().buffer;
-      Storage copy = graph_.storages[storage];
-      copy.name += " (recomputed)";
-      storage = given_up_[storage].copy = static_cast<int32_t>(graph_.storages.size());
-      graph_.storages.push_back(std::move(copy));
+      int32_t& copy = given_up_[storage].copy;
+      if (copy < 0) {
+        copy = static_cast<int32_t>(graph_.storages.size());
+        graph_.storages.push_back(graph_.storages[storage]);
+        graph_.storages.back().name += " (recomputed)";
+      }
+      storage = copy;
     }
     stage_.backward.push_back(again);
   }
 
   struct GivenUp {
-    const Op* producer;
+    std::vector<const Op*> producers;  // each writes a part of it
     int32_t copy = -1;
   };
 

@@ -123,7 +123,18 @@ class VocabSplitter {
     emit(op::Fill{std::byte{0}, d_table.row_range(ids_, 1)});
   }
 
+  // Every rank keeps the op, so that all fetch the rows at the same points.
+  void rewrite(op::PutRows o) {
+    if (!is_table(o.table)) return emit(o);
+    for (int32_t& id : std::span(o.list.ids, o.list.count)) {
+      id = id >= first_id_ && id < first_id_ + ids_ ? static_cast<int32_t>(id - first_id_) : kNoTarget;
+    }
+    o.table = whole(o.table);
+    emit(o);
+  }
+
   void rewrite(const op::VocabStatistics& o) {
+    if (!is_table(o.weight)) return emit(o);
     const int64_t rows = rank_.count * o.shape.rows;
     chunk_ = {.shape = {rows, width_, ids_, padded_ids_, o.shape.kernel},
               .hidden = gather(o.hidden, dtype_, width_),
@@ -144,7 +155,12 @@ class VocabSplitter {
                      chunk_.target_logit.row_range(first, o.rows), o.totals});
   }
 
-  void rewrite(const op::VocabGradients& o) {
+  void rewrite(op::VocabGradients o) {
+    // The rows that LoRA trains are whole on every rank, and take the gradient of its own tokens.
+    if (!is_table(o.weight)) {
+      o.log_sum_exp = chunk_.log_sum_exp.row_range(rank_.index * o.shape.rows, o.shape.rows);
+      return emit(o);
+    }
     // In fp32: shares in bf16 would be rounded once for each rank.
     const Tensor share = add("hidden gradient from this slice", DType::f32, chunk_.shape.rows, width_);
     emit(op::VocabGradients{chunk_.shape,

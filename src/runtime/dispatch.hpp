@@ -101,6 +101,12 @@ void launch_kernel(Context& c, const Op& op, const Addresses& at) {
       [&](const op::BlockDiagonalBackward& o) {
         block_diagonal_backward(c, {o.shape, at(o.d_out), at(o.d_stacked)});
       },
+      [&](const op::PutRows& o) {
+        put_rows(c, {o.list, o.width, at(o.rows), at(o.table)});
+      },
+      [&](const op::FindIds& o) {
+        find_ids(c, {o.list, o.rows, at(o.ids), at(o.out)});
+      },
       [&](const op::Route& o) {
         route(c, {o.shape, at(o.logits), at(o.probabilities), at(o.choices), at(o.places), at(o.sources), at(o.scales),
                   at(o.offsets), at(o.scratch)});

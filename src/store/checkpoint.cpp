@@ -15,7 +15,8 @@ namespace snug {
 namespace {
 
 // A checkpoint has the oldest format that can hold it.
-constexpr int kWeightsFormat = 1, kAdaptersFormat = 2, kNewestFormat = kAdaptersFormat;
+constexpr int kWeightsFormat = 1, kAdaptersFormat = 2, kExtendedAdaptersFormat = 3,
+              kNewestFormat = kExtendedAdaptersFormat;
 
 constexpr const char* kManifest = "checkpoint.json";
 constexpr std::string_view kPrefix = "step-";
@@ -34,6 +35,13 @@ std::string checksum_of(const InputFile& file) {
 }
 
 std::string checksum_of(const Json& content) { return format_fingerprint(fingerprint(content.dump())); }
+
+int format_for(const fs::path& folder) {
+  if (!holds_adapters(folder)) return kWeightsFormat;
+  // A reader of format 2 would pass over these two, and load another model.
+  const AdapterConfig config = read_adapter_config(folder);
+  return config.tokens.empty() && !config.uses_rslora ? kAdaptersFormat : kExtendedAdaptersFormat;
+}
 
 // Returns the state, or throws what is wrong.
 std::string verify(const fs::path& folder, Json manifest) {
@@ -70,8 +78,7 @@ std::vector<int64_t> checkpoint_steps(const fs::path& run) {
 }
 
 void seal_checkpoint(const fs::path& folder, const std::string& state) {
-  const int format = holds_adapters(folder) ? kAdaptersFormat : kWeightsFormat;
-  Json manifest = {{"format", format}, {"state", Json::parse(state)}, {"files", Json::object()}};
+  Json manifest = {{"format", format_for(folder)}, {"state", Json::parse(state)}, {"files", Json::object()}};
   for (const auto& entry : fs::recursive_directory_iterator(folder)) {
     if (!entry.is_regular_file()) continue;
     const InputFile file(entry.path());

@@ -42,8 +42,16 @@ std::optional<HubId> parse_id(const std::string& name) {
   return is_id ? std::optional(id) : std::nullopt;
 }
 
-// The file without which the others are of no use.
-std::string main_file(Wanted wanted) { return wanted == Wanted::tokenizer ? kTokenizerFile : kConfigFile; }
+// The file without which the others are of no use, and what stands for it in a repository of adapters.
+std::vector<std::string> main_files(Wanted wanted) {
+  if (wanted == Wanted::tokenizer) return {kTokenizerFile};
+  return {kConfigFile, kAdapterConfigFile};
+}
+
+bool has_main_file(const HubCache& cache, const std::string& commit, Wanted wanted) {
+  const std::vector<std::string> names = main_files(wanted);
+  return std::any_of(names.begin(), names.end(), [&](const std::string& name) { return cache.has(commit, name); });
+}
 
 // Those that a repository need not have.
 std::vector<std::string> side_files(Wanted wanted) {
@@ -57,7 +65,10 @@ std::vector<std::string> side_files(Wanted wanted) {
 std::optional<std::string> missing_weights(const fs::path& snapshot,
                                            const std::function<bool(const std::string&)>& is_had) {
   if (is_had(kWeightsFile)) return std::nullopt;
-  if (!is_had(kShardIndexFile)) return kWeightsFile;
+  if (!is_had(kShardIndexFile)) {
+    if (!is_had(kAdapterConfigFile)) return kWeightsFile;
+    return is_had(kAdapterFile) ? std::nullopt : std::optional(kAdapterFile);
+  }
   for (const std::string& shard : shard_names(snapshot / kShardIndexFile)) {
     if (!is_had(shard)) return shard;
   }
@@ -72,23 +83,25 @@ class Download {
 
   // Returns the commit.
   std::string run(Wanted wanted, bool in_a_hurry) {
-    fetch_main_file(main_file(wanted), in_a_hurry);
+    fetch_main_file(wanted, in_a_hurry);
     for (const std::string& name : side_files(wanted)) fetch(name);
     if (wanted == Wanted::model) fetch_weights();
+    if (wanted != Wanted::tokenizer && cache_.has(commit_, kAdapterConfigFile)) fetch(kBaseFile);
     return commit_;
   }
 
  private:
-  void fetch_main_file(const std::string& name, bool in_a_hurry) {
+  void fetch_main_file(Wanted wanted, bool in_a_hurry) {
     commit_ = id_.revision;
-    if (is_hex(commit_, kSha1Digits) && cache_.has(commit_, name)) return;
-    const std::optional<RemoteFile> file = client_.describe(id_.revision, name, in_a_hurry).file;
-    if (!file) {
-      bad_input("the Hub has no {} in {} at {}. Check the name: snug reads models in the format of `transformers`.",
-                name, id_.repository, id_.revision);
+    if (is_hex(commit_, kSha1Digits) && has_main_file(cache_, commit_, wanted)) return;
+    for (const std::string& name : main_files(wanted)) {
+      const std::optional<RemoteFile> file = client_.describe(id_.revision, name, in_a_hurry).file;
+      if (!file) continue;
+      commit_ = file->commit;
+      return add(*file);
     }
-    commit_ = file->commit;
-    add(*file);
+    bad_input("the Hub has no {} in {} at {}. Check the name: snug reads models in the format of `transformers`.",
+              main_files(wanted)[0], id_.repository, id_.revision);
   }
 
   void add(const RemoteFile& file) {
@@ -137,6 +150,10 @@ class Download {
       for (const RemoteFile& file : files) add(file);
       return;
     }
+    if (*missing == kAdapterFile) {
+      bad_input("{} has no {}. Load its adapters with `peft`, call save_pretrained(), and name that folder.",
+                id_.repository, kAdapterFile);
+    }
     if (*missing != kWeightsFile) bad_input("{} lacks {}, which its shard index names.", id_.repository, *missing);
     for (const char* pickle : kPickleFiles) {
       if (!client_.describe(commit_, pickle).file) continue;
@@ -159,7 +176,7 @@ class Download {
 
 // The first file that the cache lacks to stand in for the Hub, if any.
 std::optional<std::string> missing_file(const HubCache& cache, const std::string& commit, Wanted wanted) {
-  if (commit.empty() || !cache.has(commit, main_file(wanted))) return main_file(wanted);
+  if (commit.empty() || !has_main_file(cache, commit, wanted)) return main_files(wanted)[0];
   if (wanted != Wanted::model) return std::nullopt;
   return missing_weights(cache.snapshot(commit), [&](const std::string& name) { return cache.has(commit, name); });
 }

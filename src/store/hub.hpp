@@ -11,10 +11,10 @@ namespace snug {
 
 // Which of a repository's files are fetched.
 enum class Wanted {
-  config,           // config.json
+  config,           // config.json, or else adapter_config.json
   tokenizer,        // the tokenizer's files, chat templates among them
   without_weights,  // those two, and generation_config.json
-  model,            // those, and the safetensors weights
+  model,            // those, and the safetensors weights or adapters
 };
 
 // Returns `path` if it exists. Otherwise `name`, which is what the user wrote, must be NAME or OWNER/NAME with an

@@ -8,6 +8,7 @@
 #include "base/file_type.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "store/checkpoint.hpp"
 
 namespace snug {
 namespace {
@@ -72,19 +73,30 @@ std::set<std::string> shard_names(const fs::path& index_path) {
   return names;
 }
 
-ModelFolder::ModelFolder(fs::path path) : path_(std::move(path)) {
+ModelFolder::ModelFolder(fs::path path, Wanted wanted) : path_(std::move(path)) {
   std::error_code error;
   const fs::file_status status = fs::status(path_, error);
   if (error) bad_input("cannot open the model folder {}: {}.", path_.string(), error.message());
   if (!fs::is_directory(status)) {
     bad_input("{} is a file. Name the model's folder, which holds config.json and the weights.", path_.string());
   }
+  holds_adapters_ =
+      is_there(path_ / kAdapterConfigFile) && !is_there(path_ / kWeightsFile) && !is_there(path_ / kShardIndexFile);
+  if (holds_adapters_ && !is_checkpoint(path_)) complete_from_base(wanted);
   if (!is_there(config_path())) {
-    bad_input("{} is not a model folder: it has no config.json.{}", path_.string(),
-              is_there(path_ / "final") ? fmt::format(" Did you mean {}?", (path_ / "final").string()) : "");
+    const fs::path final = config_folder_ / "final";
+    bad_input("{} is not a model folder: it has no config.json.{}", config_folder_.string(),
+              is_there(final) ? fmt::format(" Did you mean {}?", final.string()) : "");
   }
   config_text_ = read_json_text(config_path());
   parse_json_object(config_text_, config_path().string());
+}
+
+void ModelFolder::complete_from_base(Wanted wanted) {
+  const fs::path base = find_base(path_, wanted).path;
+  if (!is_there(config_path())) config_folder_ = base;
+  if (tokenizer_files().empty()) tokenizer_folder_ = base;
+  if (generation_files().empty()) generation_folder_ = base;
 }
 
 StoredTensors ModelFolder::open_weights() const {
@@ -107,13 +119,17 @@ std::vector<fs::path> ModelFolder::tokenizer_files() const {
   std::vector<fs::path> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
   const fs::path templates = "additional_chat_templates";
   std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(path_ / templates, absent)) {
+  for (const auto& entry : fs::directory_iterator(tokenizer_folder_ / templates, absent)) {
     if (entry.path().extension() == ".jinja") names.push_back(templates / entry.path().filename());
   }
   std::sort(names.begin(), names.end());
-  return existing(path_, std::move(names));
+  return existing(tokenizer_folder_, std::move(names));
 }
 
-std::vector<fs::path> ModelFolder::generation_files() const { return existing(path_, {kGenerationFile}); }
+std::vector<fs::path> ModelFolder::generation_files() const { return existing(generation_folder_, {kGenerationFile}); }
+
+ModelFolder open_model(const std::string& name, const fs::path& path, Wanted wanted) {
+  return ModelFolder(resolve_location(name, path, wanted), wanted);
+}
 
 }  // namespace snug

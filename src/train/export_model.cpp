@@ -7,7 +7,6 @@
 #include "base/progress_bar.hpp"
 #include "store/checkpoint.hpp"
 #include "store/draft_folder.hpp"
-#include "store/hub.hpp"
 #include "train/run_record.hpp"
 #include "weights/rounding.hpp"
 #include "weights/side_files.hpp"
@@ -62,7 +61,7 @@ void export_model(const ExportRequest& request) {
   }
   for (const char* name : {kConfigFile, kWeightsFile, kShardIndexFile, kAdapterConfigFile}) require_free(out, name);
 
-  const ModelFolder folder(resolve_location(request.model, request.model, Wanted::model));
+  const ModelFolder folder = open_model(request.model, request.model, Wanted::model);
   const std::unique_ptr<Model> model = model_from_json(folder.config_text(), folder.config_path().string());
   const SideFiles side_files(folder);
   const StartingWeights weights = stored_weights(*model, folder);

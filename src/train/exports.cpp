@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "store/draft_folder.hpp"
 #include "train/evaluate.hpp"
+#include "weights/adapters.hpp"
 
 namespace snug {
 namespace {
@@ -82,9 +83,7 @@ void Exports::load_start(const ModelState::Tensors& tensors) { engine_.state().w
 // Under LoRA the files hold the merged model, which is measured with adapters that add nothing.
 double Exports::loss_as_stored(const fs::path& model) {
   ModelState state = engine_.state();
-  const bool has_adapters = !state.frozen().empty();
-  read_tensors(job_, state, has_adapters ? state.frozen() : state.weights(), model / kWeightsFile);
-  if (has_adapters) state.write(state.trained(), random_weights(job_).source);
+  state.write_from_first(state.weights(), with_new_adapters(job_, tensors_in(job_, model / kWeightsFile)));
   return validate();
 }
 

@@ -153,7 +153,7 @@ LeakReport check_for_leaks(Job& job, Device& device) {
   if (job.model->sizes().vocab < 2) bad_input("the model has one token id, so no token can be changed.");
   job.purpose = Purpose::evaluate;
   job.config.train.batch_size = kTrialSequences * job.rank.count;
-  job.config.model.lora_alpha.reset();  // a large scale would make attention too sharp
+  job.lora.scale = 1;  // a large scale would make attention too sharp
   Fit fit = fit_run(job, device);
 
   const int64_t length = job.config.data.seq_len;

@@ -7,6 +7,7 @@
 #include "base/fingerprint.hpp"
 #include "runtime/host.hpp"
 #include "train/run_record.hpp"
+#include "weights/adapters.hpp"
 
 namespace snug {
 namespace {
@@ -32,6 +33,7 @@ Terms maths_terms(const Job& job, uint64_t data, uint64_t weights) {
                                            "train.epochs", "train.batch_size", "train.seed", "optimizer."});
   std::string shapes;
   for (const Parameter& parameter : job.record(DType::f32, 1).parameters) {
+    if (!parameter.tokens.empty()) continue;  // a resume takes those rows from its checkpoint
     shapes += fmt::format("{} {};", parameter.name, fmt::join(parameter.shape, " "));
   }
   const ModelSizes& sizes = job.model->sizes();
@@ -45,6 +47,9 @@ Terms maths_terms(const Job& job, uint64_t data, uint64_t weights) {
   }
   terms["the model's config.json"] = format_fingerprint(fingerprint(job.model->config_json(DType::f32, {})));
   terms[kDataTerm] = format_fingerprint(data);
+  if (job.start_adapters) {
+    weights = fingerprint(&weights, sizeof weights, check_adapters(*job.model, job.folder.value().path()));
+  }
   if (job.config.model.reads_weights()) terms[kWeightsTerm] = format_fingerprint(weights);
   return terms;
 }

@@ -11,7 +11,6 @@
 #include "base/text.hpp"
 #include "data/chat.hpp"
 #include "runtime/host.hpp"
-#include "store/hub.hpp"
 #include "train/generator.hpp"
 #include "train/sample_text.hpp"
 #include "weights/starting_weights.hpp"
@@ -20,10 +19,6 @@ namespace snug {
 namespace {
 
 constexpr int64_t kLargestGenerationConfig = kMiB;
-
-ModelFolder open_folder(const std::string& name, Wanted wanted) {
-  return ModelFolder(resolve_location(name, name, wanted));
-}
 
 void require_utf8(const std::string& prompt) {
   Utf8Stream stream;
@@ -53,7 +48,8 @@ Prompt make_prompt(const SampleRequest& request, const ModelFolder& folder, cons
   Prompt prompt{.end_ids = {tokenizer.end_of_text()}};
   add_end_ids(folder.config_text(), folder.config_path(), prompt.end_ids);
   for (const fs::path& name : folder.generation_files()) {
-    add_end_ids(read_text(folder.path() / name, kLargestGenerationConfig), folder.path() / name, prompt.end_ids);
+    const fs::path file = folder.generation_folder() / name;
+    add_end_ids(read_text(file, kLargestGenerationConfig), file, prompt.end_ids);
   }
   if (request.chat) {
     if (!tokenizer.chat_template()) bad_input("{} has no chat template. Leave out --chat.", request.model);
@@ -108,9 +104,9 @@ void sample(const SampleRequest& request, const std::function<void(std::string_v
   require_utf8(request.prompt);
 
   // All that can be refused is refused before the weights are downloaded.
-  const ModelFolder folder = open_folder(request.model, Wanted::without_weights);
+  const ModelFolder folder = open_model(request.model, request.model, Wanted::without_weights);
   const std::unique_ptr<Model> model = model_from_json(folder.config_text(), folder.config_path().string());
-  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(folder.path());
+  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(folder.tokenizer_folder());
   if (!tokenizer) {
     bad_input("{} has no tokenizer.json. Copy that of the tokenizer which made its training data into {}.",
               request.model, folder.path().string());
@@ -121,12 +117,13 @@ void sample(const SampleRequest& request, const std::function<void(std::string_v
   Generator generator(*model, {.capacity = std::ssize(prompt.ids) + most, .threads = host_threads()});
   require_memory(generator, request.model);
   // The weights may be another commit's: the branch has moved meanwhile, or an older snapshot stands in for the Hub.
-  if (const ModelFolder whole = open_folder(request.model, Wanted::model); whole.path() != folder.path()) {
+  const ModelFolder whole = open_model(request.model, request.model, Wanted::model);
+  if (whole.path() != folder.path()) {
     SampleRequest pinned = request;
     pinned.model = whole.path();
     return sample(pinned, write);
   }
-  load_weights(generator, *model, folder);
+  load_weights(generator, *model, whole);
 
   if (!request.chat) write(request.prompt);
   int32_t token = sampler.draw(generator.append(prompt.ids));

@@ -15,6 +15,7 @@
 #include "job/ranks.hpp"
 #include "job/setup.hpp"
 #include "store/checkpoint.hpp"
+#include "train/new_tokens.hpp"
 #include "train/training_loop.hpp"
 #include "weights/starting_weights.hpp"
 
@@ -135,6 +136,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
               config.blame(length.sequences ? "train.epochs" : "train.steps"), checkpoint.string());
   }
 
+  choose_token_rows(job, *data.train, weights, record.step > 0 ? std::optional(checkpoint) : std::nullopt);
   const RunRecord resumed = record;
   record.final_dtype = final_dtype;
   const Terms placement = placement_terms(job);

@@ -1,6 +1,7 @@
 #include "tune/contests.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/units.hpp"
@@ -86,6 +87,10 @@ void shrink(Op& any) {
           };
           if constexpr (requires { o.token_table; }) shrink_table(o.token_table, DType::bf16);
           if constexpr (requires { o.d_token_table; }) shrink_table(o.d_token_table, DType::f32);
+        }
+        if constexpr (std::is_same_v<Kind, op::PutRows>) {
+          std::iota(o.list.ids, o.list.ids + o.list.count, 0);
+          o.table.bytes = o.rows.bytes;
         }
         if constexpr (std::is_same_v<Kind, op::GroupedMatmul>) {
           resize(o.shape.n, reduced_size(o.shape.n, kTile), o.b, o.out);

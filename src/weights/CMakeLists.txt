@@ -1,4 +1,5 @@
 snug_library(snug_weights
   SOURCES adapters.cpp base_model.cpp model_files.cpp model_state.cpp rounding.cpp side_files.cpp starting_weights.cpp
+          unlearned_rows.cpp
   PUBLIC snug_job
   PRIVATE snug_cpu_kernels)

@@ -1,12 +1,17 @@
 #include "weights/adapters.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/error.hpp"
+#include "base/fingerprint.hpp"
 #include "base/json.hpp"
-#include "base/text.hpp"
-#include "graph/linear.hpp"
+#include "graph/layers.hpp"
+#include "job/lora.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "runtime/host.hpp"
 
@@ -16,7 +21,6 @@ namespace {
 constexpr std::string_view kPeftPrefix = "base_model.model.";
 
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
-std::string layer_of(const Parameter& parameter) { return parameter.name.substr(0, parameter.name.rfind('.')); }
 
 // peft takes a layer's whole name, or its last part for all layers that end so. Experts may end as a dense layer does.
 std::set<std::string> target_modules(const std::vector<Parameter>& parameters) {
@@ -26,7 +30,7 @@ std::set<std::string> target_modules(const std::vector<Parameter>& parameters) {
     if (name.ends_with(kAdapterA)) adapted.insert(name.substr(0, name.size() - kAdapterA.size() - 1));
   }
   for (const Parameter& parameter : parameters) {
-    if (const std::string layer = layer_of(parameter); !adapted.contains(layer)) spared_ends.emplace(last_part(layer));
+    if (const std::string layer = parameter.layer(); !adapted.contains(layer)) spared_ends.emplace(last_part(layer));
   }
   for (const std::string& layer : adapted) {
     const std::string end(last_part(layer));
@@ -46,23 +50,71 @@ std::vector<float> read_matrix(const StoredTensor& stored, bool transposed) {
   return turned;
 }
 
+// Calls visit(row, column, values) for each row that `values` reach, which are a matrix's elements from `first` on.
+template <class Visit>
+void for_each_row(int64_t columns, int64_t first, std::span<float> values, const Visit& visit) {
+  while (!values.empty()) {
+    const int64_t count = std::min(columns - first % columns, std::ssize(values));
+    visit(first / columns, first % columns, values.first(count));
+    first += count;
+    values = values.subspan(count);
+  }
+}
+
+class StoredAdapters {
+ public:
+  explicit StoredAdapters(const fs::path& folder) : config_(read_adapter_config(folder)), file_(folder / kAdapterFile) {
+    if (!is_there(file_)) {
+      bad_input("{} has no {}, and snug reads no pickle. Load the adapters with `peft`, and call save_pretrained().",
+                folder.string(), kAdapterFile);
+    }
+    tensors_ = open_safetensors(file_);
+  }
+
+  const AdapterConfig& config() const { return config_; }
+  const StoredTensors& tensors() const { return tensors_; }
+
+  // Null if it is not there.
+  const StoredTensor* find(const std::string& name) const {
+    const auto found = tensors_.find(std::string(kPeftPrefix) + name);
+    return found == tensors_.end() ? nullptr : &found->second;
+  }
+
+  const StoredTensor& require(const std::string& name, const std::vector<int64_t>& shape) const {
+    const StoredTensor* tensor = find(name);
+    if (tensor != nullptr && tensor->shape == shape) return *tensor;
+    bad_input("{} has no {}{} of the shape [{}], which {} and the model call for. Are they from the same model?",
+              file_.string(), kPeftPrefix, name, fmt::join(shape, ", "), kAdapterConfigFile);
+  }
+
+  // Overwrites what `values` have of the trained rows. They are a weight's elements from `first` on.
+  void put_token_rows(const Parameter& weight, int64_t first, std::span<float> values) const {
+    const std::string layer = weight.layer();
+    const StoredTensor* rows = find(fmt::format("{}.{}", layer, kTokenRows));
+    const auto entry = std::find_if(config_.tokens.begin(), config_.tokens.end(),
+                                    [&](const auto& table) { return layer.ends_with(table.first); });
+    if (rows == nullptr || entry == config_.tokens.end()) return;
+    const std::vector<int32_t>& ids = entry->second;
+    const int64_t width = weight.shape.back();
+    for_each_row(width, first, values, [&](int64_t id, int64_t column, std::span<float> row) {
+      const auto found = std::find(ids.begin(), ids.end(), id);
+      if (found != ids.end()) rows->read((found - ids.begin()) * width + column, row);
+    });
+  }
+
+ private:
+  AdapterConfig config_;
+  fs::path file_;
+  StoredTensors tensors_;
+};
+
 class Merger {
  public:
-  Merger(ModelState::WeightSource base, const fs::path& folder)
-      : base_(std::move(base)), file_(folder / kAdapterFile), stored_(open_safetensors(file_)) {
-    const fs::path path = folder / kAdapterConfigFile;
-    const Json config = parse_json_object(read_text(path, 16 * kMiB), path.string());
-    const Json rank = config.value("r", Json());
-    const Json alpha = config.value("lora_alpha", Json());
-    if (!rank.is_number_integer() || rank <= 0 || !alpha.is_number()) {
-      bad_input("{} does not give r and lora_alpha. Use another checkpoint.", path.string());
-    }
-    rank_ = rank;
-    scale_ = static_cast<float>(alpha.get<double>() / rank.get<double>());
-  }
+  Merger(ModelState::WeightSource base, const fs::path& folder) : base_(std::move(base)), stored_(folder) {}
 
   void operator()(const Parameter& parameter, int64_t first, std::span<float> values) {
     base_(parameter, first, values);
+    stored_.put_token_rows(parameter, first, values);
     if (parameter.name != loaded_) load_factors(parameter);
     if (left_.empty()) return;
     cpu::for_each_share(cpu::split_elements(threads_, std::ssize(values)), [&](cpu::Share share) {
@@ -74,38 +126,33 @@ class Merger {
   void load_factors(const Parameter& weight) {
     loaded_ = weight.name;
     left_.clear();
-    const std::string layer = fmt::format("{}{}.", kPeftPrefix, layer_of(weight));
-    const auto a = stored_.find(layer + std::string(kAdapterA));
-    const auto b = stored_.find(layer + std::string(kAdapterB));
-    if (weight.shape.size() != 2 || a == stored_.end()) return;
+    const std::string layer = weight.layer() + ".";
+    if (weight.shape.size() != 2 || stored_.find(layer + std::string(kAdapterA)) == nullptr) return;
     const bool turned = weight.inputs_first;
-    if (b == stored_.end() || a->second.shape != std::vector{rank_, weight.shape[turned ? 0 : 1]} ||
-        b->second.shape != std::vector{weight.shape[turned ? 1 : 0], rank_}) {
-      bad_input("{}: the adapter of {} does not fit it. Are both from the same model?", file_.string(), weight.name);
-    }
-    left_ = read_matrix((turned ? a : b)->second, turned);
-    right_ = read_matrix((turned ? b : a)->second, turned);
+    const StoredTensor& a = stored_.require(layer + std::string(kAdapterA), {rank_, weight.shape[turned ? 0 : 1]});
+    const StoredTensor& b = stored_.require(layer + std::string(kAdapterB), {weight.shape[turned ? 1 : 0], rank_});
+    left_ = read_matrix(turned ? a : b, turned);
+    right_ = read_matrix(turned ? b : a, turned);
   }
 
   // The terms are summed before they meet the weight, which is much larger than each.
   void add_product(int64_t columns, int64_t first, std::span<float> values) const {
     std::vector<float> sums;
-    for (; !values.empty(); first += std::ssize(sums), values = values.subspan(sums.size())) {
-      sums.assign(std::min(columns - first % columns, std::ssize(values)), 0.0f);
+    for_each_row(columns, first, values, [&](int64_t row, int64_t column, std::span<float> part) {
+      sums.assign(part.size(), 0.0f);
       for (int64_t term = 0; term < rank_; ++term) {
-        const float factor = left_[first / columns * rank_ + term];
-        const float* row = &right_[term * columns + first % columns];
-        for (size_t i = 0; i < sums.size(); ++i) sums[i] += factor * row[i];
+        const float factor = left_[row * rank_ + term];
+        const float* right = &right_[term * columns + column];
+        for (size_t i = 0; i < sums.size(); ++i) sums[i] += factor * right[i];
       }
-      for (size_t i = 0; i < sums.size(); ++i) values[i] += scale_ * sums[i];
-    }
+      for (size_t i = 0; i < sums.size(); ++i) part[i] += scale_ * sums[i];
+    });
   }
 
   ModelState::WeightSource base_;
-  fs::path file_;
-  StoredTensors stored_;
-  int64_t rank_;
-  float scale_;
+  StoredAdapters stored_;
+  int64_t rank_ = stored_.config().rank;
+  float scale_ = stored_.config().scale();
   int threads_ = host_threads();
   std::string loaded_;               // the weight that gains left_ * right_, unless those are empty
   std::vector<float> left_, right_;  // [its rows, rank] and [rank, its columns]
@@ -122,7 +169,7 @@ ModelState::Tensors adapter_tensors(const ModelState& state) {
 std::string adapter_config(const Job& job, const BaseModel& base) {
   const std::vector<Parameter> parameters = job.record(DType::f32, 1).parameters;
   const ModelConfig& model = job.config.model;
-  const Json config = {
+  Json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
       {"base_model_name_or_path", base.name},
@@ -134,7 +181,59 @@ std::string adapter_config(const Job& job, const BaseModel& base) {
       {"fan_in_fan_out", std::any_of(parameters.begin(), parameters.end(), std::mem_fn(&Parameter::inputs_first))},
       {"target_modules", target_modules(parameters)},
       {"inference_mode", true}};
+  if (job.start_adapters && job.start_adapters->uses_rslora) config["use_rslora"] = true;
+  for (const auto& [table, ids] : job.lora.tokens)
+    config["trainable_token_indices"][std::string(last_part(table))] = ids;
   return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+uint64_t check_adapters(const Model& model, const fs::path& folder) {
+  const StoredAdapters stored(folder);
+  const Lora lora = lora_of(stored.config(), model);
+  StoredTensors unused = stored.tensors();
+  uint64_t value = fingerprint(&lora.scale, sizeof lora.scale);
+  for (const Parameter& adapter : parameters_of(model, lora)) {
+    if (adapter.use != Parameter::Use::adapter) continue;
+    const StoredTensor& tensor = stored.require(adapter.name, adapter.shape);
+    const std::vector<float> values = read_matrix(tensor, false);
+    if (!std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {
+      bad_input("{}: {} is not finite. The file is damaged, or comes from a run that diverged.",
+                tensor.file->path().string(), tensor.name);
+    }
+    value = fingerprint(values.data(), std::ssize(values) * size_of(DType::f32), value);
+    value = fingerprint(adapter.tokens.data(), std::ssize(adapter.tokens) * size_of(DType::i32), value);
+    unused.erase(tensor.name);
+  }
+  if (unused.empty()) return value;
+  bad_input(
+      "{} holds {}{}, which snug has no place for: it adapts the linear layers of the blocks that target_modules "
+      "names, "
+      "and no router or expert. Merge these adapters with merge_and_unload() of `peft`, and start from the model that "
+      "gives.",
+      (folder / kAdapterFile).string(), unused.begin()->first,
+      unused.size() > 1 ? fmt::format(" and {} more", unused.size() - 1) : "");
+}
+
+ModelState::WeightSource with_new_adapters(const Job& job, ModelState::WeightSource base) {
+  return [base = std::move(base), seed = job.config.train.seed, tables = vocab_tables(*job.model)](
+             const Parameter& parameter, int64_t first, std::span<float> values) {
+    if (parameter.use != Parameter::Use::adapter) return base(parameter, first, values);
+    if (parameter.tokens.empty()) return initial_values(parameter, seed, first, values);
+    const Parameter& table = parameter.name.starts_with(tables.head.layer()) ? tables.head : tables.embedding;
+    const int64_t width = table.shape[1];
+    for_each_row(width, first, values, [&](int64_t row, int64_t column, std::span<float> part) {
+      base(table, parameter.tokens[row] * width + column, part);
+    });
+  };
+}
+
+ModelState::WeightSource with_stored_adapters(const Job& job, ModelState::WeightSource base, const fs::path& folder) {
+  return [base, stored = StoredAdapters(folder), of_tokens = with_new_adapters(job, merge_adapters(base, folder))](
+             const Parameter& parameter, int64_t first, std::span<float> values) {
+    if (parameter.use != Parameter::Use::adapter) return base(parameter, first, values);
+    if (!parameter.tokens.empty()) return of_tokens(parameter, first, values);
+    stored.require(parameter.name, parameter.shape).read(first, values);
+  };
 }
 
 ModelState::WeightSource merge_adapters(ModelState::WeightSource base, const fs::path& folder) {

@@ -11,8 +11,18 @@ ModelState::Tensors adapter_tensors(const ModelState& state);
 // adapter_config.json
 std::string adapter_config(const Job& job, const BaseModel& base);
 
-// Adds scale * B * A of the adapters in `folder` to each weight that has them, in fp32. It holds one layer's adapter at
-// a time, and its bits depend on nothing but the files.
+// Refuses the folder unless it has exactly the tensors that its config calls for on this model, all of them finite.
+// Returns a fingerprint of what they compute.
+uint64_t check_adapters(const Model& model, const fs::path& folder);
+
+// These give the job's adapters, and leave every other parameter to `base`.
+// New ones, which change nothing: B is zero, and the rows of tokens are the base's.
+ModelState::WeightSource with_new_adapters(const Job& job, ModelState::WeightSource base);
+// Those in `folder`. The rows of tokens that it lacks are the base's.
+ModelState::WeightSource with_stored_adapters(const Job& job, ModelState::WeightSource base, const fs::path& folder);
+
+// Adds scale * B * A of the adapters in `folder` to each weight that has them, in fp32, and puts their rows of tokens
+// into the tables. It holds one layer's adapter at a time, and its bits depend on nothing but the files.
 ModelState::WeightSource merge_adapters(ModelState::WeightSource base, const fs::path& folder);
 
 }  // namespace snug

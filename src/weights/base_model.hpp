@@ -1,4 +1,4 @@
-// The model that adapters were trained on. A checkpoint of adapters names it, in place of holding it.
+// The model that adapters were trained on. A folder of adapters names it, in place of holding it.
 #pragma once
 
 #include "job/job.hpp"
@@ -10,16 +10,10 @@ struct BaseModel {
   std::string commit;  // of a hub id
   uint64_t fingerprint;
 
-  // That of model.from.
+  // That of model.from, or of its adapters if the job goes on with them.
   static BaseModel of(const Job& job, uint64_t fingerprint);
-  void name_in(const fs::path& checkpoint) const;
+  // For find_base().
+  void name_in(const fs::path& adapters) const;
 };
-
-struct FoundBase {
-  ModelFolder folder;
-  std::string fingerprint;  // that its weights must have
-};
-// A hub model is downloaded if need be. A folder that is gone is looked for where it lay relative to the checkpoint.
-FoundBase find_base(const fs::path& checkpoint);
 
 }  // namespace snug

@@ -36,15 +36,19 @@ void write_tensors(const Job& job, ModelState state, const ModelState::Tensors& 
   writer.finish();
 }
 
-void read_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file) {
-  const StoredTensors stored = job.world.is_first() ? open_safetensors(file) : StoredTensors{};
-  state.write_from_first(tensors, [&](const Parameter& tensor, int64_t first, std::span<float> values) {
+ModelState::WeightSource tensors_in(const Job& job, const fs::path& file) {
+  return [file, stored = job.world.is_first() ? open_safetensors(file) : StoredTensors{}](
+             const Parameter& tensor, int64_t first, std::span<float> values) {
     const auto found = stored.find(tensor.name);
     if (found == stored.end() || found->second.shape != tensor.shape) {
       bad_input("{} does not hold this run's {}. Move its folder away.", file.string(), tensor.name);
     }
     found->second.read(first, values);
-  });
+  };
+}
+
+void read_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file) {
+  state.write_from_first(tensors, tensors_in(job, file));
 }
 
 ModelFiles::ModelFiles(const Job& job, StartingWeights start, uint64_t start_fingerprint)
@@ -73,7 +77,6 @@ void ModelFiles::write_checkpoint(ModelState state, const fs::path& folder) cons
     return;
   }
   write_adapters(state, folder);
-  if (job_.world.is_first()) base_->name_in(folder);
   write_config(folder, DType::f32);
 }
 
@@ -82,6 +85,7 @@ void ModelFiles::write_adapters(ModelState& state, const fs::path& folder) const
   if (job_.world.is_first()) {
     fs::create_directories(folder);
     write_file(folder / kAdapterConfigFile, adapter_config(job_, base_.value()));
+    base_.value().name_in(folder);
     side_files_.write(folder);
   }
   write_weights(job_, state, adapter_tensors(state), folder / kAdapterFile, {});

@@ -11,6 +11,7 @@ namespace snug {
 // In fp32, whatever their values.
 void write_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file);
 // Only the first rank opens the file.
+ModelState::WeightSource tensors_in(const Job& job, const fs::path& file);
 void read_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file);
 
 class ModelFiles {

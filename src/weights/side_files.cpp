@@ -60,19 +60,20 @@ std::optional<ChatTemplate> template_of(const Job& job) {
 
 std::optional<int32_t> foreign_end_of_text(const Job& job) {
   if (!job.config.data.tokenizer) return std::nullopt;
-  const bool is_checked = job.config.model.reads_weights() && is_there(job.folder->path() / "tokenizer.json");
+  const bool is_checked =
+      job.config.model.reads_weights() && is_there(job.folder->tokenizer_folder() / "tokenizer.json");
   return is_checked ? std::nullopt : std::optional(job.tokenizer->end_of_text());
 }
 
 SideFiles::SideFiles(const ModelFolder& folder) {
-  copy(folder, folder.tokenizer_files());
-  copy(folder, folder.generation_files());
+  copy(folder.tokenizer_folder(), folder.tokenizer_files());
+  copy(folder.generation_folder(), folder.generation_files());
   if (contents_.contains(kTemplateFile)) use_template(contents_.at(kTemplateFile));
 }
 
 SideFiles::SideFiles(const Job& job) {
   if (const std::optional<Location>& named = job.config.data.tokenizer) {
-    if (job.folder) copy(*job.folder, job.folder->generation_files());
+    if (job.folder) copy(job.folder->generation_folder(), job.folder->generation_files());
     use_tokenizer(*named, *job.tokenizer);
   } else if (job.folder) {
     *this = SideFiles(*job.folder);
@@ -91,10 +92,10 @@ SideFiles::SideFiles(const Job& job) {
   }
 }
 
-void SideFiles::copy(const ModelFolder& folder, const std::vector<fs::path>& names) {
+void SideFiles::copy(const fs::path& folder, const std::vector<fs::path>& names) {
   for (const fs::path& name : names) {
-    refuse_stray_link(folder.path(), name);
-    contents_[name] = read_whole(folder.path() / name);
+    refuse_stray_link(folder, name);
+    contents_[name] = read_whole(folder / name);
   }
 }
 

@@ -20,7 +20,7 @@ class SideFiles {
   void write(const fs::path& folder) const;
 
  private:
-  void copy(const ModelFolder& folder, const std::vector<fs::path>& names);
+  void copy(const fs::path& folder, const std::vector<fs::path>& names);
   void use_tokenizer(const Location& named, const Tokenizer& tokenizer);
   void use_template(const std::string& jinja);
   void stop_on(const std::vector<int32_t>& taught, const Job& job);

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"
 #include "base/log.hpp"
+#include "job/ranks.hpp"
 #include "store/checkpoint.hpp"
 #include "weights/adapters.hpp"
 
@@ -85,25 +86,35 @@ StartingWeights weights_in_files(const Model& model, const ModelFolder& folder) 
           is_bf16 ? DType::bf16 : DType::f32};
 }
 
-// `adapting` are the checkpoints that led here: the base of one may be another.
-StartingWeights open_weights(const Model& model, const ModelFolder& folder, std::vector<fs::path> adapting) {
-  const fs::path& path = folder.path();
-  if (!is_checkpoint(path)) return weights_in_files(model, folder);
-  if (const OpenedCheckpoint opened = open_checkpoint(path); !opened.state) {
-    bad_input("the checkpoint {} is damaged: {}. Use an earlier one.", path.string(), opened.damage);
+void require_whole(const fs::path& folder) {
+  if (!is_checkpoint(folder)) return;
+  if (const OpenedCheckpoint opened = open_checkpoint(folder); !opened.state) {
+    bad_input("the checkpoint {} is damaged: {}. Use an earlier one.", folder.string(), opened.damage);
   }
-  if (!holds_adapters(path)) return weights_in_files(model, folder);
+}
 
-  const FoundBase base = find_base(path);
-  adapting.push_back(fs::canonical(path));
-  if (std::find(adapting.begin(), adapting.end(), fs::canonical(base.folder.path())) == adapting.end()) {
-    const StartingWeights weights = open_weights(model, base.folder, adapting);
-    if (format_fingerprint(fingerprint_of(model, weights)) == base.fingerprint) {
-      return {merge_adapters(weights.source, path), weights.dtype};
-    }
+// `adapting` are the folders of adapters that led here: the base of one may be another.
+StartingWeights open_weights(const Model& model, const ModelFolder& folder, const std::vector<fs::path>& adapting);
+
+StartingWeights open_base(const Model& model, const fs::path& adapters, std::vector<fs::path> adapting) {
+  const FoundBase base = find_base(adapters, Wanted::model);
+  const ModelFolder folder(base.path);
+  adapting.push_back(fs::canonical(adapters));
+  if (std::find(adapting.begin(), adapting.end(), fs::canonical(base.path)) == adapting.end()) {
+    StartingWeights weights = open_weights(model, folder, adapting);
+    if (!base.fingerprint || format_fingerprint(fingerprint_of(model, weights)) == base.fingerprint) return weights;
   }
   bad_input("{} holds adapters for other weights than those that {} has now. Put the original model back there.",
-            path.string(), base.folder.path().string());
+            adapters.string(), base.path.string());
+}
+
+StartingWeights open_weights(const Model& model, const ModelFolder& folder, const std::vector<fs::path>& adapting) {
+  const fs::path& path = folder.path();
+  require_whole(path);
+  if (!folder.holds_adapters()) return weights_in_files(model, folder);
+  check_adapters(model, path);
+  const StartingWeights base = open_base(model, path, adapting);
+  return {merge_adapters(base.source, path), base.dtype};
 }
 
 }  // namespace
@@ -119,19 +130,16 @@ StartingWeights stored_weights(const Model& model, const ModelFolder& folder) {
 }
 
 StartingWeights starting_weights(const Job& job) {
-  StartingWeights random = random_weights(job);
-  if (!job.config.model.reads_weights()) return random;
-  const StartingWeights stored = stored_weights(*job.model, *job.folder);
-  return {[=](const Parameter& parameter, int64_t first, std::span<float> values) {
-            (parameter.use == Parameter::Use::adapter ? random : stored).source(parameter, first, values);
-          },
-          stored.dtype};
-}
-
-std::vector<Parameter> parameters_of(const Model& model) {
-  Recorder recorder({});
-  model.record(recorder);
-  return recorder.finish().parameters;
+  if (!job.config.model.reads_weights()) return random_weights(job);
+  if (!job.start_adapters) {
+    const StartingWeights stored = stored_weights(*job.model, *job.folder);
+    return {with_new_adapters(job, stored.source), stored.dtype};
+  }
+  const fs::path& path = job.folder->path();
+  require_whole(path);
+  require_same(job.world, {{"the adapters of model.from", format_fingerprint(check_adapters(*job.model, path))}});
+  const StartingWeights base = open_base(*job.model, path, {});
+  return {with_stored_adapters(job, base.source, path), base.dtype};
 }
 
 void read_all(const Model& model, const ModelState::WeightSource& source, const ModelState::Sink& sink) {

@@ -13,15 +13,14 @@ struct StartingWeights {
 StartingWeights random_weights(const Job& job);
 
 // Names and shapes are checked at once, and so are a checkpoint's checksums. Values are checked as they are read.
-// A checkpoint of adapters gives its base with them merged in.
+// A folder or checkpoint of adapters gives its base with them merged in.
 StartingWeights stored_weights(const Model& model, const ModelFolder& folder);
 
-// Those of model.from, or random ones. Adapters are always new.
+// Those of model.from, or random ones. A job that goes on with adapters gets those, and the weights of their base.
+// Every rank calls it at the same point.
 StartingWeights starting_weights(const Job& job);
 
-// Those of the model's own files, without any adapters.
-std::vector<Parameter> parameters_of(const Model& model);
-// Passes all of them to `sink`, in that order and a small piece at a time.
+// Passes the model's own parameters to `sink`, in their order and a small piece at a time.
 void read_all(const Model& model, const ModelState::WeightSource& source, const ModelState::Sink& sink);
 
 // It reads all of them: two models may differ in no more than the rows of a few added tokens.

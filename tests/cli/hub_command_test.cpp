@@ -39,7 +39,8 @@ class HubModel : public testing::Test {
   }
 
   Reply answer(const Request& request) const {
-    const fs::path file = repository_ / fs::path(request.path).filename();
+    const TempFolder& repository = request.path.starts_with("/org/adapters/") ? adapters_ : repository_;
+    const fs::path file = repository / fs::path(request.path).filename();
     if (!fs::exists(file)) return {404, {"X-Error-Code: EntryNotFound"}};
     const std::string hash = Process({"sha256sum", file}).wait().out.substr(0, 64);
     return {200, {"X-Repo-Commit: " + commit_, "ETag: " + hash}, content_of(file)};
@@ -56,7 +57,7 @@ class HubModel : public testing::Test {
 
   const Words settings_ = {"model.from=org/tiny", "train.device=cpu"};
   std::string commit_ = std::string(40, 'c');
-  TempFolder repository_, cache_;
+  TempFolder repository_, adapters_, cache_;
   LoopbackServer hub_{[this](const Request& request) { return answer(request); }};
 };
 
@@ -78,6 +79,26 @@ TEST_F(HubModel, RanksDownloadEachShardOnceAndTheCacheServesOffline) {
   const Training offline(settings_ + Words{"debug.gradients=true"}, environment("1"));
   expect_pytorch_in_fp32(offline);
   EXPECT_THAT(hub_.requests(), SizeIs(requests));
+}
+
+TEST_F(HubModel, AdaptersAndTheirBaseMayBothBeHubIds) {
+  const Words lora = {"model.lora_rank=2", "optimizer.lr=0.03"};
+  const Training first(settings_ + lora, environment());
+  ASSERT_TRUE(ended(first.outcome, 0));
+  for (const char* name : {"adapter_config.json", "adapter_model.safetensors"}) {
+    fs::copy(first.path("final/adapter") / name, adapters_.path());
+  }
+  const Words from_hub = {"model.from=org/adapters", "train.device=cpu", "optimizer.lr=0"};
+  ASSERT_TRUE(ended(run_snug(Words{"plan", kFixture / "run.toml"} + set(from_hub), environment()), 0));
+  EXPECT_THAT(hub_.requests("GET", "adapter_model.safetensors"), SizeIs(0));
+  for (const char* offline : {"0", "1"}) {
+    const Training second(from_hub, environment(offline));
+    ASSERT_TRUE(ended(second.outcome, 0));
+    EXPECT_EQ(second.weights(), first.weights());
+    const Json written = Json::parse(content_of(second.path("final/adapter/adapter_config.json")));
+    EXPECT_EQ(written["base_model_name_or_path"], "org/tiny");
+    EXPECT_EQ(written["revision"], commit_);
+  }
 }
 
 TEST_F(HubModel, SampleTakesConfigAndWeightsFromOneCommit) {

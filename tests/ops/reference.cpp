@@ -198,6 +198,29 @@ class Reference {
 
   void operator()(const op::Narrow& o) { std::copy_n(at(o.from), o.count, at(o.to)); }
 
+  // Layers fill only activations, and only with zeros.
+  void operator()(const op::Fill& o) {
+    std::fill_n(at(o.out), o.out.bytes / size_of(graph_.storages[o.out.buffer].dtype), 0.0);
+  }
+
+  void operator()(const op::PutRows& o) {
+    for (int64_t i = 0; i < o.list.count * o.width; ++i) {
+      const int32_t id = o.list.ids[i / o.width];
+      if (id != kNoTarget) at(o.table)[id * o.width + i % o.width] = at(o.rows)[i];
+    }
+  }
+
+  void operator()(const op::FindIds& o) {
+    for (int64_t row = 0; row < o.rows; ++row) {
+      const double id = at(o.ids)[row];
+      at(o.out)[row] = o.list.count;
+      for (int index = 0; index < o.list.count; ++index) {
+        if (o.list.ids[index] == id) at(o.out)[row] = index;
+      }
+      if (id == kNoTarget) at(o.out)[row] = kNoTarget;
+    }
+  }
+
   void operator()(const op::SliceIds& o) {
     std::transform(at(o.ids), at(o.ids) + o.rows, at(o.out), [&](double id) -> double {
       if (o.first <= id && id < o.first + o.count) return id - o.first;
@@ -355,7 +378,7 @@ Values run_reference(const Graph& graph, Values values) {
   for (const Op& op : graph.stages[0].backward) {
     if (std::holds_alternative<op::VocabStatistics>(op) || std::holds_alternative<op::VocabMerge>(op) ||
         std::holds_alternative<op::LossSum>(op) || std::holds_alternative<op::Balance>(op) ||
-        std::holds_alternative<op::LoadSum>(op)) {
+        std::holds_alternative<op::LoadSum>(op) || std::holds_alternative<op::FindIds>(op)) {
       std::visit(reference, op);
     }
   }

@@ -48,6 +48,7 @@ Workload random_workload(Dice& dice) {
   Workload workload = random_gpt2(dice);
   if (dice.one_in(2)) workload.llama = random_llama(dice, workload);
   if (dice.one_in(4)) workload.lora_rank = 8;
+  workload.varies_lora = workload.lora_rank > 0 && dice.one_in(2);
   if (dice.one_in(3)) workload.ascent = {0.05, dice.between(1, workload.batch_size)};
   return workload;
 }

@@ -5,6 +5,17 @@
 #include "runtime/cuda_device.hpp"
 
 namespace snug::test {
+namespace {
+
+Lora lora_of(const Workload& workload) {
+  if (!workload.varies_lora) return {workload.lora_rank};
+  const std::vector<int32_t> ids = {static_cast<int32_t>(workload.sizes.vocab - 1), 0};
+  return {.rank = workload.lora_rank,
+          .layers = {"model.layers.0.self_attn.q_proj", "model.layers.0.self_attn.v_proj", "transformer.h.0.mlp.c_fc"},
+          .tokens = {{"model.embed_tokens", ids}, {"transformer.wte", ids}, {"lm_head", ids}}};
+}
+
+}  // namespace
 
 Llama llama_of(const ModelSizes& sizes, int64_t kv_heads, int64_t inner) {
   const int64_t head_size = sizes.width / sizes.heads;
@@ -26,7 +37,7 @@ Request Workload::request() const {
   const Target target = on_cuda ? cuda_target(80) : host;
   // This keeps the optimizer alive for as long as the request.
   const auto record = [*this, rule, dtype = target.dtype](int64_t sequences) {
-    Recorder recorder({dtype, sequences, sizes.context, vocab_rows, packed, {lora_rank}});
+    Recorder recorder({dtype, sequences, sizes.context, vocab_rows, packed, lora_of(*this)});
     llama ? record_llama(recorder, *llama) : record_gpt2(recorder, {sizes, 4 * sizes.width, 1e-5f, 0.02f, tied_head});
     return recorder.finish();
   };
@@ -35,7 +46,7 @@ Request Workload::request() const {
 }
 
 Policy Workload::policy(int64_t micro_batch, Recompute recompute, Offload offload) const {
-  const auto groups = static_cast<size_t>((lora_rank > 0 ? 2 : 1) * sizes.layers + 3);
+  const auto groups = static_cast<size_t>((lora_rank > 0 ? 2 : 1) * sizes.layers + (varies_lora ? 5 : 3));
   return {micro_batch, std::vector(groups, recompute), std::vector(groups, offload)};
 }
 

@@ -32,6 +32,7 @@ struct Workload {
   std::optional<Llama> llama;  // in its place, with the same sizes
   int64_t lora_rank = 0;
   std::optional<Ascent> ascent;
+  bool varies_lora = false;  // adapters on a few layers only, and trained rows in each table
 
   Request request() const;
   // The same for every stage and group.
