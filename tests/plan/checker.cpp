@@ -204,8 +204,10 @@ class Tracker {
 
   void write(const Event& event, const Span& span, Cell& cell, int64_t micro_batch, Version version) const {
     const Buffer& buffer = plan_.buffers[span.buffer];
-    if (frozen_.contains(span.buffer)) fail(event, span, "is frozen, and is written");
-    if (event.pass == Pass::evaluation && buffer.kind != Kind::scratch &&
+    // The one op that may change a frozen table, in any pass: it overwrites the rows that LoRA trains before each use.
+    const bool puts_rows = std::holds_alternative<op::PutRows>(event.step->op);
+    if (!puts_rows && frozen_.contains(span.buffer)) fail(event, span, "is frozen, and is written");
+    if (!puts_rows && event.pass == Pass::evaluation && buffer.kind != Kind::scratch &&
         (buffer.persistent || buffer.kind == Kind::gradients)) {
       fail(event, span, "is written by an evaluation");
     }
