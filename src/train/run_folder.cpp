@@ -178,6 +178,10 @@ void RunFolder::keep_what_is_wanted() const {
   }
 }
 
+void RunFolder::keep(int64_t step, const std::string& reason) const {
+  if (lock_) keep_checkpoint(checkpoint_path(path_, step), reason);
+}
+
 void RunFolder::begin() {
   if (!job_.world.is_first()) return;
   if (!lock_) {

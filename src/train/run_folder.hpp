@@ -27,6 +27,7 @@ class RunFolder {
   bool starts_from(int64_t step) const;
   // Marks the checkpoints that this run must not remove, whatever its output.keep.
   void keep_what_is_wanted() const;
+  void keep(int64_t step, const std::string& reason) const;
 
   void begin();
   // All but the frozen weights.

@@ -220,7 +220,11 @@ class Loop {
 
   // A second checkpoint of the same weights would only push an older one out of output.keep.
   [[noreturn]] void save_and_fail(const std::string& failure) {
-    if (has_unsaved_updates_) save();
+    if (has_unsaved_updates_) {
+      // These weights may have diverged already, so they must not replace the only checkpoint.
+      if (config_.output.keep == 1 && saved_step_ > 0) training_.folder.keep(saved_step_, "The run failed after it.");
+      save();
+    }
     if (saved_step_ == 0) run_failed("{}\n  No step had changed the weights, so there was nothing to save.", failure);
     run_failed("{}\n  The last good state is in {}.", failure,
                checkpoint_path(training_.folder.path(), saved_step_).string());

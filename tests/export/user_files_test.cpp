@@ -64,6 +64,14 @@ TEST_F(UserFiles, ACheckpointThatWasBroughtInStays) {
   EXPECT_THAT(steps(), ElementsAre(8, 6, 2));
 }
 
+TEST_F(UserFiles, WeightsThatDivergedDoNotReplaceTheOnlyCheckpoint) {
+  ASSERT_TRUE(ended(train_to(2, {"output.keep=1"}), 0));
+  const Words diverges = {"output.keep=1", "output.save_every=1h", "optimizer.lr=1e30"};
+  ASSERT_TRUE(ended(train_to(9, diverges, {"--allow-changes"}), 4, {"not finite"}));
+  EXPECT_EQ(steps().size(), 2);
+  EXPECT_EQ(steps().back(), 2);
+}
+
 TEST_F(UserFiles, WhatWasSetAsideStays) {
   ASSERT_TRUE(ended(train_to(2), 0));
   for (const int step : {4, 6}) {
