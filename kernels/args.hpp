@@ -116,6 +116,15 @@ struct NormBackwardArgs {
   std::byte* scratch;
 };
 
+// out = x + y
+template <class T>
+struct AddArgs {
+  int64_t count;
+  const T* x;
+  const T* y;
+  T* out;
+};
+
 // The tanh form, GPT-2's gelu_new.
 template <class T>
 struct GeluArgs {

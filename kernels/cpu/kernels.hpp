@@ -28,6 +28,7 @@ void embedding(Context& context, const EmbeddingArgs<float>& args);
 void embedding_backward(Context& context, const EmbeddingBackwardArgs<float>& args);
 void norm(Context& context, const NormArgs<float>& args);
 void norm_backward(Context& context, const NormBackwardArgs<float>& args);
+void add(Context& context, const AddArgs<float>& args);
 void gelu(Context& context, const GeluArgs<float>& args);
 void gelu_backward(Context& context, const GeluBackwardArgs<float>& args);
 void swiglu(Context& context, const SwiGluArgs<float>& args);

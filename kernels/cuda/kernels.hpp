@@ -40,6 +40,7 @@ void embedding(Context& context, const EmbeddingArgs<Bf16>& args);
 void embedding_backward(Context& context, const EmbeddingBackwardArgs<Bf16>& args);
 void norm(Context& context, const NormArgs<Bf16>& args);
 void norm_backward(Context& context, const NormBackwardArgs<Bf16>& args);
+void add(Context& context, const AddArgs<Bf16>& args);
 void gelu(Context& context, const GeluArgs<Bf16>& args);
 void gelu_backward(Context& context, const GeluBackwardArgs<Bf16>& args);
 void swiglu(Context& context, const SwiGluArgs<Bf16>& args);

@@ -1,6 +1,7 @@
 #include "graph/linear.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "base/error.hpp"
 
@@ -87,13 +88,13 @@ Weight lay_out_blocks(const Scope& scope, const Weight& b, const std::vector<Lin
   return blocks;
 }
 
-// residual + scale * x * transpose(B * A), initialised as peft does it. The parts' A are one product, and so are their
+// scale * x * transpose(B * A), initialised as peft does it. The parts' A are one product, and so are their
 // B, as the blocks of one matrix: those products are bound by memory, so the zeros cost next to nothing.
-Tensor adapter(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts, const Tensor& residual) {
+Tensor adapter(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts) {
   const Lora& lora = scope.recorder().settings().lora;
   std::vector<LinearPart> adapted = parts;
   std::erase_if(adapted, [&](const LinearPart& part) { return !lora.adapts(part.name); });
-  if (adapted.empty()) return residual;
+  if (adapted.empty()) return {};
   const Init init = uniform(1 / std::sqrt(static_cast<float>(x.columns)));
   const Weight a = declare_parts(scope, kAdapterA, adapted, [&](int64_t) {
     return Parameter{.shape = {lora.rank, x.columns}, .init = init, .use = Parameter::Use::adapter};
@@ -103,7 +104,18 @@ Tensor adapter(const Scope& scope, const Tensor& x, const std::vector<LinearPart
   });
   const Tensor narrow = product(scope / "lora_A", x, a, {}, {});
   const Weight blocks = lay_out_blocks(scope, b, parts, narrow.columns);
-  return product(scope / "lora_B", narrow, blocks, {}, {.residual = residual}, Access::write);
+  return product(scope / "lora_B", narrow, blocks, {}, {}, Access::write);
+}
+
+Tensor add_residual(const Scope& scope, const Tensor& x, const Tensor& residual) {
+  Recorder& r = scope.recorder();
+  const Tensor sum = r.activation(scope.name("sum"), x.rows, x.columns);
+  r.record(op::Add{x.elements(), x, residual, sum});
+  r.on_backward([=, &r] {
+    r.first_gradient(x, r.gradient(sum));
+    r.first_gradient(residual, r.gradient(sum));
+  });
+  return sum;
 }
 
 Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts, LinearOptions options) {
@@ -114,8 +126,12 @@ Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<Linea
   });
   const auto zeros = [](int64_t outputs) { return Parameter{.shape = {outputs}, .init = constant(0)}; };
   const Weight bias = options.bias ? declare_parts(scope, "bias", parts, zeros) : Weight{};
-  if (options.adapts) options.residual = adapter(scope, x, parts, options.residual);
-  return product(scope, x, weight, bias, options);
+  const Tensor change = options.adapts ? adapter(scope, x, parts) : Tensor{};
+  if (!change) return product(scope, x, weight, bias, options);
+  // Added by itself to a bf16 residual, a small change would round away. So it joins the layer's own result first.
+  const Tensor residual = std::exchange(options.residual, change);
+  const Tensor out = product(scope, x, weight, bias, options);
+  return residual ? add_residual(scope, out, residual) : out;
 }
 
 }  // namespace

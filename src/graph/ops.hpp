@@ -118,6 +118,14 @@ struct NormBackward {
   auto operands() { return std::tie(d_out, d_residual, x, weight, statistics, d_x, d_weight, d_bias, scratch); }
 };
 
+struct Add {
+  static constexpr std::string_view kName = "add";
+  int64_t count;
+  In x, y;
+  Out out;
+  auto operands() { return std::tie(x, y, out); }
+};
+
 struct Gelu {
   static constexpr std::string_view kName = "gelu";
   int64_t count;
@@ -482,7 +490,7 @@ struct GuardReport {
 
 using Op =
     std::variant<op::Matmul, op::MatmulGelu, op::MatmulGeluBackward, op::MatmulAdd, op::ColumnSum, op::Embedding,
-                 op::EmbeddingBackward, op::Norm, op::NormBackward, op::Gelu, op::GeluBackward, op::SwiGlu,
+                 op::EmbeddingBackward, op::Norm, op::NormBackward, op::Add, op::Gelu, op::GeluBackward, op::SwiGlu,
                  op::SwiGluBackward, op::Rotary, op::RotaryBackward, op::BlockDiagonal, op::BlockDiagonalBackward,
                  op::PutRows, op::FindIds, op::Route, op::RouteBackward, op::GroupedMatmul, op::GroupedMatmulAdd,
                  op::Combine, op::Tally, op::Balance, op::LoadSum, op::Attention, op::AttentionBackward,

@@ -21,7 +21,8 @@ std::map<int64_t, Token> tokens_by_id(const std::string& text, const std::string
   const Json json = parse_json_object(text, name);
   std::map<int64_t, Token> tokens;
   try {
-    const Json& vocab = json.at("model").at("vocab");
+    const bool is_bare = !json.contains("model") || json.at("model").is_number();  // as vocab.json is
+    const Json& vocab = is_bare ? json : json.at("model").at("vocab");
     for (const auto& [key, entry] : vocab.items()) {
       if (vocab.is_object()) tokens[entry] = {key};
       if (vocab.is_array()) tokens[std::stoll(key)] = {entry.at(0)};
@@ -40,7 +41,8 @@ std::map<int64_t, Token> tokens_by_id(const std::string& text, const std::string
 }  // namespace
 
 void require_same_tokens(const Config& config, const Tokenizer& named, const ModelFolder& model) {
-  const fs::path own_file = model.tokenizer_folder() / kTokenizerJson;
+  fs::path own_file = model.tokenizer_folder() / kTokenizerJson;
+  if (!is_there(own_file)) own_file.replace_filename("vocab.json");
   if (!is_there(own_file)) return;
   const std::map<int64_t, Token> own = tokens_by_id(read_text(own_file, 256 * kMiB), own_file.string());
   std::map<int64_t, Token> changed;

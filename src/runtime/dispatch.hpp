@@ -76,6 +76,9 @@ void launch_kernel(Context& c, const Op& op, const Addresses& at) {
         norm_backward(c, {o.shape, at(o.d_out), at(o.d_residual), at(o.x), at(o.weight), at(o.statistics), at(o.d_x),
                           at(o.d_weight), at(o.d_bias), at(o.scratch)});
       },
+      [&](const op::Add& o) {
+        add(c, {o.count, at(o.x), at(o.y), at(o.out)});
+      },
       [&](const op::Gelu& o) {
         gelu(c, {o.count, at(o.x), at(o.out)});
       },

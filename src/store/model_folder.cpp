@@ -95,8 +95,18 @@ ModelFolder::ModelFolder(fs::path path, Wanted wanted) : path_(std::move(path)) 
 void ModelFolder::complete_from_base(Wanted wanted) {
   const fs::path base = find_base(path_, wanted).path;
   if (!is_there(config_path())) config_folder_ = base;
-  if (tokenizer_files().empty()) tokenizer_folder_ = base;
-  if (generation_files().empty()) generation_folder_ = base;
+  // The merged model around a run's adapter/ has the template and the end tokens that the adapters were taught.
+  const fs::path whole = fs::canonical(path_), merged = whole.parent_path();
+  const fs::path& source = whole.filename() == "adapter" && is_there(merged / kWeightsFile) ? merged : base;
+  if (generation_files().empty()) generation_folder_ = source;
+  const std::vector<fs::path> own = tokenizer_files();
+  if (own.empty()) tokenizer_folder_ = source;
+  const auto has_vocab = [](const fs::path& folder) {
+    return !existing(folder, {"tokenizer.json", "vocab.json", "tokenizer.model"}).empty();
+  };
+  if (has_vocab(tokenizer_folder_) || !has_vocab(source)) return;
+  bad_input("{} has {}, but not the rest of a tokenizer. Copy the missing files from {}, or remove that one.",
+            path_.string(), own.front().string(), source.string());
 }
 
 StoredTensors ModelFolder::open_weights() const {

@@ -26,8 +26,8 @@ struct SummedLoss {
 };
 
 // A batch could not be read on some rank. All ranks throw it at the same point, and their engines stay usable.
-struct UnreadableBatch : Error {
-  using Error::Error;
+struct UnreadableBatch : SharedFailure {
+  using SharedFailure::SharedFailure;
 };
 
 // A model in training: its weights and optimizer state, wherever the plan put them.

@@ -63,7 +63,7 @@ void export_model(const ExportRequest& request) {
 
   const ModelFolder folder = open_model(request.model, request.model, Wanted::model);
   const std::unique_ptr<Model> model = model_from_json(folder.config_text(), folder.config_path().string());
-  const SideFiles side_files(folder);
+  const SideFiles side_files(folder, *model);
   const StartingWeights weights = stored_weights(*model, folder);
   const WeightFormat format = format_of(folder, weights, request.dtype);
 

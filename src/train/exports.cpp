@@ -91,18 +91,15 @@ void Exports::with_weights_set_aside(const fs::path& scratch, const std::functio
   const fs::path file = scratch / ".weights";
   const ModelState state = engine_.state();
   write_tensors(job_, state, state.trained(), file);
-  const auto bring_back = [&] {
-    load_start(state.frozen());
-    read_tensors(job_, state, state.trained(), file);
-    if (job_.world.is_first()) fs::remove(file);
-  };
   try {
     work();
-  } catch (const UnreadableBatch&) {
-    bring_back();  // for the checkpoint that the run saves before it fails
+  } catch (const SharedFailure&) {
+    read_tensors(job_, state, state.trained(), file);  // for the checkpoint that the run saves before it fails
     throw;
   }
-  bring_back();
+  load_start(state.frozen());
+  read_tensors(job_, state, state.trained(), file);
+  if (job_.world.is_first()) fs::remove(file);
 }
 
 bool Exports::write(const fs::path& draft) {
@@ -150,7 +147,11 @@ void Exports::save_best() {
 
 void Exports::save_final(const RunRecord& record) {
   const auto is_current = [&](const std::optional<Measured>& one) { return one && one->step == record.step; };
-  if (data_.val && !is_current(offered_) && offer(record.step, validate())) save_best();
+  if (data_.val && !is_current(offered_)) {
+    // The run is only exported again, perhaps in another type. So is best/, if its weights are at hand.
+    if (is_current(best_) || (best_ && best_->step == 0)) best_.reset();
+    if (offer(record.step, validate())) save_best();
+  }
   folder_.publish_final(record, [&](const fs::path& draft) {
     const bool has_the_same_loss = write(draft);
     if (!data_.val) return;

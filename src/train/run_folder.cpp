@@ -161,7 +161,8 @@ void RunFolder::keep_what_is_wanted() const {
   const Config& config = job_.config;
   const std::optional<int64_t> earlier = earlier_keep(path_);
   // A lower number may be no more than a forgotten --set. One on this very command line is meant.
-  const bool keeps_fewer = earlier && *earlier > config.output.keep && !config.blame("output.keep").starts_with("--");
+  const bool is_meant = config.blame("output.keep").starts_with("--set");
+  const bool keeps_fewer = earlier && *earlier > config.output.keep && !is_meant;
   const std::vector<int64_t> steps = checkpoint_steps(path_);
   for (const int64_t step : steps) {
     const fs::path checkpoint = checkpoint_path(path_, step);

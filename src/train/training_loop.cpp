@@ -200,7 +200,7 @@ class Loop {
     const Stopwatch stopwatch;
     try {
       training_.exports.save_best();
-    } catch (const UnreadableBatch& error) {
+    } catch (const SharedFailure& error) {
       save_and_fail(error.what());
     }
     best_seconds_ = stopwatch.seconds();

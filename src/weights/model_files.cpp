@@ -62,7 +62,14 @@ bool ModelFiles::write(ModelState state, const fs::path& folder, WeightFormat fo
   if (base_) {
     const fs::path adapters = folder / "adapter";
     write_adapters(state, adapters);
-    if (job_.world.is_first()) is_exact = write_merged(adapters, folder / kWeightsFile, format);
+    std::string failure;
+    try {
+      if (job_.world.is_first()) is_exact = write_merged(adapters, folder / kWeightsFile, format);
+    } catch (const Error& error) {
+      failure = error.what();
+    }
+    failure = job_.world.all_gather(failure)[0];
+    if (!failure.empty()) throw SharedFailure(ExitStatus::failed, failure);
   } else {
     is_exact = write_weights(job_, state, state.weights(), folder / kWeightsFile, format);
   }

@@ -8,6 +8,12 @@
 
 namespace snug {
 
+// An error that every rank throws at the same point, with the trained weights unharmed. So they can still be saved.
+class SharedFailure : public Error {
+ public:
+  using Error::Error;
+};
+
 // The weights, gradients and optimizer state of a plan as whole named tensors, wherever it put them and however the
 // ranks divide them. They pass a small piece at a time. Every rank makes the same calls, in the same order.
 class ModelState {

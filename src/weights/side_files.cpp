@@ -60,12 +60,23 @@ std::optional<ChatTemplate> template_of(const Job& job) {
 
 std::optional<int32_t> foreign_end_of_text(const Job& job) {
   if (!job.config.data.tokenizer) return std::nullopt;
-  const bool is_checked =
-      job.config.model.reads_weights() && is_there(job.folder->tokenizer_folder() / "tokenizer.json");
+  const auto has = [&](const char* name) { return is_there(job.folder->tokenizer_folder() / name); };
+  const bool is_checked = job.config.model.reads_weights() && (has("tokenizer.json") || has("vocab.json"));
   return is_checked ? std::nullopt : std::optional(job.tokenizer->end_of_text());
 }
 
-SideFiles::SideFiles(const ModelFolder& folder) {
+SideFiles::SideFiles(const ModelFolder& folder, const Model& model) {
+  copy_all(folder);
+  std::unique_ptr<Tokenizer> tokenizer;
+  try {
+    tokenizer = load_tokenizer(folder.tokenizer_folder());
+  } catch (const Error&) {
+    return;  // one that snug cannot run has taught nothing here
+  }
+  if (tokenizer) stop_on({tokenizer->end_of_text()}, model, std::nullopt);
+}
+
+void SideFiles::copy_all(const ModelFolder& folder) {
   copy(folder.tokenizer_folder(), folder.tokenizer_files());
   copy(folder.generation_folder(), folder.generation_files());
   if (contents_.contains(kTemplateFile)) use_template(contents_.at(kTemplateFile));
@@ -76,7 +87,7 @@ SideFiles::SideFiles(const Job& job) {
     if (job.folder) copy(job.folder->generation_folder(), job.folder->generation_files());
     use_tokenizer(*named, *job.tokenizer);
   } else if (job.folder) {
-    *this = SideFiles(*job.folder);
+    copy_all(*job.folder);
   }
   if (!job.tokenizer) return;
 
@@ -84,7 +95,7 @@ SideFiles::SideFiles(const Job& job) {
   const std::optional<ChatTemplate> chat = template_of(job);
   if (chat) taught.push_back(chat->end_of_reply());
   taught.push_back(job.tokenizer->end_of_text());
-  stop_on(taught, job);
+  stop_on(taught, *job.model, foreign_end_of_text(job));
   if (job.config.data.chat_template) {
     // The model's templates for tools and the like write turns in the form that it no longer knows.
     std::erase_if(contents_, [](const auto& file) { return file.first.extension() == ".jinja"; });
@@ -120,9 +131,8 @@ void SideFiles::use_template(const std::string& jinja) {
   file->second = dump(settings);
 }
 
-void SideFiles::stop_on(const std::vector<int32_t>& taught, const Job& job) {
-  const std::optional<int32_t> foreign = foreign_end_of_text(job);
-  const Json config = Json::parse(job.model->config_json(DType::f32, foreign));
+void SideFiles::stop_on(const std::vector<int32_t>& taught, const Model& model, std::optional<int32_t> foreign) {
+  const Json config = Json::parse(model.config_json(DType::f32, foreign));
   const auto file = contents_.find(kGenerationFile);
   const Json before = file == contents_.end() ? Json::object() : parse_json_object(file->second, kGenerationFile);
 

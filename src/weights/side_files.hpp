@@ -12,8 +12,8 @@ namespace snug {
 class SideFiles {
  public:
   SideFiles() = default;
-  // Those of a model as it is.
-  explicit SideFiles(const ModelFolder& folder);
+  // Those of a model as it is, but stopping on its tokenizer's end token too.
+  SideFiles(const ModelFolder& folder, const Model& model);
   // Those that describe what the job trains: its tokenizer, its one template, and every end token that it teaches.
   explicit SideFiles(const Job& job);
 
@@ -21,9 +21,10 @@ class SideFiles {
 
  private:
   void copy(const fs::path& folder, const std::vector<fs::path>& names);
+  void copy_all(const ModelFolder& folder);
   void use_tokenizer(const Location& named, const Tokenizer& tokenizer);
   void use_template(const std::string& jinja);
-  void stop_on(const std::vector<int32_t>& taught, const Job& job);
+  void stop_on(const std::vector<int32_t>& taught, const Model& model, std::optional<int32_t> foreign);
 
   std::map<fs::path, std::string> contents_;
 };

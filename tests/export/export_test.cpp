@@ -105,7 +105,17 @@ TEST_F(Export, AFinishedRunExportsAgainInAnotherType) {
   EXPECT_TRUE(weights_in(path("out")) == bf16);
   ASSERT_TRUE(ended(train({}, mpirun(2)), 0));
   EXPECT_TRUE(weights_in(path("run/final")) == bf16);
+  EXPECT_TRUE(weights_in(path("run/best")) == bf16);
   EXPECT_EQ(metrics().size(), 6);
+}
+
+TEST_F(Export, ABaseThatChangesInMidRunCostsNoStep) {
+  const Words endless = {"train.steps=1000000", "train.eval_every=3", "optimizer.lr=1e-5"};
+  Process run(Words{built("snug"), "train", path("run.toml")} + set(kAdapters + endless));
+  ASSERT_TRUE(comes_true([&] { return fs::exists(path("run/best")); }, std::chrono::seconds(60)));
+  std::fstream(path("model/model.safetensors"), std::ios::in | std::ios::out).seekp(-4, std::ios::end) << "1234";
+  EXPECT_TRUE(ended(run.wait(std::chrono::seconds(60)), 4, {"were overwritten", "last good state"}));
+  EXPECT_TRUE(fs::exists(path(fmt::format("run/step-{}", metrics().size()))));
 }
 
 TEST_F(Export, ReplacesNoFile) {

@@ -48,8 +48,28 @@ TEST_F(SideFiles, AGivenTemplateIsTheOnlyOne) {
             content_of(path("run/final/chat_template.jinja")));
 }
 
+TEST_F(SideFiles, AdaptersAreExportedWithWhatTheyWereTaught) {
+  forget_the_template();
+  ASSERT_TRUE(ended(train({"model.lora_rank=2", "data.chat_template=llama3"}), 0));
+  const auto export_to = [&](const char* out) {
+    return run_snug({"export", path("run/final/adapter"), "--out", path(out)});
+  };
+  fs::remove(path("run/final/adapter/tokenizer.json"));
+  EXPECT_TRUE(ended(export_to("out"), 2, {"not the rest of a tokenizer"}));
+  for (const char* name : {"tokenizer_config.json", "chat_template.jinja", "generation_config.json"}) {
+    fs::remove(path("run/final/adapter/") + name);
+  }
+  edit("run/final/tokenizer_config.json", {{"eos_token", "<|im_start|>"}});
+  ASSERT_TRUE(ended(export_to("out"), 0));
+  EXPECT_EQ(content_of(path("out/chat_template.jinja")), content_of(path("run/final/chat_template.jinja")));
+  EXPECT_EQ(json_in(path("out/generation_config.json")).at("eos_token_id")[0], kEndOfTurn - 1);
+}
+
 TEST_F(SideFiles, ATokenizerWithOtherIdsIsRefused) {
   EXPECT_TRUE(ended(train({"data.tokenizer=bytes"}), 2, {"data.tokenizer", "mean other tokens", "Id 0"}));
+  folder_.write("model/vocab.json", json_in(path("model/tokenizer.json")).at("model").at("vocab").dump());
+  fs::remove(path("model/tokenizer.json"));
+  EXPECT_TRUE(ended(train({"data.tokenizer=bytes"}), 2, {"mean other tokens"}));
   EXPECT_FALSE(fs::exists(path("run")));
   EXPECT_TRUE(ended(train({"data.tokenizer=bytes", "model.init=random"}), 0));
   EXPECT_EQ(json_in(path("run/final/generation_config.json")).at("eos_token_id"), 256);

@@ -48,7 +48,7 @@ TEST_F(UserFiles, ACheckpointWithOneInItStays) {
 
 TEST_F(UserFiles, AForgottenKeepRemovesNoCheckpoint) {
   ASSERT_TRUE(ended(train_to(8, {"output.keep=10"}), 0));
-  ASSERT_TRUE(ended(train_to(12), 0, {"output.keep = 10 all stay"}));
+  ASSERT_TRUE(ended(train_to(12, {}, {"--unset", "output.keep"}), 0, {"output.keep = 10 all stay"}));
   ASSERT_TRUE(ended(train_to(14), 0));
   EXPECT_THAT(steps(), ElementsAre(14, 12, 8, 6, 4, 2));
   fs::remove(path("run/step-4/keep"));

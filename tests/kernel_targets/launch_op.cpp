@@ -98,6 +98,12 @@ void run_norm_backward(Bench& b, const Sizes& sizes) {
 }
 
 // count
+void run_add(Bench& b, const Sizes& sizes) {
+  const int64_t count = sizes.at(0);
+  add(b.context, {count, b.values(count), b.values(count), b.output<Bf16>(count)});
+}
+
+// count
 void run_gelu(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
   const Bf16* x = b.values(count);
@@ -272,6 +278,7 @@ void run(const std::vector<std::string>& words) {
   const std::map<std::string, void (*)(Bench&, const Sizes&)> ops{
       {"norm", run_norm},
       {"norm_backward", run_norm_backward},
+      {"add", run_add},
       {"gelu", run_gelu},
       {"swiglu", run_swiglu},
       {"rotary", run_rotary},

@@ -124,6 +124,11 @@ def embedding() -> Workload:
     return Workload("embedding", (sequences, LENGTH, WIDTH, VOCAB), ops)
 
 
+def add() -> Workload:
+    count = TOKENS * WIDTH
+    return Workload("add", (count,), (Op(f"add {count}", ("add_kernel",), 3 * count * BF16),))
+
+
 def gelu() -> Workload:
     count = LENGTH * 4 * WIDTH
     ops = (
@@ -172,6 +177,7 @@ WORKLOADS = (
     swiglu(14336, scales=False),  # Llama 3 8B
     swiglu(768, scales=True),  # an expert of Qwen3 30B
     embedding(),
+    add(),
     gelu(),
     column_sum(),
     *optimizer(),

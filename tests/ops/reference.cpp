@@ -104,6 +104,8 @@ class Reference {
     }
   }
 
+  void operator()(const op::Add& o) { std::transform(at(o.x), at(o.x) + o.count, at(o.y), at(o.out), std::plus()); }
+
   void operator()(const op::Gelu& o) {
     std::transform(at(o.x), at(o.x) + o.count, at(o.out), [](double x) {
       return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));

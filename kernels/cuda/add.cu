@@ -1,0 +1,30 @@
+// out = x + y, summed in fp32 and rounded once.
+// A thread has two 16-byte packs of each input in flight. Bound by memory: 6 bytes an element.
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/packs.cuh"
+
+namespace snug::cuda {
+namespace {
+
+constexpr int kInFlight = 2;
+
+template <int N>
+struct Terms {
+  Bf16s<N> x, y;
+};
+
+__global__ void __launch_bounds__(kSweepThreads) add_kernel(AddArgs<Bf16> args) {
+  const auto fetch = [&]<int N>(Span<N> at) { return Terms<N>{load(args.x, at), load(args.y, at)}; };
+  for_each_span<kBf16Pack, kInFlight>(whole_grid(), args.count, fetch, [&](auto at, const auto& in) {
+    store(args.out, at, map(at, [&](int i) { return in.x[i] + in.y[i]; }));
+  });
+}
+
+}  // namespace
+
+void add(Context& context, const AddArgs<Bf16>& args) {
+  launch(context, "launching an addition", add_kernel, sweep_blocks(args.count, kBf16Pack * kInFlight), kSweepThreads,
+         args);
+}
+
+}  // namespace snug::cuda
