@@ -58,7 +58,7 @@ offers() {
 expect commands "$(offers 'snug t' snug t)" 'train tokenize'
 expect flags "$(offers 'snug plan a.toml --ra' snug plan a.toml --ra)" '--ranks --ranks-per-node'
 expect config "$(offers 'snug train ' snug train '')" '(default) '
-expect "after the config" "$(offers 'snug eval a.toml ' snug eval a.toml '')" '--help --set --json'
+expect "after the config" "$(offers 'snug eval a.toml ' snug eval a.toml '')" '--help --set --unset --json'
 expect "after a prompt" "$(offers 'snug sample --prompt "a b" ' snug sample --prompt '"a b"' '')" '(default) '
 expect number "$(offers 'snug bench --steps ' snug bench --steps '')" ''
 expect shells "$(offers 'snug completion ' snug completion '')" 'bash zsh fish'

@@ -100,12 +100,13 @@ TEST_P(LoraParity, WritesTheMergedModelAndPeftsFiles) {
   const fs::path config = fixture_.folder / "run.toml";
   const Training run(kLora + kHeldOut + Words{"optimizer.lr=0.03", "output.dtype=fp32"}, {}, config);
   ASSERT_TRUE(ended(run.outcome, 0));
-  const double trained = json_in(run.path("best/validation.json"))["val_loss"];
+  const double trained = json_in(run.path("final/validation.json"))["val_loss"];
   const auto loss_of = [&](const fs::path& model) -> double {
     return Json::parse(evaluate_from(config, model).out).at("loss");
   };
   ASSERT_GT(std::abs(loss_of(fixture_.folder / "model") - trained), 1e-3);
-  for (const char* name : {"final", "best", "step-5"}) EXPECT_NEAR(loss_of(run.path(name)), trained, 1e-5) << name;
+  for (const char* name : {"final", "step-5"}) EXPECT_NEAR(loss_of(run.path(name)), trained, 1e-5) << name;
+  EXPECT_NEAR(loss_of(run.path("best")), json_in(run.path("best/validation.json"))["val_loss"], 1e-5);
   EXPECT_FALSE(fs::exists(run.path("step-5/model.safetensors")));
 
   const StoredTensors peft = open_safetensors(fixture_.file("start.safetensors"));
@@ -183,7 +184,8 @@ TEST(Lora, ACheckpointFindsItsBaseAndRefusesAnother) {
 TEST(Lora, NeverResumesOnOtherWeights) {
   const Words settings = kLora + Words{"train.device=cpu"};
   const Training run(settings);
-  const Words again = {"model.from=" + run.path("final").string(), "output.dir=" + run.path("").string()};
+  fs::rename(run.path("final"), run.folder / "merged");
+  const Words again = {"model.from=" + (run.folder / "merged").string(), "output.dir=" + run.path("").string()};
   const Words command = {"train", kFixture / "run.toml", "--allow-changes"};
   EXPECT_TRUE(ended(run_snug(command + set(settings + again)), 2, {"is of another model", "another output.dir"}));
 }
