@@ -10,7 +10,7 @@
 #include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "data/document_encoder.hpp"
-#include "data/find_files.hpp"
+#include "data/io/find_files.hpp"
 #include "data/json_rows.hpp"
 #include "runtime/host.hpp"
 #include "store/hub.hpp"

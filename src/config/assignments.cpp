@@ -57,6 +57,10 @@ Given to_given(const toml::node& node) {
   if (const toml::array* const array = node.as_array()) {
     for (const toml::node& item : *array) given.list.push_back(to_scalar(item));
   }
+  if (const toml::table* const table = node.as_table()) {
+    given.table.emplace();
+    for (const auto& [key, item] : *table) given.table->emplace(key.str(), to_scalar(item));
+  }
   return given;
 }
 

@@ -134,6 +134,11 @@ Config load_config_with(const fs::path& path, const std::vector<Assignment>& ove
   if (config.data.val_fraction && !config.data.val.empty()) {
     refuse_both(config, "data.val_fraction", "data.val", "the held-out data");
   }
+  if (const DataConfig& data = config.data;
+      !data.mix.empty() && !data.train.empty() && data.mix.size() != data.train.size()) {
+    bad_input("{}: give one share for each of the {} entries of data.train ({}).", config.blame("data.mix"),
+              data.train.size(), config.blame("data.train"));
+  }
   if (config.train.steps && config.train.epochs) {
     refuse_both(config, "train.epochs", "train.steps", "the length of the run");
   }

@@ -19,7 +19,7 @@ namespace snug {
 
 enum class ModelInit { pretrained, random };
 enum class ModelFamily { gpt2, llama, qwen2, qwen3, qwen3_moe, mixtral };
-enum class ChatFormat { chatml, llama3 };
+enum class LongRows { cut, drop };
 enum class DeviceChoice { cuda, cpu };
 enum class OptimizerName { adamw, adafactor };
 enum class RecomputeChoice { none, all };
@@ -88,18 +88,29 @@ struct ModelConfig : Section {
 
 struct DataConfig : Section {
   std::vector<fs::path> train =
-      option("train", kind::Paths{}, {}, "What to train on: text, JSONL, or token files whose names end in `.bin`.");
+      option("train", kind::Paths{}, {},
+             "What to train on: text, rows (JSON, CSV, Parquet or Arrow), or token files "
+             "whose names end in `.bin`. `hf://datasets/OWNER/NAME/...` names them on the Hub.");
   std::vector<fs::path> val =
       option("val", kind::Paths{}, {}, "Held-out data, of the same kinds. Give this or `val_fraction`.");
+  kind::Table::Type columns =
+      option("columns", kind::Table{}, {}, "The column that holds each of snug's fields, where it has another name.");
+  std::vector<double> mix =
+      option("mix", kind::Reals{{.min = 0, .excludes_min = true}}, {},
+             "The share of the sequences that each entry of `train` gets. By default, that of its size.");
+  std::optional<LongRows> long_rows =
+      automatic("long_rows", kind::Choice<LongRows>{{"cut", LongRows::cut}, {"drop", LongRows::drop}},
+                "What becomes of a row that is longer than a sequence. `auto` cuts it, but refuses to lose over 5% of "
+                "the tokens with loss.");
   std::optional<double> val_fraction =
       optional("val_fraction", kind::Real{.min = 0, .max = 1, .excludes_min = true, .excludes_max = true},
                "The part of `train` that is held out, from its end.");
   std::optional<Location> tokenizer =
       optional("tokenizer", kind::Place{"\"bytes\", a folder, a tokenizer.json or a hub id"},
                "How text becomes tokens. By default, the model's way.");
-  std::optional<ChatFormat> chat_template = optional(
-      "chat_template", kind::Choice<ChatFormat>{{"chatml", ChatFormat::chatml}, {"llama3", ChatFormat::llama3}},
-      "The form of chat rows, for a model that has no template of its own.");
+  std::optional<Location> chat_template =
+      optional("chat_template", kind::Place{R"("chatml", "llama3" or the path of a Jinja file)"},
+               "The form of chat rows, in place of the model's own template.");
   int64_t seq_len = option("seq_len", kind::Integer{1, kLargestSize}, 1024, "Tokens in a sequence.");
   bool shuffle = option("shuffle", kind::Boolean{}, true, "Whether each epoch takes the sequences in a new order.");
 };

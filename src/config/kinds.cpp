@@ -76,6 +76,40 @@ std::optional<RealPair::Type> RealPair::parse(const Given& given) const {
   return Type{*first, *second};
 }
 
+std::optional<Reals::Type> Reals::parse(const Given& given) const {
+  Type values;
+  for (const Given::Scalar& item : given.list) {
+    const std::optional<double> value = each.parse({.scalar = item});
+    if (!value) return std::nullopt;
+    values.push_back(*value);
+  }
+  return values.empty() ? std::nullopt : std::optional(values);
+}
+
+std::string Reals::print(const Type& value) const {
+  std::vector<std::string> items;
+  for (const double item : value) items.push_back(each.print(item));
+  return items.empty() ? "" : fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::optional<Table::Type> Table::parse(const Given& given) const {
+  if (!given.table) return std::nullopt;
+  Type table;
+  for (const auto& [key, item] : *given.table) {
+    const auto* const text = std::get_if<std::string>(&item);
+    const bool is_bare = !key.empty() && key.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string::npos;
+    if (text == nullptr || !is_bare) return std::nullopt;
+    table[key] = *text;
+  }
+  return table;
+}
+
+std::string Table::print(const Type& value) const {
+  std::vector<std::string> items;
+  for (const auto& [key, text] : value) items.push_back(fmt::format("{} = {}", key, quote(text)));
+  return items.empty() ? "" : fmt::format("{{ {} }}", fmt::join(items, ", "));
+}
+
 std::optional<int64_t> Bytes::parse(const Given& given) const {
   const std::optional<int64_t> bytes = parse_bytes(given.text().value_or(""));
   return bytes > 0 ? bytes : std::nullopt;
@@ -104,7 +138,8 @@ std::optional<Paths::Type> Paths::parse(const Given& given) const {
   for (const Given& item : items) {
     std::optional<fs::path> path = Path{}.parse(item);
     if (!path) return std::nullopt;
-    paths.push_back(std::move(*path));
+    const std::string text = item.text().value_or("");
+    paths.push_back(text.starts_with("hf://") ? fs::path(text) : std::move(*path));
   }
   return paths;
 }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,7 +27,8 @@ struct Given {
   Scalar scalar;                     // empty for a list, a table or a date
   std::vector<Scalar> list;          // the items of a list
   std::optional<std::string> typed;  // what followed the = of a --set
-  fs::path folder;                   // what a relative path starts from
+  std::optional<std::map<std::string, Scalar>> table;
+  fs::path folder;  // what a relative path starts from
 
   // A TOML string, or whatever was typed after --set: there, 123 can be the name of a folder.
   std::optional<std::string> text() const;
@@ -90,6 +92,22 @@ struct RealPair {
   std::string print(Type value) const { return "[" + each.print(value[0]) + ", " + each.print(value[1]) + "]"; }
 };
 
+struct Reals {
+  using Type = std::vector<double>;
+  Real each;
+
+  std::optional<Type> parse(const Given& given) const;
+  std::string describe() const { return "a list of values, each " + each.describe(); }
+  std::string print(const Type& value) const;
+};
+
+struct Table {
+  using Type = std::map<std::string, std::string>;
+  std::optional<Type> parse(const Given& given) const;
+  std::string describe() const { return R"(a table of names, such as { prompt = "question", completion = "answer" })"; }
+  std::string print(const Type& value) const;
+};
+
 // A positive number of bytes. The unit is required: "8" is more likely gigabytes than bytes.
 struct Bytes {
   using Type = int64_t;
@@ -123,6 +141,7 @@ struct Path {
   std::string print(const Type& value) const { return quote(value.string()); }
 };
 
+// An address, such as hf://datasets/OWNER/NAME, stays as it is.
 struct Paths {
   using Type = std::vector<fs::path>;
   std::optional<Type> parse(const Given& given) const;

@@ -9,7 +9,7 @@
 #include "config/config.hpp"
 #include "data/chat_style.hpp"
 #include "data/json_rows.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 namespace snug {
 

@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "data/find_files.hpp"
+#include "data/io/find_files.hpp"
 #include "data/json_rows.hpp"
 #include "data/row_files.hpp"
 #include "data/token_cache.hpp"

@@ -6,7 +6,7 @@
 
 #include "config/config.hpp"
 #include "data/batches.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 namespace snug {
 

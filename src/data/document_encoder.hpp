@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "data/token_file.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 namespace snug {
 

@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
-#include "data/find_files.hpp"
+#include "data/io/find_files.hpp"
 
 namespace snug {
 namespace {

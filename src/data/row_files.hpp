@@ -7,7 +7,7 @@
 #include "config/config.hpp"
 #include "data/packed_rows.hpp"
 #include "data/token_file.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 namespace snug {
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "data/token_file.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 namespace snug {
 

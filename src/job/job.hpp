@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "config/config.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 #include "models/model.hpp"
 #include "plan/request.hpp"
 #include "runtime/world.hpp"

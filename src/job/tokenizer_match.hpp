@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/config.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 #include "store/model_folder.hpp"
 
 namespace snug {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/json.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 #include "store/safetensors.hpp"
 #include "tests/store/loopback_server.hpp"
 #include "tests/support/launchers.hpp"

@@ -1,1 +1,5 @@
-snug_test(data_test SOURCES chat_test.cpp data_test.cpp rows_test.cpp tokenizer_test.cpp LIBRARIES snug_data)
+foreach(folder records tokenizer chat)
+  add_subdirectory(${folder})
+endforeach()
+
+snug_test(data_test SOURCES data_test.cpp rows_test.cpp LIBRARIES snug_data)

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/units.hpp"
-#include "data/find_files.hpp"
+#include "data/io/find_files.hpp"
 #include "data/permutation.hpp"
 #include "tests/data/data_fixture.hpp"
 #include "tests/support/errors.hpp"

@@ -1,5 +1,5 @@
 // The input: tokenizer.json, a text, tokenizer_config.json, special_tokens_map.json and chat_template.jinja.
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "data/tokenizer_json.hpp"
+#include "data/tokenizer/tokenizer_json.hpp"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/tokenizer_json.hpp"
+#include "data/tokenizer/tokenizer_json.hpp"
 
 namespace snug {
 

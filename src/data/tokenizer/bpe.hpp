@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "data/byte_pairs.hpp"
+#include "data/tokenizer/byte_pairs.hpp"
 
 namespace snug {
 

@@ -1,9 +1,9 @@
-#include "data/added_tokens.hpp"
+#include "data/tokenizer/added_tokens.hpp"
 
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "data/unicode.hpp"
+#include "data/tokenizer/unicode.hpp"
 
 namespace snug {
 

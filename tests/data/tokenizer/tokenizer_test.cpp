@@ -1,4 +1,4 @@
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

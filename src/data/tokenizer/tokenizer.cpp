@@ -1,4 +1,4 @@
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 #include <algorithm>
 #include <map>
@@ -7,7 +7,7 @@
 #include "base/fingerprint.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
-#include "data/text_encoder.hpp"
+#include "data/tokenizer/text_encoder.hpp"
 
 namespace snug {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/find_files.hpp"
+#include "data/io/find_files.hpp"
 
 #include <fnmatch.h>
 

@@ -1,8 +1,8 @@
-#include "data/text_encoder.hpp"
+#include "data/tokenizer/text_encoder.hpp"
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "data/unicode.hpp"
+#include "data/tokenizer/unicode.hpp"
 
 namespace snug {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "data/added_tokens.hpp"
-#include "data/bpe.hpp"
-#include "data/word_splitter.hpp"
+#include "data/tokenizer/added_tokens.hpp"
+#include "data/tokenizer/bpe.hpp"
+#include "data/tokenizer/word_splitter.hpp"
 
 namespace snug {
 

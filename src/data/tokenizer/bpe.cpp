@@ -1,4 +1,4 @@
-#include "data/bpe.hpp"
+#include "data/tokenizer/bpe.hpp"
 
 #include <algorithm>
 #include <bit>

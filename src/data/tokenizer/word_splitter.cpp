@@ -1,4 +1,4 @@
-#include "data/word_splitter.hpp"
+#include "data/tokenizer/word_splitter.hpp"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/error.hpp"
-#include "data/unicode.hpp"
+#include "data/tokenizer/unicode.hpp"
 
 namespace snug {
 namespace {

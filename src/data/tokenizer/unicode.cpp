@@ -1,4 +1,4 @@
-#include "data/unicode.hpp"
+#include "data/tokenizer/unicode.hpp"
 
 #include <utf8proc.h>
 
