@@ -82,7 +82,22 @@ class BpeTokenizer final : public Tokenizer {
   }
 
   std::string_view bytes_of(int32_t id) const override { return id >= 0 && id < vocab() ? bytes_[id] : ""; }
-  std::optional<std::string> chat_template() const override { return chat_template_; }
+  std::optional<std::string> chat_template(std::string_view name) const override {
+    if (name == "default") return chat_template_;
+    const auto found = files_.find(fmt::format("{}/{}.jinja", kMoreTemplatesFolder, name));
+    return found == files_.end() ? std::nullopt : std::optional(found->second);
+  }
+  std::map<std::string, std::string> special_tokens() const override {
+    std::map<std::string, std::string> tokens;
+    for (const char* name : {kSettingsFile, kSpecialTokensFile}) {
+      const Json fields = parse_side_file(files_, "", name);
+      for (const auto& [key, value] : fields.items()) {
+        const Json token = value.is_object() ? value.value("content", Json()) : value;
+        if (key.ends_with("_token") && token.is_string()) tokens[key] = token.get<std::string>();
+      }
+    }
+    return tokens;
+  }
   uint64_t fingerprint() const override { return fingerprint_; }
 
   std::vector<TokenizerFile> files() const override {

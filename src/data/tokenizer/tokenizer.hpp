@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,8 +45,10 @@ class Tokenizer {
   // What an id stands for, which may be part of a character. Empty for an id that the tokenizer does not have.
   virtual std::string_view bytes_of(int32_t id) const = 0;
 
-  // Jinja, from chat_template.jinja or else tokenizer_config.json.
-  virtual std::optional<std::string> chat_template() const = 0;
+  // Jinja, from chat_template.jinja and additional_chat_templates/NAME.jinja, or else from tokenizer_config.json.
+  virtual std::optional<std::string> chat_template(std::string_view name = "default") const = 0;
+  // What `transformers` gives a chat template as bos_token, eos_token, pad_token and so on. One that is unset is absent.
+  virtual std::map<std::string, std::string> special_tokens() const = 0;
   // Differs between tokenizers that give different ids. The chat template is no part of it.
   virtual uint64_t fingerprint() const = 0;
   // The files with which `transformers` gives the same ids.
