@@ -14,6 +14,7 @@
 namespace snug {
 
 struct Conversation;
+class ReplyFinder;
 
 // The ids are those of `apply_chat_template`. Threads may share one.
 class ChatTemplate {
@@ -31,7 +32,13 @@ class ChatTemplate {
   int32_t end_of_reply() const;
 
   // The chat_template.jinja with which `transformers` gives the same ids.
-  std::string jinja() const;
+  std::string jinja() const { return source_; }
+
+ private:
+  const Tokenizer& tokenizer_;
+  std::string source_;
+  std::shared_ptr<const ReplyFinder> usual_, for_tools_;
+  std::string fault_with_tools_;  // a template for tools that cannot be run matters only to rows that have tools
 };
 
 // Of all in the config and the tokenizer's files that decides a conversation's text. It needs no template to be there.

@@ -1,0 +1,4 @@
+add_executable(apply_template apply_template.cpp)
+target_link_libraries(apply_template PRIVATE snug_chat)
+target_compile_options(apply_template PRIVATE -O1)
+set_target_properties(apply_template PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -1,0 +1,60 @@
+// Finds what the model would have to generate in the text of a conversation.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/chat/renderer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
+
+namespace snug {
+
+struct MarkedText {
+  std::string text;
+  std::vector<jinja::Span> replies;  // those that have loss, in order
+};
+
+// Threads may share one.
+class ReplyFinder {
+ public:
+  // Learns how the template opens and ends a reply, from a short conversation. A template that fails on that, or
+  // leaves out its reply, is bad input. The tokenizer must outlive this.
+  ReplyFinder(Renderer renderer, const Tokenizer& tokenizer, bool needs_tools);
+
+  const Renderer& renderer() const { return renderer_; }
+  // The added token that ends a plain reply, if the template has one.
+  std::optional<int32_t> end_token() const { return end_token_; }
+  bool writes_reasoning() const { return writes_reasoning_; }
+
+  // A reply runs from after the generation prompt through the token that ends its turn. It is bad input if that cannot
+  // be told for certain.
+  MarkedText find(const Conversation& conversation) const;
+
+ private:
+  struct Turn {
+    size_t message;
+    jinja::Span span;
+    std::string generation_prompt;  // as far as the turn before does not hold it
+  };
+
+  void learn_from(Conversation sample);
+  void learn_ending(const jinja::Rendering& rendering, size_t reply);
+
+  std::vector<Turn> turns_from_loop(const Conversation& conversation, const jinja::Rendering& whole) const;
+  std::vector<Turn> turns_from_prefixes(const Conversation& conversation, const std::string& whole) const;
+  size_t begin_of_reply(const Turn& turn, std::string_view text) const;
+  size_t end_of_reply(const Turn& turn, std::string_view text) const;
+  [[noreturn]] void refuse(size_t message, std::string_view reason) const;
+
+  Renderer renderer_;
+  const Tokenizer& tokenizer_;
+  std::optional<int32_t> end_token_;
+  bool writes_reasoning_ = false;
+  std::string generation_prompt_;      // after a user's message
+  bool always_prompts_ = false;        // whatever add_generation_prompt says
+  bool has_closing_ = false;           // whether a reply's turn holds more than white space after its content
+  std::vector<std::string> trailers_;  // the token that ends such a turn, where more of the turn follows it, with that
+};
+
+}  // namespace snug
