@@ -74,7 +74,7 @@ class MarkedConversation {
     for (size_t index = 0; index < fields_.size(); ++index) {
       if (is_written[index]) continue;
       bad_input(
-          "{} leaves out {}, so the model would not see it. {}, or set data.chat_template to a template that writes "
+          "{} leaves out {}, so the model would not see it. {}. Or set data.chat_template to a template that writes "
           "it.",
           renderer.name(), name_of(fields_[index]), cure_for(fields_[index]));
     }
@@ -148,10 +148,10 @@ class MarkedConversation {
   }
 
   std::string_view cure_for(const Field& field) const {
-    if (field.key == "tools" || field.key == "documents") return "Put it into the system message, or remove it";
-    if (field.key == "content") return "Move its text into another message, or remove it";
+    if (field.key == "tools" || field.key == "documents") return "Remove it, or put it into the system message";
+    if (field.key == "content") return "Move its text into another message";
     if (field.key == "<think>") return "Remove it";
-    return "Move it into \"content\" as the model should write it, or remove it";
+    return "Remove it, or write it out in \"content\"";
   }
 
   Conversation marked_;

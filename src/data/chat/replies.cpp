@@ -85,7 +85,6 @@ void ReplyFinder::learn_from(Conversation sample) {
   const Rendering whole = renderer_.whole(sample), prompt = renderer_.first_messages(sample, reply, true);
   if (whole.text.find(kSampleReply) == kNowhere) bad_input("{} leaves out the assistant's reply.", renderer_.name());
   generation_prompt_ = generation_prompt_after(reply - 1, prompt, whole).value_or("");
-  always_prompts_ = !generation_prompt_.empty() && whole.text.substr(whole.span_of(reply).end) == generation_prompt_;
   learn_ending(whole, reply);
 
   // A template may refuse these two, and still take the user's rows.
@@ -132,11 +131,6 @@ MarkedText ReplyFinder::find(const Conversation& conversation) const {
   if (turns.empty()) turns = turns_from_prefixes(conversation, whole.text);
 
   MarkedText marked{std::move(whole.text)};
-  // Early copies of Llama 3's template open another reply after every conversation.
-  if (always_prompts_ && marked.text.ends_with(generation_prompt_) &&
-      (turns.empty() || turns.back().span.end + generation_prompt_.size() <= marked.text.size())) {
-    marked.text.resize(marked.text.size() - generation_prompt_.size());
-  }
   for (const Turn& turn : turns) {
     if (!marked.replies.empty() && turn.span.end < marked.replies.back().end) {
       refuse(turn.message, "it writes the messages in another order");

@@ -52,7 +52,6 @@ class ReplyFinder {
   std::optional<int32_t> end_token_;
   bool writes_reasoning_ = false;
   std::string generation_prompt_;      // after a user's message
-  bool always_prompts_ = false;        // whatever add_generation_prompt says
   bool has_closing_ = false;           // whether a reply's turn holds more than white space after its content
   std::vector<std::string> trailers_;  // the token that ends such a turn, where more of the turn follows it, with that
 };

@@ -270,6 +270,12 @@ class Evaluator {
     for (const Node* argument : std::span(node.parts).subspan(1)) {
       if (argument->syntax == Syntax::keyword) {
         named.insert(named.end(), {string(argument->name), evaluate(*argument->parts[0], scope)});
+      } else if (argument->syntax == Syntax::spread_list) {
+        for (const Value& item : iterate(arena_, evaluate(*argument->parts[0], scope))) positional.push_back(item);
+      } else if (argument->syntax == Syntax::spread_dict) {
+        for (const Value& pair : pairs_of(arena_, evaluate(*argument->parts[0], scope))) {
+          named.insert(named.end(), {string(as_text(pair.items()[0])), pair.items()[1]});
+        }
       } else {
         positional.push_back(evaluate(*argument, scope));
       }

@@ -126,13 +126,13 @@ Value index_in_string(const Call& call) {
   return index;
 }
 
-Value replaced(const Call& call) {
+Value replace_method(const Call& call) {
   const auto [old, with, count] = call.take("old", "new", "count");
   return replace(call.arena, call.self.text(), as_text(required(old)), as_text(required(with)),
                  count ? as_integer(*count) : -1);
 }
 
-Value joined(const Call& call) {
+Value join_method(const Call& call) {
   const Values items = iterate(call.arena, required(call.take("iterable")[0]));
   for (const Value& item : items) as_text(item);
   return join(call.arena, items, call.self.text());
@@ -153,8 +153,8 @@ constexpr Builtin kOfString[] = {
     {"partition", partition},
     {"removeprefix", without_affix<true>},
     {"removesuffix", without_affix<false>},
-    {"replace", replaced},
-    {"join", joined},
+    {"replace", replace_method},
+    {"join", join_method},
     {"format",
      [](const Call& call) { return format_with_braces(call.arena, call.self.text(), call.positional, call.named); }},
     {"lower", cased<Case::lower>},

@@ -321,7 +321,8 @@ class Parser {
 
   const Node* with_arguments(Node* node) {
     entries(")", [&] {
-      if (sees_any({"*", "**"})) bad_input("snug has no '{}' before an argument", next().text);
+      if (skip("*")) return node->parts.push_back(make(Syntax::spread_list, {expression()}));
+      if (skip("**")) return node->parts.push_back(make(Syntax::spread_dict, {expression()}));
       if (!sees("=", 1)) return node->parts.push_back(expression());
       Node* keyword = make(Syntax::keyword, {}, name());
       expect("=");

@@ -22,6 +22,8 @@ enum class Syntax : uint8_t {
   filter,       // what is filtered, the arguments
   test,         // what is tested, the arguments
   keyword,      // the value of the argument or [the default] of the parameter `name`
+  spread_list,  // the arguments after `*`
+  spread_dict,  // the arguments after `**`
   binary,       // left and right of `op`
   comparison,   // the first operand, then for each other a `binary` that holds only it
   negation,     // the operand of `not`
