@@ -39,7 +39,10 @@ size_t on_header(char* data, size_t, size_t size, Exchange* exchange) {
   } else if (const size_t colon = line.find(':'); colon != std::string::npos) {
     std::string name = line.substr(0, colon);
     std::transform(name.begin(), name.end(), name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-    exchange->reply.headers[name] = line.substr(std::min(line.size(), line.find_first_not_of(' ', colon + 1)));
+    std::string& value = exchange->reply.headers[name];
+    // A reply may spread its links over several lines.
+    value = (name == "link" && !value.empty() ? value + ", " : "") +
+            line.substr(std::min(line.size(), line.find_first_not_of(' ', colon + 1)));
   }
   return size;
 }

@@ -1,7 +1,6 @@
 #include "store/hub.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <functional>
 
 #include "base/error.hpp"
@@ -14,37 +13,25 @@
 namespace snug {
 namespace {
 
-constexpr size_t kLongestId = 200;
 constexpr int64_t kLargestBesideWeights = 256 * kMiB;
 constexpr const char* kTokenizerFile = "tokenizer.json";
+constexpr const char* kVocabFile = "vocab.json";
 
 struct HubId {
   std::string repository, revision;
 };
 
-// Words between slashes, none of which can lead out of a folder.
-bool is_plain_path(const std::string& text) {
-  const auto is_legal = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.' || letter == '/';
-  };
-  const std::string framed = "/" + text + "/";
-  return text.size() <= kLongestId && std::all_of(text.begin(), text.end(), is_legal) &&
-         framed.find("//") == std::string::npos && framed.find("/.") == std::string::npos;
-}
-
 std::optional<HubId> parse_id(const std::string& name) {
   const size_t at = name.find('@');
   const HubId id{name.substr(0, at), at == std::string::npos ? "main" : name.substr(at + 1)};
-  // In the cache, "--" stands for the slash.
-  const bool is_id = is_plain_path(id.repository) && is_plain_path(id.revision) &&
-                     std::count(id.repository.begin(), id.repository.end(), '/') <= 1 &&
-                     id.repository.find("--") == std::string::npos && !id.repository.ends_with(".json");
+  const bool is_id =
+      is_repository_name(id.repository) && is_plain_path(id.revision) && !id.repository.ends_with(".json");
   return is_id ? std::optional(id) : std::nullopt;
 }
 
-// The file without which the others are of no use, and what stands for it in a repository of adapters.
+// The file without which the others are of no use, and what stands for it in an older tokenizer or among adapters.
 std::vector<std::string> main_files(Wanted wanted) {
-  if (wanted == Wanted::tokenizer) return {kTokenizerFile};
+  if (wanted == Wanted::tokenizer) return {kTokenizerFile, kVocabFile};
   return {kConfigFile, kAdapterConfigFile};
 }
 
@@ -57,7 +44,8 @@ bool has_main_file(const HubCache& cache, const std::string& commit, Wanted want
 std::vector<std::string> side_files(Wanted wanted) {
   if (wanted == Wanted::config) return {};
   std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
-  if (wanted != Wanted::tokenizer) names.emplace_back(kGenerationFile);
+  // The type of the model chooses among the rules for a tokenizer's files.
+  names.emplace_back(wanted == Wanted::tokenizer ? kConfigFile : kGenerationFile);
   return names;
 }
 
@@ -129,21 +117,13 @@ class Download {
     return file.has_value();
   }
 
-  void require_obtainable(const RemoteFile& file) const {
-    if (file.size <= largest_file_ || cache_.has_blob(file)) return;
-    bad_input(
-        "{0} of {1} has {2:.1f} GB, and the Hub serves files over {3} GB only by its Xet protocol, which snug does not "
-        "speak.\n  Run `hf download {1} --revision {4}`, which fills the same cache, and then this command again.",
-        file.name, id_.repository, static_cast<double>(file.size) / 1e9, largest_file_ / 1'000'000'000, file.commit);
-  }
-
   void fetch_weights() {
     // One shard that cannot be had makes the others useless, so all are asked about before the first is downloaded.
     std::vector<RemoteFile> files;
     const auto missing = missing_weights(cache_.snapshot(commit_), [&](const std::string& name) {
       if (name == kShardIndexFile || cache_.has(commit_, name)) return fetch(name);
       const std::optional<RemoteFile> file = describe(name);
-      if (file) require_obtainable(files.emplace_back(*file));
+      if (file) cache_.require_obtainable(files.emplace_back(*file), largest_file_);
       return file.has_value();
     });
     if (!missing) {

@@ -12,8 +12,8 @@ namespace snug {
 // Which of a repository's files are fetched.
 enum class Wanted {
   config,           // config.json, or else adapter_config.json
-  tokenizer,        // the tokenizer's files, chat templates among them
-  without_weights,  // those two, and generation_config.json
+  tokenizer,        // that, and the tokenizer's files, chat templates among them
+  without_weights,  // those, and generation_config.json
   model,            // those, and the safetensors weights or adapters
 };
 

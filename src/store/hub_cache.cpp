@@ -20,7 +20,7 @@ namespace snug {
 namespace {
 
 constexpr std::string_view kMoveCache = "HF_HOME or HF_HUB_CACHE puts the cache elsewhere.";
-constexpr int64_t kLargeFile = 16 * kMiB;
+constexpr int64_t kLargeFile = 16 * kMiB, kLargestRead = 256 * kMiB;
 
 void check_written(const fs::path& path, const std::error_code& error) {
   if (error) run_failed("cannot write {}: {}. {}", path.string(), error.message(), kMoveCache);
@@ -108,17 +108,18 @@ void check_room(const fs::path& folder, const RemoteFile& file, int64_t bytes) {
                folder.string(), format_bytes(static_cast<int64_t>(space.available)), kMoveCache);
 }
 
-std::string folder_name(std::string repository) {
+std::string folder_name(std::string repository, RepositoryKind kind) {
   if (const size_t slash = repository.find('/'); slash != std::string::npos) repository.replace(slash, 1, "--");
-  return "models--" + repository;
+  return (kind == RepositoryKind::dataset ? "datasets--" : "models--") + repository;
 }
 
 }  // namespace
 
-HubCache::HubCache(const fs::path& root, const std::string& repository)
+HubCache::HubCache(const fs::path& root, const std::string& repository, RepositoryKind kind)
     : repository_(repository),
-      folder_(root / folder_name(repository)),
-      locks_(root / ".locks" / folder_name(repository)) {}
+      kind_(kind),
+      folder_(root / folder_name(repository, kind)),
+      locks_(root / ".locks" / folder_name(repository, kind)) {}
 
 std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
   if (is_hex(revision, kSha1Digits)) return revision;
@@ -129,15 +130,23 @@ std::optional<std::string> HubCache::commit_of(const std::string& revision) cons
 }
 
 void HubCache::remember_commit(const std::string& revision, const std::string& commit) const {
-  if (commit_of(revision) == commit) return;
-  const fs::path ref = folder_ / "refs" / revision;
+  if (commit_of(revision) != commit) write(fs::path("refs") / revision, commit, commit);
+}
+
+std::optional<std::string> HubCache::read(const fs::path& name) const {
+  if (!size_on_disk(folder_ / name)) return std::nullopt;
+  return InputFile(folder_ / name).read_up_to(0, kLargestRead);
+}
+
+void HubCache::write(const fs::path& name, const std::string& content, const std::string& commit) const {
+  const fs::path path = folder_ / name;
   const fs::path draft = folder_ / fmt::format("ref.{:x}.incomplete", std::random_device()());
   try {
-    make_parent(ref);
-    write_file(draft, commit);
+    make_parent(path);
+    write_file(draft, content);
     std::error_code error;
-    fs::rename(draft, ref, error);
-    check_written(ref, error);
+    fs::rename(draft, path, error);
+    check_written(path, error);
   } catch (const Error& error) {
     // The files are there, so a cache that is read-only still serves.
     log::warn("a run without a network will not find commit {} of {}: {}", commit, repository_, error.what());
@@ -195,8 +204,14 @@ void HubCache::download_blob(const RemoteFile& file, HubClient& client, const fs
   }
 }
 
-bool HubCache::has_blob(const RemoteFile& file) const {
-  return size_on_disk(folder_ / "blobs" / file.hash) == file.size;
+void HubCache::require_obtainable(const RemoteFile& file, int64_t largest_file) const {
+  if (file.size <= largest_file || size_on_disk(folder_ / "blobs" / file.hash) == file.size) return;
+  const std::string choice =
+      kind_ == RepositoryKind::dataset ? fmt::format(" '{}' --repo-type dataset", file.name) : "";
+  bad_input(
+      "{0} of {1} has {2:.1f} GB, and the Hub serves files over {3} GB only by its Xet protocol, which snug does not "
+      "speak.\n  Run `hf download {1}{5} --revision {4}`, which fills the same cache, and then this command again.",
+      file.name, repository_, static_cast<double>(file.size) / 1e9, largest_file / 1'000'000'000, file.commit, choice);
 }
 
 void HubCache::add(const RemoteFile& file, HubClient& client) const {
@@ -216,7 +231,7 @@ void HubCache::add(const RemoteFile& file, HubClient& client) const {
   make_parent(link);
   std::error_code error;
   fs::remove(link, error);
-  fs::create_symlink(fs::path("../../blobs") / file.hash, link, error);
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
   if (!error || error == std::errc::file_exists) return;
   // A file system without links keeps the bytes in the snapshot.
   fs::rename(blob, link, error);

@@ -12,18 +12,23 @@ namespace snug {
 
 class HubCache {
  public:
-  HubCache(const fs::path& root, const std::string& repository);
+  HubCache(const fs::path& root, const std::string& repository, RepositoryKind kind = RepositoryKind::model);
 
   fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   std::optional<std::string> commit_of(const std::string& revision) const;
   void remember_commit(const std::string& revision, const std::string& commit) const;
 
+  // Of any other small file in the repository's folder. Nothing if it is absent.
+  std::optional<std::string> read(const fs::path& name) const;
+  // All at once, about this commit. A failure is only a warning, since these files serve runs without a network.
+  void write(const fs::path& name, const std::string& content, const std::string& commit) const;
+
   bool has(const std::string& commit, const std::string& name) const;
   bool is_known_absent(const std::string& commit, const std::string& name) const;
   void remember_absent(const std::string& commit, const std::string& name) const;
 
-  // Whether its bytes are there, perhaps from another commit.
-  bool has_blob(const RemoteFile& file) const;
+  // Refuses a file that is too large for plain HTTP, unless its bytes are there.
+  void require_obtainable(const RemoteFile& file, int64_t largest_file) const;
   // Puts the file into its snapshot, verified. It is downloaded unless another process has done so or is doing so.
   void add(const RemoteFile& file, HubClient& client) const;
 
@@ -31,6 +36,7 @@ class HubCache {
   void download_blob(const RemoteFile& file, HubClient& client, const fs::path& blob) const;
 
   std::string repository_;
+  RepositoryKind kind_;
   fs::path folder_, locks_;
 };
 

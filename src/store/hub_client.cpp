@@ -1,19 +1,25 @@
 #include "store/hub_client.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <chrono>
 #include <cmath>
+#include <set>
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
 
 namespace snug {
 namespace {
 
+constexpr size_t kLongestId = 200;
 constexpr int kMostRedirects = 10;
+constexpr int64_t kLargestPage = 16 * kMiB;
+constexpr size_t kMostPages = 100'000, kMostEntries = 2'000'000;
 constexpr int64_t kLongestPauseSeconds = 300;
 // A machine without a network should hear of it soon.
 constexpr int kAttemptsAtFirstContact = 3;
@@ -58,6 +64,25 @@ int64_t seconds_to_wait(const HttpReply& reply) {
   return parse_count(reply.header("retry-after")).value_or(0);
 }
 
+// From `Link: <ADDRESS>; rel="next", <ADDRESS>; rel="last"`.
+std::optional<std::string> next_page(const HttpReply& reply) {
+  const std::string links = reply.header("link");
+  for (size_t open = links.find('<'), close; (close = links.find('>', open)) != std::string::npos;) {
+    const std::string address = links.substr(open + 1, close - open - 1);
+    open = links.find('<', close);
+    std::string parameters = links.substr(close, open - close);
+    std::erase_if(parameters, [](char letter) { return letter == ' ' || letter == '"' || letter == '\''; });
+    if (parameters.find(";rel=next") != std::string::npos) return address;
+  }
+  return std::nullopt;
+}
+
+// Empty unless it is a string.
+std::string text_in(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
 Url parse_endpoint(const std::string& text) {
   std::optional<Url> url = Url::parse(text);
   if (!url) bad_input("HF_ENDPOINT is \"{}\", and must be an address that begins with https:// or http://.", text);
@@ -71,14 +96,30 @@ bool is_hex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-HubClient::HubClient(HubSettings settings, std::string repository)
+bool is_plain_path(const std::string& text) {
+  const auto is_legal = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.' || letter == '/';
+  };
+  const std::string framed = "/" + text + "/";
+  return text.size() <= kLongestId && std::all_of(text.begin(), text.end(), is_legal) &&
+         framed.find("//") == std::string::npos && framed.find("/.") == std::string::npos;
+}
+
+// In the cache, "--" stands for the slash.
+bool is_repository_name(const std::string& text) {
+  return is_plain_path(text) && std::count(text.begin(), text.end(), '/') <= 1 && text.find("--") == std::string::npos;
+}
+
+HubClient::HubClient(HubSettings settings, std::string repository, RepositoryKind kind)
     : settings_(std::move(settings)),
       repository_(std::move(repository)),
-      endpoint_(parse_endpoint(settings_.endpoint)) {}
+      kind_(kind),
+      endpoint_(parse_endpoint(settings_.endpoint)),
+      home_((kind == RepositoryKind::dataset ? "datasets/" : "") + repository_) {}
 
 HttpRequest HubClient::request_for(const std::string& revision, const std::string& name) const {
-  const std::string address =
-      fmt::format("{}/{}/resolve/{}/{}", endpoint_.text, repository_, percent_encode(revision), percent_encode(name));
+  std::string address = fmt::format("{}/{}/resolve/{}", endpoint_.text, home_, percent_encode(revision));
+  for (const fs::path& part : fs::path(name)) address += "/" + percent_encode(part.string());
   return {{address, endpoint_.origin}, {"Accept-Encoding: identity"}, settings_.stall_seconds};
 }
 
@@ -121,7 +162,7 @@ void HubClient::refuse(const HttpReply& reply, const std::string& revision, cons
       settings_.token.empty() ? "set HF_TOKEN to an access token, or run `hf auth login`"
                               : "check that the token in HF_TOKEN or from `hf auth login` is valid and may read it";
   if (code == "GatedRepo") {
-    bad_input("{0} is gated. Ask for access at {1}/{0}, and {2}.", repository_, endpoint_.origin, token_cure);
+    bad_input("{} is gated. Ask for access at {}/{}, and {}.", repository_, endpoint_.origin, home_, token_cure);
   }
   if (code == "RevisionNotFound") bad_input("{} has no branch, tag or commit named {}.", repository_, revision);
   if (message == "Invalid credentials in Authorization header") {
@@ -129,8 +170,8 @@ void HubClient::refuse(const HttpReply& reply, const std::string& revision, cons
               endpoint_.origin);
   }
   if (code == "RepoNotFound" || reply.status == 401) {
-    bad_input("{} has no model {}. Check the spelling. If it is private, {}.", endpoint_.origin, repository_,
-              token_cure);
+    bad_input("{} has no {} {}. Check the spelling. If it is private, {}.", endpoint_.origin,
+              kind_ == RepositoryKind::dataset ? "data set" : "model", repository_, token_cure);
   }
   bad_input("{} refuses {} of {} with HTTP status {}{}. Check the name, HF_ENDPOINT and any proxy, and {}.",
             endpoint_.origin, name, repository_, reply.status, message.empty() ? "" : " (" + message + ")", token_cure);
@@ -148,12 +189,79 @@ Description HubClient::describe(const std::string& revision, const std::string& 
   const std::string commit = reply.header("x-repo-commit"), hash = hash_of(reply);
   const std::optional<int64_t> size = size_of(reply);
   if (!is_hex(commit, kSha1Digits) || !(is_hex(hash, kSha1Digits) || is_hex(hash, kSha256Digits)) || !size) {
-    run_failed(
-        "{} answers for {} of {} with {}, not as the Hub does. Check HF_ENDPOINT, and whether the network wants "
-        "you to sign in.",
-        endpoint_.origin, name, repository_, is_web_page(reply) ? "a web page" : "no valid commit, hash and size");
+    refuse_answer(reply, name, "no valid commit, hash and size");
   }
   return {RemoteFile{name, commit, hash, *size}};
+}
+
+void HubClient::refuse_answer(const HttpReply& reply, const std::string& what, std::string_view fault) const {
+  run_failed(
+      "{} answers for {} of {} with {}, not as the Hub does. Check HF_ENDPOINT, and whether the network wants "
+      "you to sign in.",
+      endpoint_.origin, what, repository_, is_web_page(reply) ? "a web page" : fault);
+}
+
+Url HubClient::api_address(const std::string& rest) const {
+  const char* const kind = kind_ == RepositoryKind::dataset ? "datasets" : "models";
+  return {fmt::format("{}/api/{}/{}/{}", endpoint_.text, kind, repository_, rest), endpoint_.origin};
+}
+
+HttpReply HubClient::ask_api(const Url& url, const std::string& what, int attempts, std::string& body) {
+  const auto receive = [&](const HttpReply&, std::string_view piece) {
+    return std::ssize(body.append(piece)) <= kLargestPage;
+  };
+  for (int failures = 1;; ++failures) {
+    body.clear();
+    HttpReply reply = follow_redirects({url, {}, settings_.stall_seconds, receive});
+    if (std::ssize(body) > kLargestPage) refuse_answer(reply, what, "over " + format_bytes(kLargestPage));
+    if (!is_fault(reply)) return reply;
+    back_off(reply, what, failures, attempts);
+  }
+}
+
+std::string HubClient::find_commit(const std::string& revision, bool in_a_hurry) {
+  if (is_hex(revision, kSha1Digits)) return revision;
+  const std::string what = "the revision " + revision;
+  std::string body;
+  const Url url = api_address(fmt::format("revision/{}?expand=sha", percent_encode(revision)));
+  const HttpReply reply = ask_api(url, what, in_a_hurry ? 1 : settings_.attempts, body);
+  if (reply.status >= 400) refuse(reply, revision, what);
+  std::string commit = text_in(Json::parse(body, nullptr, false), "sha");
+  if (!is_hex(commit, kSha1Digits)) refuse_answer(reply, what, "no valid commit");
+  return commit;
+}
+
+std::optional<std::vector<TreeEntry>> HubClient::list(const std::string& commit, const std::string& folder,
+                                                      bool is_recursive) {
+  const std::string what = "the list of files";
+  std::optional<Url> url = api_address(fmt::format("tree/{}{}?recursive={}&expand=false", commit,
+                                                   folder.empty() ? "" : "/" + percent_encode(folder), is_recursive));
+  std::vector<TreeEntry> entries;
+  for (std::set<std::string> asked = {url->text};;) {
+    std::string body;
+    // Like a redirect, a page on another host is asked for without the token.
+    const HttpReply reply = ask_api(*url, what, settings_.attempts, body);
+    const std::string code = reply.header("x-error-code");
+    if (asked.size() == 1 && reply.status == 404 && (code.empty() || code == "EntryNotFound")) return std::nullopt;
+    if (reply.status >= 400) refuse(reply, commit, what);
+
+    const Json page = Json::parse(body, nullptr, false);
+    if (!page.is_array()) refuse_answer(reply, what, "no JSON array");
+    for (const Json& entry : page) {
+      const std::string type = text_in(entry, "type");
+      if (type != "file" && type != "directory") refuse_answer(reply, what, "what is neither a file nor a folder");
+      entries.push_back({text_in(entry, "path"), type == "directory"});
+    }
+    if (entries.size() > kMostEntries) {
+      bad_input("{} lists over {} files there. Name a folder further down.", repository_, format_count(kMostEntries));
+    }
+    const std::optional<std::string> next = next_page(reply);
+    if (!next) return entries;
+    url = Url::parse(*next, &*url);
+    if (!url || !asked.insert(url->text).second || asked.size() > kMostPages) {
+      refuse_answer(reply, what, "pages that lead to no end");
+    }
+  }
 }
 
 void HubClient::download(const RemoteFile& file, int64_t from,

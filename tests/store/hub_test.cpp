@@ -152,7 +152,8 @@ TEST_F(Hub, WritesTheStandardCache) {
 
 TEST_F(Hub, FetchesOnlyWhatIsWanted) {
   EXPECT_THAT(names_in(resolve(Wanted::config)), ElementsAre("config.json"));
-  EXPECT_THAT(names_in(resolve(Wanted::tokenizer, "other")), ElementsAre("merges.txt", "tokenizer.json"));
+  EXPECT_THAT(names_in(resolve(Wanted::tokenizer, "other")),
+              ElementsAre("config.json", "merges.txt", "tokenizer.json"));
   EXPECT_THAT(names_in(resolve(Wanted::without_weights)),
               ElementsAre("config.json", "generation_config.json", "merges.txt", "tokenizer.json"));
   EXPECT_THAT(hub_.requests("", kWeightsName), IsEmpty());
