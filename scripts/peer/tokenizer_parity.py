@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Compares `snug tokenize` with Hugging Face's `tokenizers`, and exits 1 on a miss.
 
+For a folder, such as a run's final/, the peer is the tokenizer that `AutoTokenizer` makes of it.
+
 ids      on the text, snug's sources, mixed scripts, seeded random Unicode and long runs of one character
 unicode  on every code point, with each tokenizer's rules and a vocab that shows where each word ends
 speed    on the text, repeated; snug must be twice as fast
@@ -19,6 +21,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, pre_tokenizers
+from transformers import AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADER_BYTES, NARROW_MAGIC = 1024, 20240520
@@ -33,12 +36,18 @@ BETWEEN_WORDS = [" ", " ", " ", "", "  ", "\n", "\r\n", "\n\n ", ". ", "'s ", "'
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("check", choices=["ids", "unicode", "speed"])
-    parser.add_argument("tokenizers", nargs="+", help="hub ids or tokenizer.json files")
+    parser.add_argument("tokenizers", nargs="+", help="hub ids, tokenizer.json files or folders")
     parser.add_argument("--text", type=Path, default=ROOT / "README.md", help="a UTF-8 file (default: the README)")
     parser.add_argument("--snug", default="build/snug", help="the snug binary (default: %(default)s)")
     parser.add_argument("--threads", type=int, default=2, help="for both (default: %(default)s)")
     parser.add_argument("--megabytes", type=int, default=10, help="to time (default: %(default)s)")
     return parser.parse_args()
+
+
+def load_peer(tokenizer: Path) -> Tokenizer:
+    if tokenizer.is_dir():
+        return AutoTokenizer.from_pretrained(tokenizer).backend_tokenizer
+    return Tokenizer.from_file(str(tokenizer))
 
 
 def write_rows(texts: list[str], folder: Path) -> Path:
@@ -56,7 +65,7 @@ def run_snug(snug: str, tokenizer: Path, rows: Path) -> Path:
 def same_ids(label: str, snug: str, tokenizer: Path, texts: list[str], folder: Path) -> bool:
     shard = run_snug(snug, tokenizer, write_rows(texts, folder)).read_bytes()
     ours = array.array("H" if int.from_bytes(shard[:4], "little") == NARROW_MAGIC else "I", shard[HEADER_BYTES:])
-    peer, done = Tokenizer.from_file(str(tokenizer)), 0
+    peer, done = load_peer(tokenizer), 0
     for first in range(0, len(texts), 1024):
         batch = texts[first : first + 1024]
         for text, row in zip(batch, peer.encode_batch_fast(batch), strict=True):
@@ -91,7 +100,7 @@ def write_probe(tokenizer: Path, folder: Path) -> Path:
     merges = [[left, right] for left in "a1!" for right in alphabet]
     vocab = {token: index for index, token in enumerate(["<|endoftext|>", *alphabet, *map("".join, merges)])}
     model = {"type": "BPE", "vocab": vocab, "merges": merges}
-    saved = json.loads(tokenizer.read_bytes()) | {"model": model, "added_tokens": [], "post_processor": None}
+    saved = json.loads(load_peer(tokenizer).to_str()) | {"model": model, "added_tokens": [], "post_processor": None}
     (folder / "probe.json").write_text(json.dumps(saved))
     return folder / "probe.json"
 
@@ -105,7 +114,7 @@ def every_code_point(has_normalizer: bool) -> list[str]:
 def fast_enough(label: str, options: argparse.Namespace, tokenizer: Path, text: str, folder: Path) -> bool:
     """snug's time is that of the whole command. The peer's is that of one call, on texts that are in memory."""
     text *= -(-options.megabytes * 10**6 // len(text))
-    peer, ours, theirs = Tokenizer.from_file(str(tokenizer)), [], []
+    peer, ours, theirs = load_peer(tokenizer), [], []
     for length in (1_000, 4_000, 30_000):
         texts = [text[at : at + length] for at in range(0, len(text), length)]
         rows = write_rows(texts, folder)
@@ -125,12 +134,12 @@ def fast_enough(label: str, options: argparse.Namespace, tokenizer: Path, text: 
 
 
 def check(name: str, options: argparse.Namespace, folder: Path) -> list[bool]:
-    tokenizer = Path(name if Path(name).is_file() else hf_hub_download(name, "tokenizer.json"))
+    tokenizer = Path(name if Path(name).exists() else hf_hub_download(name, "tokenizer.json"))
     text = options.text.read_text(encoding="utf-8")
     if options.check == "speed":
         return [fast_enough(name, options, tokenizer, text, folder)]
     if options.check == "unicode":
-        texts = every_code_point(json.loads(tokenizer.read_bytes())["normalizer"] is not None)
+        texts = every_code_point(json.loads(load_peer(tokenizer).to_str())["normalizer"] is not None)
         return [same_ids(name, options.snug, write_probe(tokenizer, folder), texts, folder)]
     return [
         same_ids(f"{name}, {what}", options.snug, tokenizer, texts, folder) for what, texts in corpora(text).items()

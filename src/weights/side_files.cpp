@@ -73,7 +73,9 @@ SideFiles::SideFiles(const ModelFolder& folder, const Model& model) {
   } catch (const Error&) {
     return;  // one that snug cannot run has taught nothing here
   }
-  if (tokenizer) stop_on({tokenizer->end_of_text()}, model, std::nullopt);
+  if (!tokenizer) return;
+  keep_ids(*tokenizer, model);
+  stop_on({tokenizer->end_of_text()}, model, std::nullopt);
 }
 
 void SideFiles::copy_all(const ModelFolder& folder) {
@@ -85,9 +87,10 @@ void SideFiles::copy_all(const ModelFolder& folder) {
 SideFiles::SideFiles(const Job& job) {
   if (const std::optional<Location>& named = job.config.data.tokenizer) {
     if (job.folder) copy(job.folder->generation_folder(), job.folder->generation_files());
-    use_tokenizer(*named, *job.tokenizer);
+    use_tokenizer(*named, *job.tokenizer, *job.model);
   } else if (job.folder) {
     copy_all(*job.folder);
+    if (job.tokenizer) keep_ids(*job.tokenizer, *job.model);
   }
   if (!job.tokenizer) return;
 
@@ -110,10 +113,20 @@ void SideFiles::copy(const fs::path& folder, const std::vector<fs::path>& names)
   }
 }
 
-void SideFiles::use_tokenizer(const Location& named, const Tokenizer& tokenizer) {
-  const fs::path folder = named.path.filename() == "tokenizer.json" ? named.path.parent_path() : named.path;
-  for (TokenizerFile& file : tokenizer.files()) {
-    refuse_stray_link(folder.empty() ? "." : folder, file.name);
+void SideFiles::use_tokenizer(const Location& named, const Tokenizer& tokenizer, const Model& model) {
+  const bool is_file = named.path.filename() == "tokenizer.json" || named.path.filename() == "vocab.json";
+  const fs::path folder = is_file ? named.path.parent_path() : named.path;
+  for (const TokenizerFile& file : tokenizer.files()) refuse_stray_link(folder.empty() ? "." : folder, file.name);
+  use_files_of(tokenizer, model);
+}
+
+// `AutoTokenizer` may read a model's own files in another way than training did.
+void SideFiles::keep_ids(const Tokenizer& tokenizer, const Model& model) {
+  if (!tokenizer.can_be_copied(model.config_json(DType::f32, std::nullopt))) use_files_of(tokenizer, model);
+}
+
+void SideFiles::use_files_of(const Tokenizer& tokenizer, const Model& model) {
+  for (TokenizerFile& file : tokenizer.files(model.config_json(DType::f32, std::nullopt))) {
     contents_[file.name] = std::move(file.content);
   }
   if (contents_.contains(kTemplateFile)) use_template(contents_.at(kTemplateFile));

@@ -22,7 +22,9 @@ class SideFiles {
  private:
   void copy(const fs::path& folder, const std::vector<fs::path>& names);
   void copy_all(const ModelFolder& folder);
-  void use_tokenizer(const Location& named, const Tokenizer& tokenizer);
+  void use_tokenizer(const Location& named, const Tokenizer& tokenizer, const Model& model);
+  void keep_ids(const Tokenizer& tokenizer, const Model& model);
+  void use_files_of(const Tokenizer& tokenizer, const Model& model);
   void use_template(const std::string& jinja);
   void stop_on(const std::vector<int32_t>& taught, const Model& model, std::optional<int32_t> foreign);
 

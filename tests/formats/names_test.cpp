@@ -94,9 +94,10 @@ TEST_F(Names, HonestLinksAreFollowed) {
       {"added_tokens.json", "annex/MD5E-s17--" + std::string(32, 'a') + ".json"},
       {"merges.txt", "blobs/" + std::string(40, 'c')},
       {"tokenizer.model", "model/tokenizer.model.v3"}};
-  for (const auto& [name, target] : links) link(model_ / name, folder_.write(target, name));
+  const auto content = [](const std::string& name) { return name == "added_tokens.json" ? "{}" : name; };
+  for (const auto& [name, target] : links) link(model_ / name, folder_.write(target, content(name)));
   ASSERT_TRUE(ended(start_from(model_), 0));
-  for (const auto& [name, target] : links) EXPECT_EQ(content_of(run_ / "final" / name), name);
+  for (const auto& [name, target] : links) EXPECT_EQ(content_of(run_ / "final" / name), content(name));
 }
 
 TEST_F(Names, ARunWritesThroughNoLink) {

@@ -1,4 +1,5 @@
-// The input: tokenizer.json, a text, tokenizer_config.json, special_tokens_map.json and chat_template.jinja.
+// The input: tokenizer.json, a text, tokenizer_config.json, special_tokens_map.json, chat_template.jinja,
+// added_tokens.json and config.json.
 #include "data/tokenizer/tokenizer.hpp"
 
 #include <algorithm>
@@ -36,11 +37,12 @@ void write_conversation(const std::string& text, const Tokenizer& tokenizer, std
 }  // namespace
 
 void fuzz_tokenizer(std::string_view input, const Folder& folder) {
-  const std::vector<std::string> files = files_in(input, 5);
+  const std::vector<std::string> files = files_in(input, 7);
   const std::string& text = files[1];
   folder.write("tokenizer.json", files[0]);
   size_t next = 2;
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+                           "added_tokens.json", "config.json"}) {
     if (const std::string& content = files[next++]; !content.empty()) folder.write(name, content);
   }
   const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(folder.path());

@@ -1,5 +1,7 @@
 #include "data/tokenizer/text_encoder.hpp"
 
+#include <unordered_set>
+
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "data/tokenizer/unicode.hpp"
@@ -23,10 +25,8 @@ bool is_inside_character(char byte) { return (byte & 0xc0) == 0x80; }
 
 }  // namespace
 
-TextEncoder::TextEncoder(TokenizerSpec spec) : bpe_(std::move(spec.model)), spec_(std::move(spec)) {
-  if (spec_.digits) digits_.emplace(*spec_.digits);
-  if (spec_.words) words_.emplace(*spec_.words);
-
+TextEncoder::TextEncoder(TokenizerSpec spec)
+    : ignores_merges_(spec.model.ignores_merges), bpe_(std::move(spec.model)), spec_(std::move(spec)) {
   const bool adds_space_after_token =
       spec_.prefix == Prefix::all || spec_.normalizer == Normalizer::mark_start_and_spaces;
   std::vector<AddedToken> typed, normalized;
@@ -67,17 +67,30 @@ void TextEncoder::encode(std::string_view text, bool follows_cut, std::vector<in
 void TextEncoder::encode_stretch(std::string_view text, Start start, Bpe::Scratch& scratch,
                                  std::vector<int32_t>& ids) const {
   std::string changed;
-  if (spec_.has_byte_fallback) text = changed = replace_all(text, kSpaceMark, " ");
   const bool wants_space =
       spec_.prefix == Prefix::all ? start != Start::at_cut : spec_.prefix == Prefix::first && start == Start::of_text;
-  if (wants_space && !text.starts_with(' ')) text = changed = std::string(" ").append(text);
-  if (!digits_) return encode_words(text, scratch, ids);
-  digits_->split(text, [&](std::string_view part) { encode_words(part, scratch, ids); });
+  const bool has_space = text.starts_with(' ') || (spec_.has_byte_fallback && text.starts_with(kSpaceMark));
+  if (wants_space && !has_space) text = changed = std::string(" ").append(text);
+  encode_words(text, 0, scratch, ids);
 }
 
-void TextEncoder::encode_words(std::string_view text, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const {
-  if (words_) return words_->split(text, [&](std::string_view word) { bpe_.encode(word, scratch, ids); });
-  // The whole text is one word. It falls into short parts at the places that no merge crosses.
+void TextEncoder::encode_words(std::string_view text, size_t splitter, Bpe::Scratch& scratch,
+                               std::vector<int32_t>& ids) const {
+  constexpr size_t kLongWord = 256;
+  if (splitter < spec_.splitters.size()) {
+    spec_.splitters[splitter].split(text,
+                                    [&](std::string_view word) { encode_words(word, splitter + 1, scratch, ids); });
+  } else if (spec_.has_byte_fallback) {
+    encode_long_word(replace_all(text, kSpaceMark, " "), scratch, ids);
+  } else if (text.size() < kLongWord || ignores_merges_) {
+    bpe_.encode(text, scratch, ids);
+  } else {
+    encode_long_word(text, scratch, ids);
+  }
+}
+
+// It falls into short parts at the places that no merge crosses.
+void TextEncoder::encode_long_word(std::string_view text, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const {
   size_t done = 0;
   for (size_t at = 1; at < text.size(); ++at) {
     const bool must_split = spec_.splits_before_spaces && text[at] == ' ';
@@ -91,18 +104,31 @@ void TextEncoder::encode_words(std::string_view text, Bpe::Scratch& scratch, std
 bool TextEncoder::can_cut(std::string_view left, std::string_view right) const {
   const Character before = last_character(left), after = first_character(right);
   // An added token further on may swallow white space.
-  if (before.bytes == 0 || after.bytes == 0 || is_white_space(before.code)) return false;
+  if (is_white_space(before.code)) return false;
   if (left.ends_with(kSpaceMark) || right.starts_with(kSpaceMark)) return false;
   if (held_by_added_.contains(left.back(), right.front())) return false;
   if (spec_.normalizer == Normalizer::nfc &&
       !(is_punctuation(after.code) && nfc_keeps_apart(before.code, after.code))) {
     return false;
   }
-  return words_ ? WordSplitter::always_ends_word(before.code, after.code) : !bpe_.may_join(left.back(), right.front());
+  const bool is_marked = after.code == ' ' && spec_.has_byte_fallback && spec_.normalizer != Normalizer::none;
+  for (const WordSplitter& splitter : spec_.splitters) {
+    const WordSplitter::Cut cut =
+        splitter.cut_between(before.code, is_marked ? first_character(kSpaceMark).code : after.code);
+    if (cut != WordSplitter::Cut::may_halve_one) return cut == WordSplitter::Cut::changes_nothing;
+  }
+  return !ignores_merges_ && !bpe_.may_join(left.back(), right.front());
 }
 
 size_t TextEncoder::last_cut(std::string_view text) const {
+  // The answer depends on two characters alone, and text without a cut has the same pairs again and again.
+  constexpr size_t kMostRemembered = 1 << 16;
+  std::unordered_set<uint64_t> refused;
   for (size_t at = text.size(); at-- > 1;) {
+    const Character before = last_character(text.substr(0, at)), after = first_character(text.substr(at));
+    if (before.bytes == 0 || after.bytes == 0) continue;
+    if (refused.size() == kMostRemembered) refused.clear();
+    if (!refused.insert(uint64_t{before.code} << 32 | after.code).second) continue;
     if (can_cut(text.substr(0, at), text.substr(at))) return at;
   }
   return 0;

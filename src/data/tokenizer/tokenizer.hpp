@@ -39,7 +39,7 @@ class Tokenizer {
 
   // A late place at which the text can be cut without changing its ids, whatever comes after it; 0 if there is none.
   virtual size_t last_cut(std::string_view text) const = 0;
-  // encode() for what follows a cut, where Llama 2 must not add the space that it puts before a text.
+  // encode() for what follows a cut or a prompt: it never puts a space before the text, as Llama 2 otherwise does.
   virtual void encode_after_cut(std::string_view text, std::vector<int32_t>& ids) const = 0;
 
   // What an id stands for, which may be part of a character. Empty for an id that the tokenizer does not have.
@@ -47,19 +47,22 @@ class Tokenizer {
 
   // Jinja, from chat_template.jinja and additional_chat_templates/NAME.jinja, or else from tokenizer_config.json.
   virtual std::optional<std::string> chat_template(std::string_view name = "default") const = 0;
-  // What `transformers` gives a chat template as bos_token, eos_token, pad_token and so on. One that is unset is absent.
+  // What `transformers` gives a chat template as bos_token, eos_token, pad_token and so on. One that is unset is
+  // absent.
   virtual std::map<std::string, std::string> special_tokens() const = 0;
   // Differs between tokenizers that give different ids. The chat template is no part of it.
   virtual uint64_t fingerprint() const = 0;
-  // The files with which `transformers` gives the same ids.
-  virtual std::vector<TokenizerFile> files() const = 0;
+  // The files with which `AutoTokenizer` gives the same ids and special tokens, beside a config.json of this content.
+  virtual std::vector<TokenizerFile> files(std::string_view model_config = "{}") const = 0;
+  // Whether unchanged copies of the files that it was read from do so too.
+  virtual bool can_be_copied(std::string_view model_config) const = 0;
 };
 
 // A byte's id is its value, and 256 is <|endoftext|>.
 std::unique_ptr<Tokenizer> byte_tokenizer();
 
-// From a folder or a tokenizer.json. Null for a folder without a tokenizer.json; a kind that snug cannot run is bad
-// input.
+// From a folder, a tokenizer.json or a vocab.json, with what the files beside it add. Null for a folder that has
+// neither a tokenizer.json nor a vocab.json with merges.txt; a kind that snug cannot run is bad input.
 std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path);
 
 }  // namespace snug

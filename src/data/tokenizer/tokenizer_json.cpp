@@ -11,11 +11,17 @@ namespace {
 
 using Normalizer = TokenizerSpec::Normalizer;
 using Prefix = TokenizerSpec::Prefix;
-using Rule = WordSplitter::Rule;
+using Behavior = WordSplitter::Behavior;
 
 constexpr int64_t kMostIds = 1 << 22;
 constexpr int64_t kMostUnusedIds = 1 << 16;
 constexpr size_t kLongestAddedToken = 1024;
+constexpr size_t kMostSplitters = 16;
+constexpr std::pair<const char*, Behavior> kBehaviors[] = {{"Isolated", Behavior::isolated},
+                                                           {"Removed", Behavior::removed},
+                                                           {"MergedWithPrevious", Behavior::merged_with_previous},
+                                                           {"MergedWithNext", Behavior::merged_with_next},
+                                                           {"Contiguous", Behavior::contiguous}};
 
 // A byte-level token spells each byte as a visible character: its own if it has one, else the next from U+0100 on.
 constexpr std::array<char32_t, 256> kByteSpellings = [] {
@@ -48,13 +54,6 @@ std::string bytes_spelled(std::string_view token) {
   return bytes;
 }
 
-// Null if it is absent.
-const Json& field(const Json& object, const char* key) {
-  static const Json kAbsent;
-  const auto found = object.find(key);
-  return found == object.end() ? kAbsent : *found;
-}
-
 const std::string& string_of(const Json& value) { return value.get_ref<const std::string&>(); }
 
 bool is_type(const Json& step, const char* type) { return field(step, "type") == type; }
@@ -78,7 +77,7 @@ class Reader {
     const Json& model = json.at("model");
     read_model_kind(model);
     read_normalizer(steps_of(field(json, "normalizer"), "normalizers"));
-    const std::vector<Json> steps = steps_of(field(json, "pre_tokenizer"), "pretokenizers");
+    const std::vector<Json> steps = read_splitters(steps_of(field(json, "pre_tokenizer"), "pretokenizers"));
     const bool is_byte_level = !steps.empty() && is_type(steps.back(), "ByteLevel");
     is_byte_level ? read_byte_level(steps) : read_metaspace(steps, model);
     read_vocab(model);
@@ -140,27 +139,45 @@ class Reader {
     return spec_.normalizer == Normalizer::mark_spaces || spec_.normalizer == Normalizer::mark_start_and_spaces;
   }
 
-  void read_byte_level(const std::vector<Json>& steps) {
-    if (normalizer_marks_spaces()) refuse("a Replace normalizer before ByteLevel");
-    for (const Json& step : steps) {
-      if (is_type(step, "Digits") && &step == &steps.front()) {
-        spec_.digits = field(step, "individual_digits") == true ? Rule::each_digit : Rule::digit_runs;
-      } else if (is_type(step, "Split") && !spec_.words) {
-        spec_.words = WordSplitter::find_rule(step.at("pattern").value("Regex", ""));
-        // These rules match all text, so keeping only the matches is the same as isolating them.
-        const char* const behavior = field(step, "invert") == true ? "Removed" : "Isolated";
-        if (!spec_.words || field(step, "behavior") != behavior) refuse_step("pre-tokenizer", step);
-      } else if (&step == &steps.back()) {
-        const bool uses_regex = field(step, "use_regex") != false;
-        if (field(step, "add_prefix_space") == true) spec_.prefix = Prefix::all;
-        if ((uses_regex && spec_.words) || (spec_.prefix == Prefix::all && steps.size() > 1)) {
-          refuse_step("pre-tokenizer", step);
-        }
-        if (uses_regex) spec_.words = Rule::gpt2;
-      } else {
-        refuse_step("pre-tokenizer", step);
+  WordSplitter read_split(const Json& step) const {
+    const Json& pattern = step.at("pattern");
+    const std::string regex =
+        pattern.contains("String") ? escape_regex(string_of(pattern.at("String"))) : string_of(pattern.at("Regex"));
+    for (const auto& [name, behavior] : kBehaviors) {
+      if (field(step, "behavior") != name) continue;
+      try {
+        return WordSplitter(regex, behavior, field(step, "invert") == true);
+      } catch (const Error& cause) {
+        refuse(fmt::format("the Split pattern {:.300} ({})", pattern.dump(-1, ' ', true), cause.what()));
       }
     }
+    refuse_step("pre-tokenizer", step);
+  }
+
+  // Returns the steps that come after those which only split.
+  std::vector<Json> read_splitters(const std::vector<Json>& steps) {
+    auto step = steps.begin();
+    for (; step != steps.end() && (is_type(*step, "Digits") || is_type(*step, "Split")); ++step) {
+      if (spec_.splitters.size() == kMostSplitters) refuse(fmt::format("over {} pre-tokenizers", kMostSplitters));
+      spec_.splitters.push_back(is_type(*step, "Split")
+                                    ? read_split(*step)
+                                    : WordSplitter::digits(field(*step, "individual_digits") == true));
+    }
+    return {step, steps.end()};
+  }
+
+  void set_prefix(Prefix prefix, const Json& step) {
+    // Each word would get a space, so no text could go on after a cut or a prompt.
+    if (prefix != Prefix::none && !spec_.splitters.empty()) refuse_step("pre-tokenizer", step);
+    spec_.prefix = prefix;
+  }
+
+  void read_byte_level(const std::vector<Json>& steps) {
+    if (normalizer_marks_spaces()) refuse("a Replace normalizer before ByteLevel");
+    const Json& step = steps.front();
+    if (steps.size() > 1) refuse_step("pre-tokenizer", step);
+    if (field(step, "add_prefix_space") == true) set_prefix(Prefix::all, step);
+    if (field(step, "use_regex") != false) spec_.splitters.push_back(WordSplitter::gpt2());
   }
 
   void read_metaspace(const std::vector<Json>& steps, const Json& model) {
@@ -170,7 +187,7 @@ class Reader {
       }
       const std::string scheme = step.value("prepend_scheme", "always");
       if (scheme != "never" && field(step, "add_prefix_space") != false) {
-        spec_.prefix = scheme == "first" ? Prefix::first : Prefix::all;
+        set_prefix(scheme == "first" ? Prefix::first : Prefix::all, step);
       }
       spec_.splits_before_spaces = field(step, "split") != false;
     }
@@ -201,7 +218,8 @@ class Reader {
 
   void read_vocab(const Json& json) {
     BpeModel& model = spec_.model;
-    if (model.ignores_merges && !spec_.words) refuse("ignore_merges without a rule for words");
+    if (model.ignores_merges && spec_.splitters.empty()) refuse("ignore_merges without a rule for words");
+    if (model.ignores_merges && spec_.has_byte_fallback) refuse("ignore_merges with byte_fallback");
     const auto& vocab = json.at("vocab").get_ref<const Json::object_t&>();
     ids_.reserve(vocab.size());
     for (const auto& [token, number] : vocab) {
@@ -314,14 +332,15 @@ class Reader {
 
 }  // namespace
 
-TokenizerSpec parse_tokenizer_json(std::string_view text, const std::string& name,
-                                   const std::optional<std::string>& eos_token) {
-  try {
-    return Reader(name).read(parse_json_object(text, name), eos_token);
-  } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();
-    bad_input("{} is not a tokenizer.json as `tokenizers` saves it: {:.200}.", name, cause.substr(cause.find(' ') + 1));
-  }
+TokenizerSpec read_tokenizer_json(const Json& json, const std::string& name,
+                                  const std::optional<std::string>& eos_token) {
+  return Reader(name).read(json, eos_token);
+}
+
+const Json& field(const Json& object, const char* key) {
+  static const Json kAbsent;
+  const auto found = object.find(key);
+  return found == object.end() ? kAbsent : *found;
 }
 
 std::string byte_tokenizer_json() {

@@ -1,6 +1,7 @@
 // What a tokenizer.json says, for the kinds that snug runs.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,16 +24,20 @@ struct TokenizerSpec {
   Prefix prefix = Prefix::none;
   bool has_byte_fallback = false;  // Llama 2's kind. Its tokens' bytes have spaces in place of kSpaceMark.
   bool splits_before_spaces = false;
-  std::optional<WordSplitter::Rule> digits, words;  // applied in this order
+  std::vector<WordSplitter> splitters;  // each splits the words of the one before it
   std::vector<AddedToken> added;
   BpeModel model;
   std::optional<int32_t> first_id;
   int32_t end_of_text = 0;
 };
 
-// `name` is the file's, for messages. Without an `eos_token`, the end of text is found by its usual names.
-TokenizerSpec parse_tokenizer_json(std::string_view text, const std::string& name,
-                                   const std::optional<std::string>& eos_token);
+// `name` is the file's, for messages. Without an `eos_token`, the end of text is found by its usual names. A field of
+// the wrong type throws nlohmann-json's exception.
+TokenizerSpec read_tokenizer_json(const nlohmann::json& json, const std::string& name,
+                                  const std::optional<std::string>& eos_token);
+
+// Null if it is absent.
+const nlohmann::json& field(const nlohmann::json& object, const char* key);
 
 // That of a byte-level BPE without merges, in which a byte's id is its value and 256 is <|endoftext|>.
 std::string byte_tokenizer_json();

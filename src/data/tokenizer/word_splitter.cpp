@@ -1,109 +1,179 @@
 #include "data/tokenizer/word_splitter.hpp"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
+#include <optional>
 #include <string>
 
 #include "base/error.hpp"
-#include "data/tokenizer/unicode.hpp"
+#include "base/text.hpp"
 
 namespace snug {
 namespace {
 
-using Rule = WordSplitter::Rule;
+// Nearly every match takes fewer steps than the first. Those that take more, as on a long run of spaces, share a
+// budget.
+constexpr int64_t kUsualSteps = 1000;
+constexpr int64_t kSpareSteps = 10'000'000, kSpareStepsPerByte = 200;
+constexpr int64_t kMostBacktrackingBytes = 256 * kMiB;
 
-constexpr std::pair<Rule, std::string_view> kPatterns[] = {
-    {Rule::gpt2, R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"},
-    {Rule::llama3, R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
-                   R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
-    {Rule::qwen2, R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
-                  R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"}};
+constexpr std::string_view kGpt2Rule = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+// Digits is no regular expression in `tokenizers`, and follows Unicode 17.
+constexpr std::string_view kDigit = R"([\p{N}\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6}])";
 
-// The classes of `tokenizers`. Its letters and numbers are those of Unicode 16, and PCRE2 10.42 stops at 14. PCRE2's
-// own \s also takes U+180E.
-constexpr std::string_view kSpaces = R"(\t-\r\x{85}\p{Z})";
-constexpr std::string_view kLetters =
-    R"(\p{L}\x{1c89}-\x{1c8a}\x{a7cb}-\x{a7cd}\x{a7da}-\x{a7dc}\x{105c0}-\x{105f3}\x{10d4a}-\x{10d65})"
-    R"(\x{10d6f}-\x{10d85}\x{10ec2}-\x{10ec4}\x{1123f}-\x{11240}\x{11380}-\x{11389}\x{1138b}\x{1138e})"
-    R"(\x{11390}-\x{113b5}\x{113b7}\x{113d1}\x{113d3}\x{11bc0}-\x{11be0}\x{11f02}\x{11f04}-\x{11f10})"
-    R"(\x{11f12}-\x{11f33}\x{1342f}\x{13441}-\x{13446}\x{13460}-\x{143fa}\x{16100}-\x{1611d}\x{16d40}-\x{16d6c})"
-    R"(\x{18cff}\x{1b132}\x{1b155}\x{1df25}-\x{1df2a}\x{1e030}-\x{1e06d}\x{1e4d0}-\x{1e4eb}\x{1e5d0}-\x{1e5ed})"
-    R"(\x{1e5f0}\x{2b739}\x{2ebf0}-\x{2ee5d}\x{31350}-\x{323af})";
-constexpr std::string_view kNumbers =
-    R"(\p{N}\x{10d40}-\x{10d49}\x{116d0}-\x{116e3}\x{11bf0}-\x{11bf9}\x{11f50}-\x{11f59}\x{16130}-\x{16139})"
-    R"(\x{16d70}-\x{16d79}\x{1ccf0}-\x{1ccf9}\x{1d2c0}-\x{1d2d3}\x{1e4f0}-\x{1e4f9}\x{1e5f1}-\x{1e5fa})";
-// Digits is no regular expression there, and follows Unicode 17.
-constexpr std::string_view kNewerDigits = R"(\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6})";
+PCRE2_SPTR bytes_of(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
-std::string with_own_classes(std::string_view pattern) {
-  constexpr std::pair<std::string_view, std::string_view> kClasses[] = {
-      {R"(\s)", kSpaces}, {R"(\S)", kSpaces}, {R"(\p{L})", kLetters}, {R"(\p{N})", kNumbers}};
-  std::string result;
-  bool in_brackets = false;
-  while (!pattern.empty()) {
-    std::string_view taken = pattern.substr(0, 1);
-    std::string replacement(taken);
-    if (taken == "[" || taken == "]") in_brackets = taken == "[";
-    for (const auto& [name, members] : kClasses) {
-      if (!pattern.starts_with(name)) continue;
-      taken = name;
-      replacement = in_brackets ? std::string(members) : fmt::format("[{}{}]", name == R"(\S)" ? "^" : "", members);
-    }
-    result += replacement;
-    pattern.remove_prefix(taken.size());
-  }
-  return result;
+std::shared_ptr<pcre2_code> compile(const std::string& pattern) {
+  const std::string whole = "(*LF)" + pattern;
+  int error = 0;
+  size_t place = 0;
+  // A quantifier that PCRE2 makes possessive by itself would scan without counting steps.
+  pcre2_code* const code = pcre2_compile(bytes_of(whole), whole.size(),
+                                         PCRE2_UTF | PCRE2_ANCHORED | PCRE2_NO_AUTO_POSSESS | PCRE2_NO_START_OPTIMIZE,
+                                         &error, &place, nullptr);
+  if (code != nullptr) return {code, pcre2_code_free};
+  std::array<PCRE2_UCHAR, 256> cause = {};
+  pcre2_get_error_message(error, cause.data(), cause.size());
+  bad_input("PCRE2 says: {}", reinterpret_cast<const char*>(cause.data()));
 }
 
-// Each matches at any place of any text.
-std::string pattern_of(Rule rule) {
-  for (const auto& [known, pattern] : kPatterns) {
-    if (rule == known) return with_own_classes(pattern);
+class Matcher {
+ public:
+  static Matcher& of_this_thread() {
+    thread_local Matcher matcher;
+    return matcher;
   }
-  return fmt::format("[^{0}{1}]+|[{0}{1}]{2}", kNumbers, kNewerDigits, rule == Rule::digit_runs ? "+" : "");
+
+  // The end of the match that begins at `at`, if one does.
+  std::optional<size_t> match(const pcre2_code* code, std::string_view text, size_t at, int64_t& spare_steps) {
+    uint32_t options = PCRE2_NO_UTF_CHECK;
+    for (int64_t steps = kUsualSteps;;) {
+      pcre2_set_match_limit(context_.get(), std::min<int64_t>(steps, UINT32_MAX));
+      const int status = pcre2_match(code, bytes_of(text), text.size(), at, options, data_.get(), context_.get());
+      if (status >= 0) return span_[1];
+      if (status == PCRE2_ERROR_NOMATCH) return std::nullopt;
+      if (status == PCRE2_ERROR_JIT_STACKLIMIT) {
+        options |= PCRE2_NO_JIT;
+        continue;
+      }
+      steps *= 4;
+      spare_steps -= steps;
+      if (status != PCRE2_ERROR_MATCHLIMIT || spare_steps < 0) {
+        bad_input(
+            "the tokenizer's Split pattern backtracks too much on the text that begins \"{:.40}\". Remove or shorten "
+            "that text.",
+            text.substr(at));
+      }
+    }
+  }
+
+ private:
+  Matcher() {
+    if (!data_ || !context_) throw std::bad_alloc();
+    span_ = pcre2_get_ovector_pointer(data_.get());
+    pcre2_set_heap_limit(context_.get(), kMostBacktrackingBytes / kKiB);
+  }
+
+  std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data_{pcre2_match_data_create(1, nullptr),
+                                                                            pcre2_match_data_free};
+  std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context_{
+      pcre2_match_context_create(nullptr), pcre2_match_context_free};
+  const size_t* span_ = nullptr;
+};
+
+size_t after_character(std::string_view text, size_t at) {
+  ++at;
+  while (at < text.size() && (text[at] & 0xc0) == 0x80) ++at;
+  return at;
 }
 
 }  // namespace
 
-std::optional<Rule> WordSplitter::find_rule(std::string_view pattern) {
-  for (const auto& [rule, known] : kPatterns) {
-    if (pattern == known) return rule;
-  }
-  return std::nullopt;
-}
-
-bool WordSplitter::always_ends_word(char32_t before, char32_t after) {
-  return after == ' ' ? !is_white_space(before) : is_letter_or_number(before) && is_punctuation(after);
-}
-
-WordSplitter::WordSplitter(Rule rule) {
-  const std::string pattern = pattern_of(rule);
-  int error = 0;
-  size_t place = 0;
-  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), PCRE2_UTF | PCRE2_ANCHORED,
-                            &error, &place, nullptr),
-              pcre2_code_free);
-  if (!code_) run_failed("this PCRE2 cannot compile the tokenizer's rule (error {}). Install one with Unicode.", error);
+WordSplitter::WordSplitter(std::string_view regex, Behavior behavior, bool inverts)
+    : pattern_(translate_regex(regex)), behavior_(behavior), inverts_(inverts), code_(compile(pattern_.pcre2)) {
   // Where the system forbids a JIT, this fails and matching is only slower.
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
+  for (const std::string& atom : pattern_.atoms) atom_codes_.push_back(compile(atom));
+  for (char32_t byte = 0; byte < may_start_.size(); ++byte) {
+    may_start_[byte] = byte >= 0x80 || pattern_.may_match_nothing || atoms_taking(byte).any();
+  }
+}
+
+WordSplitter WordSplitter::gpt2() { return WordSplitter(kGpt2Rule); }
+
+WordSplitter WordSplitter::digits(bool isolates_each) {
+  return WordSplitter(std::string(kDigit) + (isolates_each ? "" : "+"));
+}
+
+// The search moves on here and not in PCRE2, which would count the steps anew at each place.
+template <typename Take>
+void WordSplitter::find_matches(std::string_view text, const Take& take) const {
+  Matcher& matcher = Matcher::of_this_thread();
+  int64_t spare_steps = kSpareSteps + kSpareStepsPerByte * std::ssize(text);
+  std::optional<size_t> last_end;
+  for (size_t at = 0; at <= text.size();) {
+    const bool may_start = at < text.size() ? may_start_[static_cast<uint8_t>(text[at])] : pattern_.may_match_nothing;
+    const std::optional<size_t> end = may_start ? matcher.match(code_.get(), text, at, spare_steps) : std::nullopt;
+    // An empty match does not count right after another match.
+    if (!end || end == last_end) {
+      at = after_character(text, at);
+      continue;
+    }
+    take(at, *end);
+    last_end = at = *end;
+  }
 }
 
 void WordSplitter::split(std::string_view text, const std::function<void(std::string_view)>& take) const {
-  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(pcre2_match_data_create(1, nullptr),
-                                                                                  pcre2_match_data_free);
-  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
-      pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  if (!match || !context) throw std::bad_alloc();
-  pcre2_set_match_limit(context.get(), UINT32_MAX);  // a long run of spaces costs a step for each
-  const size_t& end = pcre2_get_ovector_pointer(match.get())[1];
-  while (!text.empty()) {
-    const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0,
-                                   PCRE2_NO_UTF_CHECK, match.get(), context.get());
-    ensure(status > 0 && end > 0, "the tokenizer's rule matches all text");
-    take(text.substr(0, end));
-    text.remove_prefix(end);
+  size_t start = 0, end = 0;  // of the word that may still grow
+  bool follows_match = false;
+  const auto finish_word = [&] {
+    if (end > start && !(behavior_ == Behavior::removed && follows_match)) take(text.substr(start, end - start));
+    start = end;
+  };
+  const auto add_stretch = [&](size_t until, bool is_match) {
+    const bool joins = (behavior_ == Behavior::merged_with_previous && is_match && !follows_match) ||
+                       (behavior_ == Behavior::merged_with_next && !is_match && follows_match) ||
+                       (behavior_ == Behavior::contiguous && is_match == follows_match);
+    if (!joins) finish_word();
+    end = until;
+    follows_match = is_match;
+  };
+  find_matches(text, [&](size_t from, size_t until) {
+    if (from > end) add_stretch(from, inverts_);
+    add_stretch(until, !inverts_);
+  });
+  if (end < text.size()) add_stretch(text.size(), inverts_);
+  finish_word();
+}
+
+Pattern::Atoms WordSplitter::atoms_taking(char32_t code) const {
+  std::string text;
+  append_utf8(text, code);
+  int64_t spare_steps = kSpareSteps;
+  Pattern::Atoms atoms;
+  for (size_t at = 0; at < atom_codes_.size(); ++at) {
+    atoms[at] = Matcher::of_this_thread().match(atom_codes_[at].get(), text, 0, spare_steps).has_value();
   }
+  return atoms;
+}
+
+WordSplitter::Cut WordSplitter::cut_between(char32_t before, char32_t after) const {
+  // If no attempt at a match can read across the cut, each side has the matches that it has in the whole text.
+  const Pattern::Atoms left = atoms_taking(before), right = atoms_taking(after);
+  if (pattern_.may_match_nothing || (left & pattern_.looking_behind).any()) return Cut::may_change_them;
+  for (size_t at = 0; at < pattern_.atoms.size(); ++at) {
+    if (left[at] && (pattern_.followers[at] & right).any()) return Cut::may_change_them;
+  }
+
+  const bool ends_match = (left & pattern_.matching_alone).any(),
+             starts_match = (right & pattern_.matching_alone).any();
+  bool ends_word = ends_match || starts_match;
+  if (behavior_ == Behavior::merged_with_previous) ends_word = inverts_ ? starts_match : ends_match;
+  if (behavior_ == Behavior::merged_with_next) ends_word = inverts_ ? ends_match : starts_match;
+  if (behavior_ == Behavior::contiguous) ends_word = ends_word && (left.none() || right.none());
+  return ends_word ? Cut::changes_nothing : Cut::may_halve_one;
 }
 
 }  // namespace snug

@@ -5,12 +5,12 @@
 
 #include <atomic>
 #include <future>
-#include <numeric>
 
 #include "base/json.hpp"
 #include "data/document_encoder.hpp"
 #include "data/token_cache.hpp"
 #include "tests/data/data_fixture.hpp"
+#include "tests/data/tokenizer/tokenizer_fixture.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/temp_folder.hpp"
 
@@ -18,27 +18,6 @@ namespace snug::test {
 namespace {
 
 using testing::ElementsAre;
-
-const fs::path kFixtures = "tests/fixtures/tokenizers";
-
-const Json& expected() {
-  static const Json json = Json::parse(content_of(kFixtures / "expected.json"));
-  return json;
-}
-
-// With the long runs of one character, or without them.
-std::vector<std::string> fixture_texts(bool with_runs) {
-  std::vector<std::string> texts;
-  for (const Json& entry : expected()["texts"]) {
-    const std::string piece = entry[0];
-    const int count = entry[1];
-    if (count > 1 && !with_runs) continue;
-    std::string& text = texts.emplace_back();
-    for (int at = 0; at < count; ++at) text += piece;
-    if (count > 1) text += 'x';
-  }
-  return texts;
-}
 
 std::string joined_texts() {
   std::string all;
@@ -62,28 +41,13 @@ TEST_P(TokenizerKind, GivesTheIdsOfTokenizers) {
   for (size_t at = 0; at < texts.size(); ++at) {
     Ids ids;
     tokenizer_->encode_document(texts[at], ids);
-    const uint32_t digest = std::accumulate(ids.begin(), ids.end() - 1, 0U,
-                                            [](uint32_t value, int32_t id) { return value * 1'000'003 + id + 1; });
-    EXPECT_EQ(digest, expected()["digests"][GetParam()][at]) << "text " << at << ": " << texts[at].substr(0, 200);
+    ids.pop_back();
+    EXPECT_EQ(digest_of(ids), expected()["digests"][GetParam()][at])
+        << "text " << at << ": " << texts[at].substr(0, 200);
   }
 }
 
-TEST_P(TokenizerKind, NoCutChangesTheIds) {
-  int cuts = 0;
-  for (const std::string_view text : fixture_texts(false)) {
-    const Ids whole = tokenizer_->encode(text);
-    // Each prefix, also one that ends inside a character.
-    for (size_t seen = 1, before = 0; seen <= text.size(); ++seen) {
-      const size_t cut = tokenizer_->last_cut(text.substr(0, seen));
-      if (std::exchange(before, cut) == cut) continue;
-      ++cuts;
-      Ids ids = tokenizer_->encode(text.substr(0, cut));
-      tokenizer_->encode_after_cut(text.substr(cut), ids);
-      ASSERT_EQ(ids, whole) << text.substr(0, cut) << " CUT " << text.substr(cut);
-    }
-  }
-  EXPECT_GT(cuts, 100);
-}
+TEST_P(TokenizerKind, NoCutChangesTheIds) { EXPECT_GT(count_harmless_cuts(*tokenizer_), 100); }
 
 TEST_P(TokenizerKind, StreamsOnSeveralThreads) {
   std::string text = joined_texts();
@@ -148,8 +112,8 @@ TEST(Tokenizer, ReadsTheFilesBesideIt) {
   EXPECT_EQ(load_tokenizer(folder.path())->chat_template(), "own file");
   EXPECT_EQ(load_tokenizer(folder.path())->fingerprint(), configured->fingerprint());
 
-  folder.write("tokenizer_config.json", R"({"eos_token": "<stop>"})");
-  EXPECT_BAD_INPUT(load_tokenizer(folder.path()), "<stop>", "eos_token");
+  folder.write("tokenizer_config.json", R"({"eos_token": 7})");
+  EXPECT_BAD_INPUT(load_tokenizer(folder.path()), "tokenizer_config.json", "eos_token");
 }
 
 TEST(Tokenizer, RefusesWhatItCannotRunByName) {
@@ -161,8 +125,8 @@ TEST(Tokenizer, RefusesWhatItCannotRunByName) {
       {"/normalizer", R"({"type": "NFKC"})", "NFKC"},
       {"/pre_tokenizer", R"({"type": "Whitespace"})", "Whitespace"},
       {"/pre_tokenizer", "null", "neither ByteLevel nor byte_fallback"},
-      {"/pre_tokenizer/pretokenizers/0/pattern/Regex", R"("(a+)+b")", "(a+)+b"},
-      {"/pre_tokenizer/pretokenizers/0/behavior", R"("Removed")", "Removed"},
+      {"/pre_tokenizer/pretokenizers/0/pattern/Regex", R"("(a+)\\1")", "the escape \\1"},
+      {"/pre_tokenizer/pretokenizers/0/behavior", R"("Doubled")", "Doubled"},
       {"/post_processor", R"({"type": "RobertaProcessing"})", "RobertaProcessing"},
       {"/added_tokens/0/single_word", "true", "single_word"},
       {"/added_tokens/0/content", '"' + std::string(2000, 'a') + '"', "1024"},
