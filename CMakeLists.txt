@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(snug VERSION 0.1.0 LANGUAGES CXX)
 
+option(SNUG_ARROW "Read Parquet and Arrow files when there is an Arrow C++" ON)
 option(SNUG_CUDA "Build the CUDA device when there is an nvcc" ON)
 option(SNUG_TESTS "Build the tests and the GPU simulator" ON)
 option(SNUG_UNITY "Compile several files at once, which takes a third of the time" ON)
@@ -17,6 +18,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_UNITY_BUILD ${SNUG_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
 
+include(GNUInstallDirs)
+include(cmake/arrow.cmake)
 include(cmake/cuda.cmake)
 include(cmake/cudnn.cmake)
 include(cmake/dependencies.cmake)

@@ -1,6 +1,5 @@
 # What `cmake --install` lays down. No installed file names the prefix, so the tree can be moved.
 
-include(GNUInstallDirs)
 set(SNUG_INSTALL_LIBDIR ${CMAKE_INSTALL_LIBDIR}/snug)
 set(SNUG_INSTALL_DATADIR ${CMAKE_INSTALL_DATADIR}/snug)
 
@@ -64,6 +63,14 @@ install(FILES LICENSE packaging/NOTICE TYPE DOC)
 foreach(package libcli11-dev libfmt-dev libhwy-dev libspdlog-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev)
   snug_install_licence(${package} /usr/share/doc/${package}/copyright)
 endforeach()
+if(TARGET snug_arrow)
+  install(TARGETS snug_arrow DESTINATION ${SNUG_INSTALL_LIBDIR})
+  if(SNUG_CARRIED_ARROW)
+    install(FILES ${SNUG_CARRIED_ARROW} DESTINATION ${SNUG_INSTALL_LIBDIR})
+    snug_install_licence(arrow ${SNUG_ARROW_DIR}/LICENSE.txt)
+    snug_install_licence(arrow-notice ${SNUG_ARROW_DIR}/NOTICE.txt)
+  endif()
+endif()
 if(SNUG_HAS_CUDA)
   snug_install_cuda_runtime()
   set(toolkit ${CUDAToolkit_BIN_DIR}/..)

@@ -13,16 +13,22 @@ venv=$root/.deps/venv
 need_program() { has "$1" || missing+=("${2:-$1}"); }
 
 # Asks the compiler and not dpkg, so that a library from another distribution or from conda counts.
-need_header() {
+has_header() {
   local flags
   read -ra flags <<<"${CXXFLAGS:-}"
-  printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | "${CXX:-c++}" "${flags[@]}" -E -x c++ - &>/dev/null ||
-    missing+=("$2")
+  printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | "${CXX:-c++}" "${flags[@]}" -E -x c++ - &>/dev/null
 }
+
+need_header() { has_header "$1" || missing+=("$2"); }
 
 need_venv() { python3 -c 'import ensurepip, venv' &>/dev/null || missing+=(python3-venv); }
 
 has_match() { compgen -G "$1" >/dev/null; }
+
+# Whether the system or conda has an Arrow C++ that cmake/arrow.cmake takes.
+has_arrow() {
+  has_header parquet/arrow/reader.h && pkg-config --atleast-version 22 parquet &>/dev/null
+}
 
 list_build() {
   need_program "${CXX:-c++}" g++
@@ -32,6 +38,7 @@ list_build() {
   need_header curl/curl.h libcurl4-openssl-dev
   need_header fmt/format.h libfmt-dev
   need_header hwy/highway.h libhwy-dev
+  need_header lzma.h liblzma-dev
   need_header nlohmann/json.hpp nlohmann-json3-dev
   need_header oneapi/dnnl/dnnl.h libdnnl-dev
   need_header pcre2.h libpcre2-dev
@@ -40,10 +47,12 @@ list_build() {
   need_header toml++/toml.h libtomlplusplus-dev
   need_header utf8proc.h libutf8proc-dev
   need_header xxhash.h libxxhash-dev
+  need_header zlib.h zlib1g-dev
+  need_header zstd.h libzstd-dev
   need_program mpirun openmpi-bin
   # The wrapper comes with the programs, and the headers apart from it.
   echo '#include <mpi.h>' | mpicxx -E -x c++ - &>/dev/null || missing+=(libopenmpi-dev)
-  if has_nvcc; then need_venv; fi
+  if has_nvcc || { has apt-get && ! has_arrow; }; then need_venv; fi
 }
 
 list_test() {
@@ -131,6 +140,24 @@ install_disassembler() {
       "nvidia-cuda-cuobjdump==$1" "nvidia-cuda-nvdisasm==$1" || say "warning: without a disassembler, snug will not run its Hopper kernels"
 }
 
+# Debian has no Arrow C++. The pyarrow wheel holds its headers and libraries, which need no Python and are the same in
+# the wheel for each Python. Only they are kept.
+install_arrow() {
+  local kept=$root/.deps/arrow wheel=$root/.deps/pyarrow
+  if has_arrow || [[ -e $kept/version-$1 ]]; then return; fi
+  rm -rf -- "$wheel"
+  if ! pip_install --no-deps --no-compile --only-binary :all: --python-version 3.12 --target "$wheel" "pyarrow==$1"; then
+    say "warning: without Arrow C++, snug will not read Parquet and Arrow files"
+    return
+  fi
+  rm -rf -- "$kept"
+  mkdir -p -- "$kept/lib"
+  mv -- "$wheel"/pyarrow/include "$wheel"/pyarrow-*.dist-info/licenses/{LICENSE,NOTICE}.txt "$kept"
+  mv -- "$wheel"/pyarrow/lib{arrow,parquet}.so.* "$kept/lib"
+  rm -rf -- "$wheel"
+  touch -- "$kept/version-$1"
+}
+
 (($# > 0)) || set -- build test lint bundle package
 for job; do
   case $job in
@@ -141,6 +168,7 @@ for job; do
 done
 install_missing
 for job; do
+  if [[ $job == build ]]; then install_arrow 27.0.0; fi
   if [[ $job == build ]] && has_nvcc; then
     install_cudnn_frontend 1.23.0
     install_disassembler 13.4.92

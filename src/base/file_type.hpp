@@ -15,6 +15,7 @@ struct FileType {
 };
 
 // Goes by the first bytes, and knows the formats that people mistake for text, tokens or weights.
+std::optional<FileType> recognize(std::string_view head);
 std::optional<FileType> recognize(const InputFile& file);
 
 }  // namespace snug

@@ -1,7 +1,10 @@
 #include "base/text.hpp"
 
+#include <iconv.h>
+#include <utf8proc.h>
+
 #include <algorithm>
-#include <bit>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/file_type.hpp"
@@ -9,35 +12,56 @@
 namespace snug {
 namespace {
 
-// The longest character, and a CRLF in UTF-16.
-constexpr int64_t kLookahead = 4;
 constexpr Character kInvalid{0, 0};
+constexpr size_t kLongestCharacter = 4;  // bytes, in both encodings
 
-constexpr bool is_surrogate(char32_t code) { return code >= 0xd800 && code < 0xe000; }
+// The signature of UTF-16 without a byte order mark: a Latin-1 character and then a separator, or nothing but Latin-1.
+// UTF-8 text has no zeros, and in the other byte order a separator is a character that no text has.
+bool has_utf16_signature(std::string_view head, size_t low_byte) {
+  const auto is_latin = [&](size_t at) { return head[at + low_byte] != 0 && head[at + 1 - low_byte] == 0; };
+  bool is_all_latin = head.size() >= 2;
+  for (size_t at = 0; at + 2 <= head.size(); at += 2) {
+    const bool separates = std::string_view(" \t\n\",").find(head[at + low_byte]) != std::string_view::npos;
+    if (at > 0 && separates && is_latin(at) && is_latin(at - 2)) return true;
+    is_all_latin = is_all_latin && is_latin(at);
+  }
+  return is_all_latin;
+}
 
-// In UTF-16, Latin letters have a zero as one of their two bytes. UTF-8 text has no zeros at all.
-bool is_mostly_zero(std::string_view head, size_t first) {
-  size_t zeros = 0;
-  for (size_t at = first; at < head.size(); at += 2) zeros += head[at] == 0 ? 1 : 0;
-  return zeros * 4 > head.size();
+// iconv's name for the encoding, or null for UTF-8.
+const char* utf16_kind(std::string_view head) {
+  if (head.starts_with("\xff\xfe")) return "UTF-16LE";
+  if (head.starts_with("\xfe\xff")) return "UTF-16BE";
+  if (head.starts_with("\xef\xbb\xbf") || head.find('\0') == std::string_view::npos) return nullptr;
+  return has_utf16_signature(head, 0) ? "UTF-16LE" : has_utf16_signature(head, 1) ? "UTF-16BE" : nullptr;
+}
+
+size_t find_nul(std::string_view bytes, size_t unit) {
+  const std::string_view nul("\0", unit);
+  size_t at = bytes.find(nul);
+  while (at != std::string_view::npos && at % unit != 0) at = bytes.find(nul, at + 1);
+  return at;
+}
+
+// Converts the valid start of `bytes`, and returns its length.
+size_t convert(iconv_t converter, std::string_view bytes, std::string& converted) {
+  converted.resize(bytes.size() / 2 * 3);
+  char* from = const_cast<char*>(bytes.data());  // iconv only reads it
+  char* to = converted.data();
+  size_t unread = bytes.size(), room = converted.size();
+  iconv(converter, &from, &unread, &to, &room);
+  converted.resize(converted.size() - room);
+  return bytes.size() - unread;
 }
 
 }  // namespace
 
 Character first_character(std::string_view text) {
-  const auto byte = [&](int at) -> char32_t { return static_cast<unsigned char>(text[at]); };
   if (text.empty()) return kInvalid;
-  if (byte(0) < 0x80) return {byte(0), 1};
-  const int length = std::countl_one(static_cast<unsigned char>(text[0]));
-  if (length < 2 || length > 4 || length > std::ssize(text)) return kInvalid;
-  char32_t code = byte(0) & (0x7f >> length);
-  for (int at = 1; at < length; ++at) {
-    if ((byte(at) & 0xc0) != 0x80) return kInvalid;
-    code = code << 6 | (byte(at) & 0x3f);
-  }
-  constexpr char32_t kSmallest[] = {0x80, 0x800, 0x10000};
-  if (code < kSmallest[length - 2] || code > 0x10ffff || is_surrogate(code)) return kInvalid;
-  return {code, length};
+  if (static_cast<signed char>(text[0]) >= 0) return {static_cast<char32_t>(text[0]), 1};
+  utf8proc_int32_t code = 0;
+  const auto bytes = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  return bytes > 0 ? Character{static_cast<char32_t>(code), static_cast<int>(bytes)} : kInvalid;
 }
 
 Character last_character(std::string_view text) {
@@ -47,85 +71,86 @@ Character last_character(std::string_view text) {
   return kInvalid;
 }
 
-TextReader::TextReader(const fs::path& path, int64_t piece_bytes) : file_(path), piece_bytes_(piece_bytes) {
-  if (const auto type = recognize(file_); type && !type->is_prose) {
-    bad_input("{} is not text but {}. {}", path.string(), type->name, type->cure);
+size_t valid_utf8_bytes(std::string_view bytes) {
+  for (size_t at = 0;;) {
+    // Most text is ASCII that needs no look.
+    while (at < bytes.size() && static_cast<signed char>(bytes[at]) >= 0) ++at;
+    const int length = first_character(bytes.substr(at)).bytes;
+    if (length == 0) return at;
+    at += length;
   }
-  const std::string head = file_.read_up_to(0, 4 * kKiB);
-  if (is_mostly_zero(head, 1)) encoding_ = Encoding::utf16_little;
-  if (is_mostly_zero(head, 0)) encoding_ = Encoding::utf16_big;
-  // A mark overrules the guess, which letters such as U+4E00 mislead.
-  if (head.starts_with("\xff\xfe")) encoding_ = Encoding::utf16_little;
-  if (head.starts_with("\xfe\xff")) encoding_ = Encoding::utf16_big;
-  if (const Character first = decode(head); first.code == 0xfeff) offset_ = first.bytes;
 }
 
-Character TextReader::decode(std::string_view bytes) const {
-  const auto byte = [&](int at) -> char32_t { return static_cast<unsigned char>(bytes[at]); };
-  if (encoding_ != Encoding::utf8) {
-    const int high = encoding_ == Encoding::utf16_little ? 1 : 0;
-    const auto unit = [&](int at) { return byte(at + high) << 8 | byte(at + 1 - high); };
-    if (bytes.size() < 2) return kInvalid;
-    if (!is_surrogate(unit(0))) return {unit(0), 2};
-    if (bytes.size() < 4 || (unit(0) & 0xfc00) != 0xd800 || (unit(2) & 0xfc00) != 0xdc00) return kInvalid;
-    return {0x10000 + ((unit(0) & 0x3ff) << 10 | (unit(2) & 0x3ff)), 4};
+TextDecoder::TextDecoder(std::string name, std::string_view head) : name_(std::move(name)) {
+  if (const auto type = recognize(head); type && !type->is_prose) {
+    bad_input("{} is not text but {}. {}", name_, type->name, type->cure);
   }
-  return first_character(bytes);
+  const char* const encoding = utf16_kind(head);
+  if (encoding == nullptr) return;
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    bad_input("{} is in {}, which this system's iconv lacks. Save it as UTF-8.", name_, encoding);
+  }
+  from_utf16_ = std::shared_ptr<void>(converter, iconv_close);
 }
 
-bool TextReader::append_to(std::string& text) {
-  if (offset_ == file_.size()) return false;
-  const std::string piece = file_.read_up_to(offset_, piece_bytes_ + kLookahead);
-  const std::string_view bytes = piece;
-  const int64_t end = std::min<int64_t>(piece_bytes_, std::ssize(bytes));
-  int64_t at = 0;
-  while (at < end) {
-    if (encoding_ == Encoding::utf8) {
-      // Most text is ASCII that needs no look.
-      const int64_t first = at;
-      while (at != end && static_cast<signed char>(bytes[at]) > '\r') ++at;
-      text += bytes.substr(first, at - first);
-      if (at == end) break;
-    }
-    const Character next = decode(bytes.substr(at));
-    if (next.code == 0) refuse(offset_ + at, bytes.substr(at));
-    at += next.bytes;
-    if (next.code == '\n') ++line_;
-    if (next.code != '\r' || decode(bytes.substr(at)).code != '\n') append_utf8(text, next.code);
+void TextDecoder::decode(std::string_view bytes, bool is_last, std::string& text) {
+  undecoded_ += bytes;
+  const size_t nul = find_nul(undecoded_, from_utf16_ ? 2 : 1);
+  const std::string_view before_nul = std::string_view(undecoded_).substr(0, nul);
+  std::string converted;
+  const size_t valid = from_utf16_ ? convert(from_utf16_.get(), before_nul, converted) : valid_utf8_bytes(before_nul);
+  std::string_view decoded = from_utf16_ ? converted : before_nul.substr(0, valid);
+  if (constexpr std::string_view kMark = "\uFEFF"; offset_ == 0 && decoded.starts_with(kMark)) {
+    decoded.remove_prefix(kMark.size());
   }
-  offset_ += at;
-  return true;
+  append(decoded, text);
+  offset_ += static_cast<int64_t>(valid);
+  undecoded_.erase(0, valid);
+
+  if (valid == nul) {
+    bad_input(
+        "{}:{}: a NUL at byte offset {}, so this is binary data or UTF-32. Give text in UTF-8, or in UTF-16 with a "
+        "byte order mark.",
+        name_, line_, offset_);
+  }
+  if (undecoded_.size() >= (is_last ? 1 : kLongestCharacter)) {
+    bad_input(
+        "{}:{}: the byte 0x{:02x} at offset {} is not valid {}. The file is damaged or in another encoding; convert "
+        "it, for example with `iconv -f WINDOWS-1252 -t UTF-8`.",
+        name_, line_, static_cast<unsigned char>(undecoded_[0]), offset_, from_utf16_ ? "UTF-16" : "UTF-8");
+  }
+  if (is_last && std::exchange(holds_back_cr_, false)) text += '\r';
 }
 
-void TextReader::refuse(int64_t offset, std::string_view bytes) const {
-  const std::string place = fmt::format("{}:{}", file_.path().string(), line_);
-  if (decode(bytes).bytes != 0) {
-    bad_input("{}: a NUL at byte offset {}, so this is binary data or UTF-32. Give text in UTF-8 or UTF-16.", place,
-              offset);
+void TextDecoder::append(std::string_view decoded, std::string& text) {
+  line_ += std::count(decoded.begin(), decoded.end(), '\n');
+  while (!decoded.empty()) {
+    if (holds_back_cr_ && decoded[0] != '\n') text += '\r';
+    const size_t cr = decoded.find('\r');
+    text += decoded.substr(0, cr);
+    holds_back_cr_ = cr != std::string_view::npos;
+    decoded.remove_prefix(holds_back_cr_ ? cr + 1 : decoded.size());
   }
-  bad_input(
-      "{}: the byte 0x{:02x} at offset {} is not valid {}. The file is damaged or in another encoding; convert it, "
-      "for example with `iconv -f WINDOWS-1252 -t UTF-8`.",
-      place, static_cast<unsigned char>(bytes[0]), offset, encoding_ == Encoding::utf8 ? "UTF-8" : "UTF-16");
 }
 
 std::string read_text(const fs::path& path, int64_t most_bytes) {
-  if (const int64_t size = InputFile(path).size(); size > most_bytes) {
+  const InputFile file(path);
+  if (file.size() > most_bytes) {
     bad_input("{} has {}, and a file of its kind may have at most {}. Is it the right file?", path.string(),
-              format_bytes(size), format_bytes(most_bytes));
+              format_bytes(file.size()), format_bytes(most_bytes));
   }
-  TextReader reader(path);
+  TextDecoder decoder(path.string(), file.read_up_to(0, TextDecoder::kHeadBytes));
   std::string text;
-  while (reader.append_to(text)) continue;
+  for (int64_t offset = 0; offset < file.size(); offset += kMiB) {
+    decoder.decode(file.read_up_to(offset, kMiB), offset + kMiB >= file.size(), text);
+  }
   return text;
 }
 
 void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) return text.push_back(static_cast<char>(code));
-  const int following = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text.push_back(static_cast<char>(0xff80 >> following | code >> (6 * following)));
-  for (int left = following - 1; left >= 0; --left)
-    text.push_back(static_cast<char>(0x80 | (code >> (6 * left) & 0x3f)));
+  utf8proc_uint8_t bytes[kLongestCharacter];
+  text.append(reinterpret_cast<const char*>(bytes), utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes));
 }
 
 }  // namespace snug

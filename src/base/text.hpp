@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -18,26 +19,29 @@ struct Character {
 // Of UTF-8 text.
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);
+// The length of the longest start of `bytes` that is valid UTF-8.
+size_t valid_utf8_bytes(std::string_view bytes);
 
-// Reads UTF-8 or UTF-16 piece by piece. Bytes that are no text are refused with the file and their offset.
-class TextReader {
+// Decodes a file of UTF-8 or UTF-16 piece by piece. Bytes that are no text are refused with the file and their offset.
+class TextDecoder {
  public:
-  explicit TextReader(const fs::path& path, int64_t piece_bytes = kMiB);
+  static constexpr int64_t kHeadBytes = 4 * kKiB;
 
-  // Appends the next piece, which ends on a whole character. False at the end of the file.
-  bool append_to(std::string& text);
+  // `head` is the file's first kHeadBytes, which say its encoding. `name` opens every message.
+  TextDecoder(std::string name, std::string_view head);
+
+  // Appends the whole characters of the file's next bytes, and keeps the rest for the next call.
+  void decode(std::string_view bytes, bool is_last, std::string& text);
 
  private:
-  enum class Encoding { utf8, utf16_little, utf16_big };
+  void append(std::string_view decoded, std::string& text);
 
-  Character decode(std::string_view bytes) const;
-  [[noreturn]] void refuse(int64_t offset, std::string_view bytes) const;
-
-  InputFile file_;
-  int64_t piece_bytes_;
-  Encoding encoding_ = Encoding::utf8;
-  int64_t offset_ = 0;
+  std::string name_;
+  std::shared_ptr<void> from_utf16_;  // an iconv_t, and null for UTF-8
+  std::string undecoded_;
+  int64_t offset_ = 0;  // of undecoded_ in the file
   int64_t line_ = 1;
+  bool holds_back_cr_ = false;  // since an LF may follow
 };
 
 // A whole file, which is refused if it is larger than `most_bytes`.

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "data/io/text_reader.hpp"
 #include "data/on_threads.hpp"
 
 namespace snug {

@@ -91,13 +91,29 @@ TEST(Text, EveryWayToSaveItGivesTheCleanTextInPiecesOfAnySize) {
   for (const std::string& saved :
        {clean, "\uFEFF" + clean, "plain words\r\né€😀\r!\r\n\uFEFF"s, utf16(u"\uFEFF" + windows, false),
         utf16(u"\uFEFF" + windows, true), utf16(windows, false), utf16(windows, true)}) {
-    for (int64_t piece = 1; piece < 50; ++piece) {
-      TextReader reader(folder.write("a.txt", saved), piece);
+    EXPECT_EQ(read_text(folder.write("a.txt", saved), kKiB), clean);
+    for (size_t piece = 1; piece < 50; ++piece) {
+      TextDecoder decoder("a.txt", saved);
       std::string text;
-      while (reader.append_to(text)) continue;
+      for (size_t at = 0; at < saved.size(); at += piece) {
+        decoder.decode(saved.substr(at, piece), at + piece >= saved.size(), text);
+      }
       ASSERT_EQ(text, clean) << testing::PrintToString(saved) << " in pieces of " << piece;
     }
   }
+}
+
+TEST(Text, Utf16WithoutAMarkIsReadInItsOwnByteOrder) {
+  const TempFolder folder;
+  // The low byte of U+3000 and of U+4E00 is zero, so in the other order they are ASCII.
+  const std::pair<std::u16string, std::string> texts[] = {
+      {u"hi", "hi"}, {u"“Well,” she said", "“Well,” she said"}, {u"\u3000\u3000一一言\r\n", "\u3000\u3000一一言\n"}};
+  for (const auto& [wide, clean] : texts) {
+    for (const bool big_endian : {false, true}) {
+      EXPECT_EQ(read_text(folder.write("a.txt", utf16(wide, big_endian)), kKiB), clean);
+    }
+  }
+  EXPECT_BAD_INPUT(read_text(folder.write("a.txt", "so \0 it is"s), kKiB), "NUL", "offset 3");
 }
 
 TEST(Text, RefusesInvalidBytesWithTheirPlace) {

@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/log.hpp"
+#include "data/io/decompressor.hpp"
 
 namespace snug::fuzz {
 
@@ -26,6 +27,10 @@ std::vector<std::string> files_in(std::string_view input, size_t count) {
     input.remove_prefix(std::min(input.size(), file.size() + kSeparator.size()));
   }
   return files;
+}
+
+void refuse_compressed(std::string_view input) {
+  if (compression_of(input)) bad_input("the input is compressed.");
 }
 
 bool passes(const std::function<void()>& action) {

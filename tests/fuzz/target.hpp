@@ -35,6 +35,9 @@ inline constexpr Target kTargets[] = {{"checkpoint", fuzz_checkpoint}, {"safeten
 // An input holds several files, with a line of ==== between them. Those that it lacks are empty.
 std::vector<std::string> files_in(std::string_view input, size_t count);
 
+// A few compressed bytes may rightly ask for 2 GiB. The `compressed` target reads them under smaller limits.
+void refuse_compressed(std::string_view input);
+
 // False if the action ends in an Error for bad input.
 bool passes(const std::function<void()>& action);
 

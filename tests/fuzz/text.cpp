@@ -1,9 +1,8 @@
 // The input: a file of data, which is text or JSONL in any encoding.
-#include "base/text.hpp"
-
 #include <algorithm>
 
 #include "data/dataset.hpp"
+#include "data/io/text_reader.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace snug::fuzz {
@@ -53,6 +52,7 @@ void serve_an_epoch(const Batches& batches, int64_t length, int64_t vocab) {
 }  // namespace
 
 void fuzz_text(std::string_view input, const Folder& folder) {
+  refuse_compressed(input);
   static const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer("tests/fixtures/chat/chatml");
   // With no extension, the content decides what kind of data it is.
   const fs::path path = folder.write(input.starts_with('[') ? "data.jsonl" : "data", input);
