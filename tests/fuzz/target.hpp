@@ -13,6 +13,7 @@ namespace snug::fuzz {
 
 using Folder = test::TempFolder;
 
+void fuzz_chat_template(std::string_view input, const Folder& folder);
 void fuzz_checkpoint(std::string_view input, const Folder& folder);
 void fuzz_safetensors(std::string_view input, const Folder& folder);
 void fuzz_settings(std::string_view input, const Folder& folder);
@@ -28,9 +29,13 @@ struct Target {
   bool accepts(std::string_view input) const;
 };
 
-inline constexpr Target kTargets[] = {{"checkpoint", fuzz_checkpoint}, {"safetensors", fuzz_safetensors},
-                                      {"settings", fuzz_settings},     {"text", fuzz_text},
-                                      {"tokenizer", fuzz_tokenizer},   {"tokens", fuzz_tokens}};
+inline constexpr Target kTargets[] = {{"chat_template", fuzz_chat_template},
+                                      {"checkpoint", fuzz_checkpoint},
+                                      {"safetensors", fuzz_safetensors},
+                                      {"settings", fuzz_settings},
+                                      {"text", fuzz_text},
+                                      {"tokenizer", fuzz_tokenizer},
+                                      {"tokens", fuzz_tokens}};
 
 // An input holds several files, with a line of ==== between them. Those that it lacks are empty.
 std::vector<std::string> files_in(std::string_view input, size_t count);

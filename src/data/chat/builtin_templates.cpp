@@ -17,7 +17,7 @@ constexpr Format kFormats[] = {
 
 std::string literal(std::string_view text, std::string_view more = {}) {
   std::string quoted = "'";
-  for (const char letter : std::string(text).append(more)) {
+  for (const char letter : std::string(text) + std::string(more)) {
     if (letter == '\n' || letter == '\'' || letter == '\\') quoted += '\\';
     quoted += letter == '\n' ? 'n' : letter;
   }

@@ -59,10 +59,12 @@ class MarkedConversation {
     for_each_in(marked_.variables, "documents", [&](Record& document) { mark_item(document, "text", {"documents"}); });
   }
 
-  void require_all_fields(const Renderer& renderer) const {
+  // The message for the first field that the template leaves out or garbles; empty if there is none.
+  std::string fault_in(const Renderer& renderer) const {
     const std::string text = renderer.whole(marked_).text;
     if (text.find(kInPrintedPart) != std::string::npos) {
-      bad_input("{} prints a list of text parts as Python would. Give \"content\" as a string.", renderer.name());
+      return fmt::format("{} prints a list of text parts as Python would. Give \"content\" as a string.",
+                         renderer.name());
     }
     std::vector<bool> is_written(fields_.size());
     for (size_t at = 0; (at = text.find(kMarkStart, at)) != std::string::npos; ++at) {
@@ -73,11 +75,12 @@ class MarkedConversation {
     }
     for (size_t index = 0; index < fields_.size(); ++index) {
       if (is_written[index]) continue;
-      bad_input(
+      return fmt::format(
           "{} leaves out {}, so the model would not see it. {}. Or set data.chat_template to a template that writes "
           "it.",
           renderer.name(), name_of(fields_[index]), cure_for(fields_[index]));
     }
+    return "";
   }
 
  private:
@@ -105,6 +108,9 @@ class MarkedConversation {
   }
 
   void mark_content(Record& message, size_t at) {
+    if (Record* content = member(message, "content"); content != nullptr && content->is_array() && content->empty()) {
+      content->push_back({{"type", "text"}, {"text", ""}});  // to see whether the list is printed
+    }
     for_each_in(message, "content", [&](Record& part) {
       mark(part.is_object() ? member(part, "text") : &part, {"content", at});
       if (part.is_object()) part["mark"] = kInPart;
@@ -114,7 +120,7 @@ class MarkedConversation {
   void mark_reasoning(Record& message, size_t at) {
     for (const char* key : kReasoningKeys) {
       if (!message.contains(key)) continue;
-      // The others are not given to the template under the usual name, and so repeat this one at most.
+      // A copy under another name gets the same number, since a template reads only one of them.
       const Record plain = message[key];
       mark(&message[key], {key, at});
       for (const char* other : kReasoningKeys) {
@@ -218,13 +224,14 @@ std::optional<Conversation> with_changes(Conversation conversation, unsigned cha
 
 std::optional<Conversation> fit_to_template(const Renderer& renderer, const Conversation& conversation,
                                             bool writes_reasoning) {
-  std::string last_fault;
+  // A form on which the template runs says more about the row than one on which it fails.
+  std::string fault, failure;
   const auto fits = [&](const Conversation& form) {
     try {
-      MarkedConversation(form, writes_reasoning).require_all_fields(renderer);
-      return true;
+      fault = MarkedConversation(form, writes_reasoning).fault_in(renderer);
+      return fault.empty();
     } catch (const Error& error) {
-      last_fault = error.what();
+      failure = error.what();
       return false;
     }
   };
@@ -236,7 +243,7 @@ std::optional<Conversation> fit_to_template(const Renderer& renderer, const Conv
       if (form && fits(*form)) return form;
     }
   }
-  bad_input("{}", last_fault);
+  bad_input("{}", fault.empty() ? failure : fault);
 }
 
 }  // namespace snug

@@ -51,8 +51,12 @@ Template parse_template(std::string_view source, const std::string& name) {
 
 }  // namespace
 
-Renderer::Renderer(std::string_view source, std::string name, std::map<std::string, std::string> special_tokens)
-    : name_(std::move(name)), template_(parse_template(source, name_)), special_tokens_(std::move(special_tokens)) {}
+Renderer::Renderer(std::string_view source, std::string name, std::map<std::string, std::string> special_tokens,
+                   const Limits& limits)
+    : name_(std::move(name)),
+      template_(parse_template(source, name_)),
+      special_tokens_(std::move(special_tokens)),
+      limits_(limits) {}
 
 Rendering Renderer::whole(const Conversation& conversation) const {
   return first_messages(conversation, conversation.messages.size(), false);
@@ -60,7 +64,7 @@ Rendering Renderer::whole(const Conversation& conversation) const {
 
 Rendering Renderer::first_messages(const Conversation& conversation, size_t count, bool adds_generation_prompt) const {
   try {
-    Arena arena;
+    Arena arena(limits_);
     Items messages(&arena);
     for (size_t at = 0; at < count; ++at) {
       messages.push_back(with_reasoning_aliases(arena, value_of(arena, conversation.messages[at])));

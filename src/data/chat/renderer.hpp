@@ -18,7 +18,8 @@ inline constexpr const char* kReasoningKeys[] = {"reasoning_content", "thinking"
 class Renderer {
  public:
   // `name` is for messages: "the chat template of acme/chatty".
-  Renderer(std::string_view source, std::string name, std::map<std::string, std::string> special_tokens);
+  Renderer(std::string_view source, std::string name, std::map<std::string, std::string> special_tokens,
+           const jinja::Limits& limits = {});
 
   const std::string& name() const { return name_; }
 
@@ -30,6 +31,7 @@ class Renderer {
   std::string name_;
   jinja::Template template_;
   std::map<std::string, std::string> special_tokens_;
+  jinja::Limits limits_;
 };
 
 }  // namespace snug

@@ -15,9 +15,10 @@ using jinja::kNowhere;
 using jinja::Rendering;
 using jinja::Span;
 
-constexpr std::string_view kSampleReply = "52906114", kSampleReasoning = "52906115";
+constexpr std::string_view kSampleQuestion = "52906113", kSampleReply = "52906114", kSampleReasoning = "52906115";
 // Without such a loop each reply costs renderings of its own, and the time grows with the square of their number.
 constexpr size_t kMostMessagesWithoutLoop = 1000;
+constexpr size_t kLongestToken = 64;
 
 const std::string& role_of(const Conversation& conversation, size_t message) {
   return conversation.messages[message].at("role").get_ref<const std::string&>();
@@ -27,10 +28,16 @@ std::string_view text_in(std::string_view text, Span span) { return text.substr(
 
 // The added token with which a text begins; empty if there is none.
 std::string_view leading_token(const Tokenizer& tokenizer, std::string_view text) {
-  constexpr size_t kLongest = 64;
-  text = text.substr(0, kLongest);
+  text = text.substr(0, kLongestToken);
   while (!text.empty() && !tokenizer.find_added(text)) text.remove_suffix(1);
   return jinja::strip(text).empty() ? "" : text;
+}
+
+bool ends_with_token(const Tokenizer& tokenizer, std::string_view text) {
+  for (size_t length = 1; length <= std::min(text.size(), kLongestToken); ++length) {
+    if (tokenizer.find_added(text.substr(text.size() - length))) return true;
+  }
+  return false;
 }
 
 // What the prompt for a reply holds after the turn of the message before it. Empty if that has no turn in `prompt`.
@@ -54,7 +61,7 @@ std::vector<Conversation> samples(bool needs_tools) {
         sample.messages.push_back({{"role", role}, {"content", content}});
       };
       if (has_system) add("system", "Be brief.");
-      add("user", "Which number?");
+      add("user", kSampleQuestion);
       add("assistant", kSampleReply);
       if (!needs_tools) continue;
       sample.variables["tools"] = Record::parse(R"([{"type": "function", "function": {"name": "count",
@@ -84,6 +91,9 @@ void ReplyFinder::learn_from(Conversation sample) {
   const size_t reply = sample.messages.size() - 1;
   const Rendering whole = renderer_.whole(sample), prompt = renderer_.first_messages(sample, reply, true);
   if (whole.text.find(kSampleReply) == kNowhere) bad_input("{} leaves out the assistant's reply.", renderer_.name());
+  if (prompt.text.find(kSampleQuestion) == kNowhere) {
+    bad_input("{} leaves the user's message out of the prompt.", renderer_.name());
+  }
   generation_prompt_ = generation_prompt_after(reply - 1, prompt, whole).value_or("");
   learn_ending(whole, reply);
 
@@ -115,9 +125,11 @@ void ReplyFinder::learn_ending(const Rendering& rendering, size_t reply) {
   std::string_view token = leading_token(tokenizer_, rest);
   if (token.empty()) return;
   rest.remove_prefix(token.size());
-  // In </answer><|end|> it is the second that ends the turn.
-  if (const std::string_view next = leading_token(tokenizer_, rest);
-      !closing.empty() && tokenizer_.find_added(next) == tokenizer_.end_of_text() && token.starts_with("</")) {
+  // In <|end_of_answer|><|end_of_turn|> it is the second that ends the turn.
+  while (!closing.empty() && tokenizer_.find_added(token) != tokenizer_.end_of_text()) {
+    const std::string_view next = leading_token(tokenizer_, rest);
+    const bool names_an_end = next.find("end") != kNowhere || next.find("END") != kNowhere;
+    if (!names_an_end && tokenizer_.find_added(next) != tokenizer_.end_of_text()) break;
     token = next;
     rest.remove_prefix(next.size());
   }
@@ -132,10 +144,12 @@ MarkedText ReplyFinder::find(const Conversation& conversation) const {
 
   MarkedText marked{std::move(whole.text)};
   for (const Turn& turn : turns) {
-    if (!marked.replies.empty() && turn.span.end < marked.replies.back().end) {
+    if (!marked.replies.empty() && turn.span.begin < turns[marked.replies.size() - 1].span.end) {
       refuse(turn.message, "it writes the messages in another order");
     }
-    const size_t begin = begin_of_reply(turn, marked.text);
+    // The reply before may have ended with this turn's first token.
+    const size_t begin =
+        std::max(begin_of_reply(turn, marked.text), marked.replies.empty() ? 0 : marked.replies.back().end);
     marked.replies.push_back({begin, std::max(begin, end_of_reply(turn, marked.text))});
   }
   return marked;
@@ -145,23 +159,31 @@ MarkedText ReplyFinder::find(const Conversation& conversation) const {
 std::vector<ReplyFinder::Turn> ReplyFinder::turns_from_loop(const Conversation& conversation,
                                                             const Rendering& whole) const {
   std::vector<Turn> turns;
-  std::map<std::string, std::string> prompt_after_role;
+  std::map<std::string, std::optional<std::string>> prompt_after_role;
   for (size_t at = 0; at < conversation.messages.size(); ++at) {
     const std::string& role = role_of(conversation, at);
     const bool must_have_turn =
         conversation.has_loss[at] || (!turns.empty() && role != "system" && role != "developer");
-    if (must_have_turn && whole.span_of(at).size() == 0) return {};
+    const Span turn = whole.span_of(at);
+    if (must_have_turn && turn.size() == 0) return {};
     if (!conversation.has_loss[at]) continue;
     if (at == 0) {
-      turns.push_back({at, whole.span_of(at), generation_prompt_});
+      turns.push_back({at, turn, generation_prompt_});
+      continue;
+    }
+    if (whole.span_of(at - 1).size() == 0) {
+      if (!turns.empty()) return {};
+      // The message before is written outside the loop, as the system's often is, or else within this very round.
+      const std::string prompt = renderer_.first_messages(conversation, at, true).text;
+      if (!whole.text.starts_with(prompt) || prompt.size() < turn.begin || prompt.size() > turn.end) return {};
+      turns.push_back({at, turn, prompt.substr(turn.begin)});
       continue;
     }
     const auto [known, is_new] = prompt_after_role.try_emplace(role_of(conversation, at - 1));
-    if (is_new) {
-      const Rendering prompt = renderer_.first_messages(conversation, at, true);
-      known->second = generation_prompt_after(at - 1, prompt, whole).value_or(generation_prompt_);
-    }
-    turns.push_back({at, whole.span_of(at), known->second});
+    if (is_new)
+      known->second = generation_prompt_after(at - 1, renderer_.first_messages(conversation, at, true), whole);
+    if (!known->second) return {};
+    turns.push_back({at, turn, *known->second});
   }
   return turns;
 }
@@ -218,6 +240,7 @@ size_t ReplyFinder::end_of_reply(const Turn& turn, std::string_view text) const 
   for (const std::string& trailer : trailers_) {
     if (written.ends_with(trailer)) return end - trailer.size() + leading_token(tokenizer_, trailer).size();
   }
+  if (end_token_ && !ends_with_token(tokenizer_, written)) refuse(turn.message, "no special token ends its turn");
   return end;
 }
 

@@ -44,7 +44,12 @@ void append_python_string(Text& out, std::string_view text) {
 
 void append_repr(Arena& arena, Text& out, const Value& value) {
   const Level level = arena.descend();
-  if (value.is(Kind::string)) return append_python_string(out, value.text());
+  if (value.is(Kind::string)) {
+    out += value.is_markup ? "Markup(" : "";
+    append_python_string(out, value.text());
+    out += value.is_markup ? ")" : "";
+    return;
+  }
   if (value.is_list_or_tuple() || value.is(Kind::dict)) {
     const char* brackets = value.is(Kind::list) ? "[]" : value.is(Kind::tuple) ? "()" : "{}";
     out += brackets[0];
