@@ -162,6 +162,8 @@ class Translator {
 
   void repeat(Part& part, const Quantifier& times) {
     const auto [least, most, mode] = times;
+    // The two libraries leave such a loop at different turns.
+    if (part.may_be_empty && most != 1) refuse("a repetition of what can match nothing");
     part.pcre2 += fmt::format("{{{},{}}}{}", least, most == kEndless ? "" : std::to_string(most), mode);
     if (most != 1) link(part.last, part.first);
     if (least > 1 || most == 0) part.matching_alone.reset();
@@ -172,7 +174,12 @@ class Translator {
   Part element(Options options, int depth) {
     if (take("(")) return group(options, depth + 1);
     if (quantifier()) refuse("a quantifier with nothing before it");
-    if (take("[")) return atom(brackets(options, depth + 1).pattern(), options);
+    if (take("[")) {
+      const std::string members = brackets(options, depth + 1).pattern();
+      // Oniguruma adds the other case to the finished class, and PCRE2 would add it to each part.
+      if (options.ignores_case && !members.starts_with('[')) refuse("&& or a negation inside a class under (?i)");
+      return atom(members, options);
+    }
     if (take(".")) return atom(options.dot_takes_newline ? kAnyCharacter : "[^\\n]", {});
     for (const auto& [anchor, pcre2] : {std::pair("$", "(?m:$)"), {"\\z", "\\z"}, {"\\Z", "\\Z"}}) {
       if (take(anchor)) return assertion(pcre2, atom(kAnyCharacter, {}).first);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 #include <unordered_map>
 
 #include "base/error.hpp"
@@ -140,6 +141,7 @@ class Merger {
   const Json& json() const { return json_; }
   Class kind() const { return class_; }
   const std::map<std::string, std::string>& special_tokens() const { return special_tokens_; }
+  bool is_special(const std::string& text) const { return special_texts_.contains(text); }
   bool is_changed() const { return is_changed_; }
   // Whether the result is surely that of `AutoTokenizer`.
   bool is_followed() const { return is_followed_; }
@@ -254,8 +256,9 @@ class Merger {
   }
 
   void add_special(const Json& token) {
+    special_texts_.insert(text_of(token));
     // Qwen2Tokenizer adds them all once more, by their text alone.
-    if (class_ == Class::qwen2 && is_followed_) return add(whole_token(text_of(token), true));
+    if (class_ == Class::qwen2) return add(whole_token(text_of(token), true));
     if (!places_.contains(text_of(token))) add(whole_token(token, true));
   }
 
@@ -329,6 +332,7 @@ class Merger {
   Class class_;
   std::unordered_map<std::string, size_t> places_;  // in the list of added tokens
   std::map<std::string, std::string> special_tokens_;
+  std::set<std::string> special_texts_;
   bool is_changed_ = false, is_followed_ = true;
 };
 
@@ -416,6 +420,12 @@ void TokenizerFiles::merge(const fs::path& path, TokenizerSpec& spec) {
     if (token.id == spec.end_of_text && special_tokens_.emplace("eos_token", token.text).second) can_be_copied_ = false;
     if (token.id == spec.first_id && special_tokens_.emplace("bos_token", token.text).second) can_be_copied_ = false;
   }
+  const bool marks_start = spec.normalizer == TokenizerSpec::Normalizer::mark_start_and_spaces;
+  for (const AddedToken& token : spec.added) {
+    const bool takes_spaces = token.strips_left || token.strips_right || (token.is_normalized && marks_start);
+    const bool is_special = merged.is_special(token.text) || token.id == spec.end_of_text || token.id == spec.first_id;
+    if (takes_spaces && is_special) special_that_takes_spaces_ = token.text;
+  }
 }
 
 const std::string& TokenizerFiles::tokenizer_json() const { return contents_.at(kMainFile); }
@@ -438,6 +448,13 @@ std::vector<TokenizerFile> TokenizerFiles::for_export(std::string_view model_con
   // A model family's own class would put its own rules in place of those in tokenizer.json.
   settings["tokenizer_class"] = "PreTrainedTokenizerFast";
   if (choose_class(settings, parse_json_object(model_config, kModelFile)) == Class::qwen2) {
+    if (special_that_takes_spaces_) {
+      bad_input(
+          "the tokenizer's {:.80} takes the spaces beside it, which `AutoTokenizer` undoes beside a Qwen2 model. Set "
+          "its "
+          "lstrip, rstrip and normalized to false, or train a model of another family.",
+          *special_that_takes_spaces_);
+    }
     // Beside such a model, every class gives way to Qwen2Tokenizer. Only this key makes that keep the file's rules; it
     // runs no code.
     if (!has_qwen2_rules_) settings["trust_remote_code"] = true;

@@ -41,6 +41,7 @@ class TokenizerFiles {
   std::map<std::string, std::string> special_tokens_;
   std::map<std::string, std::string, std::less<>> templates_;
   std::string added_tokens_decoder_;  // as JSON
+  std::optional<std::string> special_that_takes_spaces_;
   Class class_ = Class::plain;
   bool has_qwen2_rules_ = false;
   bool can_be_copied_ = true;

@@ -47,6 +47,26 @@ class Matcher {
 
   // The end of the match that begins at `at`, if one does.
   std::optional<size_t> match(const pcre2_code* code, std::string_view text, size_t at, int64_t& spare_steps) {
+    // The JIT's own entry skips checks that take as long as the match of a short word.
+    const int status = pcre2_jit_match(code, bytes_of(text), text.size(), at, 0, data_.get(), usual_.get());
+    if (status >= 0) return span_[1];
+    if (status == PCRE2_ERROR_NOMATCH) return std::nullopt;
+    return match_at_length(code, text, at, spare_steps);
+  }
+
+ private:
+  using Context = std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)>;
+
+  Matcher() {
+    if (!data_ || !usual_ || !context_) throw std::bad_alloc();
+    span_ = pcre2_get_ovector_pointer(data_.get());
+    pcre2_set_match_limit(usual_.get(), kUsualSteps);
+    pcre2_set_heap_limit(context_.get(), kMostBacktrackingBytes / kKiB);
+  }
+
+  // For a match that takes many steps or a large stack, and for code that the JIT has not compiled.
+  std::optional<size_t> match_at_length(const pcre2_code* code, std::string_view text, size_t at,
+                                        int64_t& spare_steps) {
     uint32_t options = PCRE2_NO_UTF_CHECK;
     for (int64_t steps = kUsualSteps;;) {
       pcre2_set_match_limit(context_.get(), std::min<int64_t>(steps, UINT32_MAX));
@@ -68,17 +88,10 @@ class Matcher {
     }
   }
 
- private:
-  Matcher() {
-    if (!data_ || !context_) throw std::bad_alloc();
-    span_ = pcre2_get_ovector_pointer(data_.get());
-    pcre2_set_heap_limit(context_.get(), kMostBacktrackingBytes / kKiB);
-  }
-
   std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data_{pcre2_match_data_create(1, nullptr),
                                                                             pcre2_match_data_free};
-  std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context_{
-      pcre2_match_context_create(nullptr), pcre2_match_context_free};
+  Context usual_{pcre2_match_context_create(nullptr), pcre2_match_context_free};
+  Context context_{pcre2_match_context_create(nullptr), pcre2_match_context_free};
   const size_t* span_ = nullptr;
 };
 

@@ -46,6 +46,8 @@ TEST(Split, GivesTheIdsOfTokenizersWithOrWithoutCuts) {
 TEST(Split, RefusesWhatItCannotRunInTheSameWay) {
   const std::pair<std::string, const char*> patterns[] = {{R"(\Ga)", R"(the escape \G)"},
                                                           {"(?~a)", "(?~"},
+                                                          {"(a*)+", "match nothing"},
+                                                          {"(?i)[a-z&&[^e]]", "&&"},
                                                           {"(a", "not closed"},
                                                           {"[a", "early end"},
                                                           {"(?i)st", "(?i)"},
@@ -110,6 +112,9 @@ TEST(AutoTokenizer, FilesAreCopiedOnlyBesideAModelThatReadsThemAlike) {
   const auto tokenizer = load_tokenizer(folder.path());
   EXPECT_TRUE(tokenizer->can_be_copied(R"({"model_type": "gpt2"})"));
   EXPECT_FALSE(tokenizer->can_be_copied(R"({"model_type": "qwen2"})"));
+
+  write_case(cases().at("folders").at("declared"), folder);
+  EXPECT_BAD_INPUT(load_tokenizer(folder.path())->files(R"({"model_type": "qwen2"})"), "<|endoftext|>", "rstrip");
 }
 
 TEST(AutoTokenizer, PutsNoSpaceAfterAPrompt) {
