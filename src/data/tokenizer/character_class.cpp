@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <vector>
 
 namespace snug {
 namespace {
@@ -72,9 +73,14 @@ std::string members_of(std::initializer_list<std::string_view> categories) {
   std::string members;
   for (const std::string_view category : categories) {
     members += fmt::format("\\p{{{}}}", category);
+    // PCRE2 tries the ranges one by one, so neighbours are joined.
+    std::vector<CategoryRange> joined;
     for (const CategoryRange& range : kNewerCharacters) {
-      if (range.category.starts_with(category)) members += range_of(range.first, range.last);
+      if (!range.category.starts_with(category)) continue;
+      if (joined.empty() || joined.back().last + 1 != range.first) joined.push_back(range);
+      joined.back().last = range.last;
     }
+    for (const CategoryRange& range : joined) members += range_of(range.first, range.last);
   }
   return members;
 }

@@ -76,11 +76,17 @@ void TextEncoder::encode_stretch(std::string_view text, Start start, Bpe::Scratc
 
 void TextEncoder::encode_words(std::string_view text, size_t splitter, Bpe::Scratch& scratch,
                                std::vector<int32_t>& ids) const {
+  if (splitter == spec_.splitters.size()) return encode_word(text, scratch, ids);
+  const bool is_last = splitter + 1 == spec_.splitters.size();
+  const auto take = [&](std::string_view word) {
+    is_last ? encode_word(word, scratch, ids) : encode_words(word, splitter + 1, scratch, ids);
+  };
+  spec_.splitters[splitter].split(text, std::ref(take));
+}
+
+void TextEncoder::encode_word(std::string_view text, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const {
   constexpr size_t kLongWord = 256;
-  if (splitter < spec_.splitters.size()) {
-    spec_.splitters[splitter].split(text,
-                                    [&](std::string_view word) { encode_words(word, splitter + 1, scratch, ids); });
-  } else if (spec_.has_byte_fallback) {
+  if (spec_.has_byte_fallback) {
     encode_long_word(replace_all(text, kSpaceMark, " "), scratch, ids);
   } else if (text.size() < kLongWord || ignores_merges_) {
     bpe_.encode(text, scratch, ids);

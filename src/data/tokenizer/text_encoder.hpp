@@ -23,6 +23,7 @@ class TextEncoder {
   std::string normalize(std::string_view text, Start start) const;
   void encode_stretch(std::string_view text, Start start, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
   void encode_words(std::string_view text, size_t splitter, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
+  void encode_word(std::string_view text, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
   void encode_long_word(std::string_view text, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
   bool can_cut(std::string_view left, std::string_view right) const;
 
