@@ -4,8 +4,8 @@
 Usage: scripts/peer/chat_templates.py [--program build/tests/apply_template] [--verbose] [TEMPLATE]...
 
 Wherever `transformers` renders a conversation, snug must give the same text, with and without the generation prompt.
-Wherever snug also trains on it as it is, the ids must be equal, and the loss must be on the replies alone. Each template
-gets a small tokenizer that holds its markers as added tokens, so nothing is downloaded.
+Wherever snug also trains on it as it is, the ids must be equal, and the loss must be on the replies alone. Each
+template gets a small tokenizer that holds its markers as added tokens, so nothing is downloaded.
 """
 
 import argparse
@@ -30,7 +30,9 @@ Message = dict[str, Any]
 
 # The families that snug trains. It may refuse their conversations only for a field that the template leaves out.
 TRAINED = re.compile(r"llama3|mistral(_v\d)?$|qwen2(?!_5_vl)|qwen3(_v2|_instruct|_thinking|_coder(?!_next)|$)|smollm")
-MARKER = re.compile(r"<[|｜][^<>\s'\"]+[|｜]>|<\w+\|>|<\|\w+>|<(?:start|end)_of_\w+>|\[/?[A-Z_]{4,}\]|</?think>")
+MARKER = re.compile(
+    r"<[|\uff5c][^<>\s'\"]+[|\uff5c]>|<\w+\|>|<\|\w+>|<(?:start|end)_of_\w+>|\[/?[A-Z_]{4,}\]|</?think>"
+)
 
 
 def user(text: str) -> Message:
