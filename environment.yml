@@ -21,8 +21,11 @@ dependencies:
 
   - cli11
   - fmt
+  - libarrow >=22
   - libcurl
   - libhwy
+  - liblzma-devel
+  - libparquet >=22
   - libutf8proc
   - nlohmann_json
   - onednn * omp_*  # snug sets its threads through OpenMP
@@ -32,6 +35,8 @@ dependencies:
   - spdlog >=1.12  # older builds hold a fmt of their own
   - tomlplusplus
   - xxhash
+  - zlib
+  - zstd
 
   # The oldest that snug takes, and so the one that most drivers run. Blackwell cards need 12.8 or later.
   - cuda-version 12.4.*

@@ -19,7 +19,7 @@ if(SNUG_FUZZ)
       "Configure a new folder with CXX=clang++, or run scripts/fuzz.sh.")
   endif()
   # Coverage steers the fuzzers, and slows whatever has it: only the libraries that parse do.
-  set(parsers snug_base snug_config snug_data snug_io snug_records snug_models snug_run_record snug_store snug_fuzz_targets)
+  set(parsers snug_arrow snug_base snug_config snug_data snug_io snug_records snug_models snug_run_record snug_store snug_fuzz_targets)
   target_compile_options(snug_options INTERFACE
     "$<$<IN_LIST:$<TARGET_PROPERTY:NAME>,${parsers}>:-fsanitize=fuzzer-no-link>")
 endif()

@@ -3,7 +3,7 @@
 #
 # Packs dist/snug-bundle.tar.gz for a GPU node with no network and no compiler (Ubuntu 24.04 or as new). It holds the
 # project's files, snug and the programs of gpu-report.sh in build/, Open MPI in mpi/, and their libraries in lib/.
-# On the node:
+# Arrow C++ is too large for it, so its snug reads no Parquet and Arrow files. On the node:
 #
 #   tar xf snug-bundle.tar.gz
 #   snug-bundle/snug train CONFIG

@@ -34,8 +34,10 @@ failed=()
 for target; do
   work=$build/fuzz/$target
   mkdir -p "$work/corpus"
-  # No input is above 8 kB, so one that needs 64 MiB at once has had a size believed.
-  if "$build/tests/fuzzer" "--$target" -max_total_time="$seconds" -max_len=8192 -timeout=60 -malloc_limit_mb=64 \
+  # No input is above 8 kB, so one that needs 64 MiB at once has had a size believed. Arrow does believe sizes, up to
+  # the 2 GiB that snug allows it.
+  if [[ $target == arrow ]]; then limits=(-malloc_limit_mb=2100 -rss_limit_mb=4096); else limits=(-malloc_limit_mb=64); fi
+  if "$build/tests/fuzzer" "--$target" -max_total_time="$seconds" -max_len=8192 -timeout=60 "${limits[@]}" \
     -entropic_scale_per_exec_time=1 -dict="tests/fuzz/words/$target.dict" -artifact_prefix="$work/" \
     "$work/corpus" "tests/fuzz/inputs/$target" &>"$work/log"; then
     say "$target: no finding. $(tail -n 1 "$work/log")"

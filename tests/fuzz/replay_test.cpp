@@ -10,6 +10,7 @@ class Replay : public testing::TestWithParam<Target> {};
 
 TEST_P(Replay, GoodInputsAreAcceptedAndTheOthersRefused) {
   const Target& target = GetParam();
+  if (target.name == "arrow" && SNUG_HAS_ARROW == 0) GTEST_SKIP() << "this build has no Arrow C++";
   int good_inputs = 0;
   for (const auto& entry : std::filesystem::directory_iterator("tests/fuzz/inputs/" + std::string(target.name))) {
     SCOPED_TRACE(entry.path().string());

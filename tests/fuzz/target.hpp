@@ -13,8 +13,12 @@ namespace snug::fuzz {
 
 using Folder = test::TempFolder;
 
+void fuzz_arrow(std::string_view input, const Folder& folder);
 void fuzz_chat_template(std::string_view input, const Folder& folder);
 void fuzz_checkpoint(std::string_view input, const Folder& folder);
+void fuzz_compressed(std::string_view input, const Folder& folder);
+void fuzz_csv(std::string_view input, const Folder& folder);
+void fuzz_json(std::string_view input, const Folder& folder);
 void fuzz_safetensors(std::string_view input, const Folder& folder);
 void fuzz_settings(std::string_view input, const Folder& folder);
 void fuzz_text(std::string_view input, const Folder& folder);
@@ -29,8 +33,12 @@ struct Target {
   bool accepts(std::string_view input) const;
 };
 
-inline constexpr Target kTargets[] = {{"chat_template", fuzz_chat_template},
+inline constexpr Target kTargets[] = {{"arrow", fuzz_arrow},
+                                      {"chat_template", fuzz_chat_template},
                                       {"checkpoint", fuzz_checkpoint},
+                                      {"compressed", fuzz_compressed},
+                                      {"csv", fuzz_csv},
+                                      {"json", fuzz_json},
                                       {"safetensors", fuzz_safetensors},
                                       {"settings", fuzz_settings},
                                       {"text", fuzz_text},

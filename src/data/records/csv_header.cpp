@@ -13,6 +13,7 @@ struct SampleRow {
   size_t start;
   size_t known;  // cells that name a known column
   bool follows_empty_row;
+  bool is_spaced;  // a space follows a delimiter, as in a sentence
 };
 
 using Sample = std::vector<SampleRow>;
@@ -34,7 +35,8 @@ Sample sample_rows(std::string_view head, size_t at, bool reaches_end, char deli
     const size_t known = std::count_if(row.cells.begin(), row.cells.end(),
                                        [&](const std::string& cell) { return is_known(without_blanks(cell)); });
     const bool is_empty = row.filled() == 0;
-    if (!is_empty) sample.push_back({std::move(row), start, known, follows_empty_row});
+    const bool is_spaced = head.substr(start, row.length).find(std::string{delimiter, ' '}) != std::string_view::npos;
+    if (!is_empty) sample.push_back({std::move(row), start, known, follows_empty_row, is_spaced});
     follows_empty_row = is_empty;
   }
   return sample;
@@ -55,7 +57,9 @@ std::optional<size_t> find_known_header(const Sample& sample) {
     const bool is_below_title = filled > widest_above || (sample[at].follows_empty_row && at <= kLongestTitle);
     widest_above = std::max(widest_above, filled);
     if (sample[at].known < (is_below_title ? 1 : 2)) continue;
-    if (filled > 1 && (!lone_name || (at <= kLongestTitle && is_as_wide_as_next(sample, at)))) return at;
+    // A known name alone is the header of one column, unless a wider header shows that it was a title.
+    const bool is_surely_header = (sample[at].known > 1 || !sample[at].is_spaced) && is_as_wide_as_next(sample, at);
+    if (filled > 1 && (!lone_name || (at <= kLongestTitle && is_surely_header))) return at;
     if (!lone_name) lone_name = at;
   }
   return lone_name;
@@ -117,9 +121,8 @@ bool opens_with_csv_header(std::string_view head, bool reaches_end, const Column
     const Sample sample = sample_rows(head, 0, reaches_end, delimiter, is_known, 2);
     if (sample.empty() || sample[0].known == 0 || sample[0].row.cells.size() < 2) return false;
     const std::string_view line = head.substr(sample[0].start, sample[0].row.length);
-    // "Input, output, and more" is a sentence, and a program does not put spaces after its commas.
-    const bool is_spaced = line.find(std::string{delimiter, ' '}) != std::string_view::npos;
-    if (sample[0].known > 1 && (!is_spaced || sample[0].known == sample[0].row.cells.size())) return true;
+    // "Input, output, and more" is a sentence.
+    if (sample[0].known > 1 && (!sample[0].is_spaced || sample[0].known == sample[0].row.cells.size())) return true;
     const bool is_next_row_long = sample.size() == 1 && !reaches_end;
     return line.find(' ') == std::string_view::npos && sample[0].row.filled() > 1 &&
            (is_as_wide_as_next(sample, 0) || is_next_row_long);

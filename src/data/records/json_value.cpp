@@ -115,6 +115,16 @@ std::string to_standard_json(std::string_view json) {
   return standard;
 }
 
+// The usual faults of JSON that was typed or pasted, by the text before the fault and from it on.
+std::string_view explain_fault(std::string_view before, std::string_view rest) {
+  before = before.substr(0, before.find_last_not_of(" \t\r\n") + 1);
+  if (rest.starts_with("```")) return " Remove the Markdown fence around the rows.";
+  if (rest.starts_with("//") || rest.starts_with("/*") || rest.starts_with('#')) return " JSON has no comments.";
+  if (rest.starts_with('\'')) return " JSON has strings in double quotes; in Python, write it with json.dumps.";
+  if (before.ends_with(',') && (rest.starts_with('}') || rest.starts_with(']'))) return " Remove the last comma.";
+  return "";
+}
+
 [[noreturn]] void refuse_json(std::string_view json, const RecordBuilder& builder, std::string_view what,
                               int64_t first_line) {
   constexpr size_t kLongestCause = 240;
@@ -125,7 +135,8 @@ std::string to_standard_json(std::string_view json) {
   }
   // The library's message opens with its own code and place.
   const std::string cause = builder.fault.substr(builder.fault.find(": ") + 2, kLongestCause);
-  bad_input("{} is not valid JSON: parse error at {}: {}.", what, place, cause);
+  bad_input("{} is not valid JSON: parse error at {}: {}.{}", what, place, cause,
+            explain_fault(before, json.substr(before.size())));
 }
 
 }  // namespace
