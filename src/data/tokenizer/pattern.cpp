@@ -130,6 +130,8 @@ class Translator {
         // PCRE2 would take a second quantifier for the mode of the first.
         if (count > depth || next.may_be_empty) next.pcre2 = "(?:" + next.pcre2 + ")";
         repeat(next, *times);
+        // Nothing makes a match give back its end, and PCRE2 is quicker if it need not prepare for that.
+        if (depth == 0 && times->mode.empty() && (rest_.empty() || rest_[0] == '|')) next.pcre2 += '+';
       }
       link(all.last, next.first);
       all = {all.pcre2 + next.pcre2,
