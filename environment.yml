@@ -21,11 +21,11 @@ dependencies:
 
   - cli11
   - fmt
-  - libarrow >=22
+  - libarrow >=25
   - libcurl
   - libhwy
   - liblzma-devel
-  - libparquet >=22
+  - libparquet >=25
   - libutf8proc
   - nlohmann_json
   - onednn * omp_*  # snug sets its threads through OpenMP

@@ -8,7 +8,7 @@ if(SNUG_ARROW)
   # Arrow's CMake package would accept only the major version that is asked for.
   find_package(PkgConfig QUIET)
   if(PKG_CONFIG_FOUND)
-    pkg_check_modules(SNUG_SYSTEM_ARROW QUIET IMPORTED_TARGET parquet>=22 arrow>=22)
+    pkg_check_modules(SNUG_SYSTEM_ARROW QUIET IMPORTED_TARGET parquet>=25 arrow>=25)
   endif()
   if(NOT SNUG_SYSTEM_ARROW_FOUND)
     file(GLOB SNUG_CARRIED_ARROW ${SNUG_ARROW_DIR}/lib/libarrow.so.* ${SNUG_ARROW_DIR}/lib/libparquet.so.*)
@@ -16,7 +16,7 @@ if(SNUG_ARROW)
   if(SNUG_SYSTEM_ARROW_FOUND OR SNUG_CARRIED_ARROW)
     set(SNUG_HAS_ARROW ON)
   else()
-    message(STATUS "snug: building without Parquet and Arrow files. They need Arrow C++ 22 or later, "
+    message(STATUS "snug: building without Parquet and Arrow files. They need Arrow C++ 25 or later, "
       "which scripts/install-deps.sh installs")
   endif()
 endif()

@@ -27,7 +27,7 @@ has_match() { compgen -G "$1" >/dev/null; }
 
 # Whether the system or conda has an Arrow C++ that cmake/arrow.cmake takes.
 has_arrow() {
-  has_header parquet/arrow/reader.h && pkg-config --atleast-version 22 parquet &>/dev/null
+  has_header parquet/arrow/reader.h && pkg-config --atleast-version 25 parquet &>/dev/null
 }
 
 list_build() {
