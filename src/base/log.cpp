@@ -48,7 +48,15 @@ int usable_columns() {
   return (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80) - 1;
 }
 
-// Messages quote names from files and servers, which must not steer the terminal.
+void draw(std::string_view line) { std::fputs(fmt::format("\r{}\x1b[K", printable(line)).c_str(), stderr); }
+
+std::string bar(double fraction, int cells) {
+  const int filled = static_cast<int>(std::clamp(fraction, 0.0, 1.0) * cells);
+  return fmt::format("  [{:=<{}}{: <{}}]", "", filled, "", cells - filled);
+}
+
+}  // namespace
+
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
@@ -59,15 +67,6 @@ std::string printable(std::string_view text) {
   }
   return shown;
 }
-
-void draw(std::string_view line) { std::fputs(fmt::format("\r{}\x1b[K", printable(line)).c_str(), stderr); }
-
-std::string bar(double fraction, int cells) {
-  const int filled = static_cast<int>(std::clamp(fraction, 0.0, 1.0) * cells);
-  return fmt::format("  [{:=<{}}{: <{}}]", "", filled, "", cells - filled);
-}
-
-}  // namespace
 
 void forward_warnings(std::function<void(std::string_view)> send) { forward = std::move(send); }
 

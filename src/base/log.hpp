@@ -17,6 +17,9 @@ enum class Level { info, warning, error };
 // A warning is written once, however many ranks raise it.
 void write(Level level, std::string_view message);
 
+// The text with its control characters and stray bytes spelled out, so that it cannot steer a terminal.
+std::string printable(std::string_view text);
+
 // For all ranks but the first: information and progress are dropped, and warnings go to `send`.
 void forward_warnings(std::function<void(std::string_view)> send);
 

@@ -48,7 +48,7 @@ set(write_commit ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${commit
 execute_process(COMMAND ${write_commit})  # clang-tidy reads a folder that is only configured
 add_custom_target(snug_commit COMMAND ${write_commit} BYPRODUCTS ${commit_file} COMMENT "Looking up the commit" VERBATIM)
 
-add_executable(snug bench_command.cpp eval_command.cpp main.cpp plan_command.cpp plan_page.cpp plan_report.cpp
+add_executable(snug bench_command.cpp data_command.cpp eval_command.cpp main.cpp plan_command.cpp plan_page.cpp plan_report.cpp
   doctor_command.cpp findings.cpp profile_report.cpp sample_command.cpp tokenize_command.cpp train_command.cpp
   completion.cpp version.cpp ${commit_file})
 add_dependencies(snug snug_commit)

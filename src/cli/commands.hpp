@@ -41,6 +41,12 @@ struct PlanArguments {
 };
 void plan_command(const World& world, const ConfigArguments& config, const PlanArguments& arguments);
 
+struct DataArguments {
+  int64_t rows = 3;
+  bool json = false;
+};
+void data_command(const World& world, const ConfigArguments& config, const DataArguments& arguments);
+
 void eval_command(const World& world, const ConfigArguments& config, bool json);
 
 // The config's file may be empty.
@@ -49,7 +55,7 @@ void doctor_command(const World& world, const ConfigArguments& config, bool json
 void sample_command(const World& world, const SampleRequest& request);
 
 struct TokenizeArguments {
-  std::string tokenizer, out;
+  std::string tokenizer, out, column;
   std::vector<std::string> inputs;
   int64_t shard_tokens = INT32_MAX;  // the most that a shard's header can count
 };

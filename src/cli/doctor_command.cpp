@@ -92,7 +92,6 @@ void check_machine(bool json) {
 
 void check_config(const World& world, Config config, bool json) {
   config.model.init = ModelInit::random;  // so that no weights are downloaded
-  config.data.shuffle = false;
   Job job(std::move(config), world);
   const std::unique_ptr<Device> device = open_device(job);
   Dataset data;

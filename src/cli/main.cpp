@@ -82,6 +82,12 @@ ExitStatus run(const World& world, int argc, char** argv) {
       ->check(CLI::Range(1, 65536));
   command->callback([&] { plan_command(world, config, plan); });
 
+  DataArguments data;
+  command = add_command(app, "data", "Show what a run would train on; needs no GPU and no weights", config);
+  command->add_option("--rows", data.rows, "Rows to show")->check(CLI::Range(0, 1'000'000'000))->capture_default_str();
+  command->add_flag("--json", data.json, "Print one JSON object");
+  command->callback([&] { data_command(world, config, data); });
+
   bool eval_json = false;
   command = add_command(app, "eval", "Measure the loss of model.from on the held-out data", config);
   command->add_flag("--json", eval_json, "Print one JSON object");
@@ -130,12 +136,15 @@ ExitStatus run(const World& world, int argc, char** argv) {
 
   TokenizeArguments tokenize;
   command = app.add_subcommand("tokenize", "Write text as token files");
-  command->add_option("INPUT", tokenize.inputs, "Text or JSONL: files, folders, globs, or - for standard input")
+  command
+      ->add_option("INPUT", tokenize.inputs,
+                   "Text or rows: files, folders, globs, hf://datasets/..., or - for standard input")
       ->required();
   command->add_option("--tokenizer", tokenize.tokenizer, "bytes, a folder, a tokenizer.json or a hub id")
       ->type_name("NAME")
       ->required();
   command->add_option("--out", tokenize.out, "An llm.c shard, such as train.bin")->type_name("FILE")->required();
+  command->add_option("--column", tokenize.column, "The column of rows that holds the text (default: text)");
   command->add_option("--shard-tokens", tokenize.shard_tokens, "The most tokens in a file; several files are numbered")
       ->check(CLI::Range(1, INT32_MAX))
       ->capture_default_str();

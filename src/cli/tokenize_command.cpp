@@ -9,9 +9,7 @@
 #include "base/progress_bar.hpp"
 #include "base/units.hpp"
 #include "cli/commands.hpp"
-#include "data/document_encoder.hpp"
-#include "data/io/find_files.hpp"
-#include "data/json_rows.hpp"
+#include "data/row_files.hpp"
 #include "runtime/host.hpp"
 #include "store/hub.hpp"
 
@@ -52,16 +50,17 @@ class InputCopy {
   int descriptor_;
 };
 
-void add_documents(DocumentEncoder& encoder, const fs::path& file) {
-  if (!holds_json_rows(file)) return encoder.add_file(file);
-  JsonRows rows(file);
-  while (const std::optional<std::string> text = rows.next_text()) encoder.add_text(*text);
+void add_file(DocumentEncoder& encoder, const fs::path& file, const Columns& columns) {
+  FileInspector inspector(columns);
+  const DataFile inspected = inspector.inspect(file);
+  if (inspected.has_rows()) inspector.require_given_columns();
+  add_documents(inspected, columns, encoder);
 }
 
-void add_standard_input(DocumentEncoder& encoder, const fs::path& folder) {
+void add_standard_input(DocumentEncoder& encoder, const fs::path& folder, const Columns& columns) {
   const InputCopy copy(folder);
   try {
-    add_documents(encoder, copy.path());
+    add_file(encoder, copy.path(), columns);
   } catch (const Error& error) {
     std::string message = error.what();
     if (const size_t at = message.find(copy.path()); at != std::string::npos) {
@@ -79,8 +78,8 @@ std::vector<fs::path> find_inputs(const TokenizeArguments& arguments) {
       files.emplace_back();
       continue;
     }
-    for (const fs::path& file : require_files(input, "INPUT")) {
-      if (extension_of(file) == ".bin") {
+    for (const fs::path& file : find_data(input, Split::train, "INPUT").files) {
+      if (format_by_name(file) == FileFormat::tokens) {
         bad_input("{} is a token file already. Leave it out, or move it out of {}.", file.string(), input);
       }
       if (std::error_code absent; fs::equivalent(file, arguments.out, absent)) {
@@ -107,7 +106,8 @@ void tokenize_command(const World& world, const TokenizeArguments& arguments) {
   const std::unique_ptr<Tokenizer> tokenizer = find_tokenizer(arguments.tokenizer);
   const fs::path out = arguments.out;
   ShardWriter shards(out, tokenizer->vocab(), arguments.shard_tokens);
-  if (extension_of(out) != ".bin") log::warn("snug reads {} as tokens only once its name ends in .bin.", out.string());
+  if (format_by_name(out) != FileFormat::tokens)
+    log::warn("snug reads {} as tokens only once its name ends in .bin.", out.string());
 
   int64_t tokens = 0;
   std::optional<ProgressBar> progress;
@@ -116,13 +116,15 @@ void tokenize_command(const World& world, const TokenizeArguments& arguments) {
     if (!progress) progress.emplace("tokenizing", std::nullopt, "tokens");
     progress->show(tokens += std::ssize(ids));
   });
+  const Columns columns(arguments.column.empty() ? kind::Table::Type() : kind::Table::Type{{"text", arguments.column}},
+                        "--column");
   for (const fs::path& file : files) {
-    file.empty() ? add_standard_input(encoder, out.parent_path()) : add_documents(encoder, file);
+    file.empty() ? add_standard_input(encoder, out.parent_path(), columns) : add_file(encoder, file, columns);
   }
   encoder.flush();
   const std::vector<fs::path> written = shards.finish();
   progress.reset();
-  fmt::print("wrote {} of {} to {}{}\n", counted(tokens, "token"), counted(encoder.documents(), "document"),
+  fmt::print("wrote {} of {} to {}{}\n", counted(tokens, "token"), counted(encoder.counts().lengths.count, "document"),
              written.front().string(), written.size() > 1 ? " ... " + written.back().string() : "");
 }
 

@@ -3,6 +3,9 @@ foreach(folder io records tokenizer chat)
 endforeach()
 
 snug_library(snug_data
-  SOURCES batches.cpp checked_file.cpp corpus.cpp dataset.cpp document_encoder.cpp io/find_files.cpp overlap.cpp
-          packed_rows.cpp row_files.cpp token_cache.cpp token_file.cpp
-  PUBLIC snug_config snug_tokenizer)
+  SOURCES batches.cpp checked_file.cpp choose_files.cpp corpus.cpp io/find_files.cpp overlap.cpp packed_rows.cpp
+          token_cache.cpp token_file.cpp document_encoder.cpp
+          data_files.cpp dataset.cpp preview.cpp records/columns.cpp records/messages.cpp records/rows.cpp
+          row_encoder.cpp row_files.cpp
+  PUBLIC snug_chat snug_config snug_records snug_tokenizer
+  PRIVATE snug_store)

@@ -1,67 +1,167 @@
 #include "data/batches.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
 #include <span>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"
 #include "base/random.hpp"
+#include "base/shapes.hpp"
 #include "base/units.hpp"
 #include "data/permutation.hpp"
 
 namespace snug {
+namespace {
 
-Batches::Batches(Content content, int64_t length, std::optional<int64_t> seed)
-    : content_(std::move(content)),
-      length_(length),
-      text_sequences_(std::max<int64_t>(content_.text.tokens() - 1, 0) / length) {
-  ensure(sequences() > 0, "an epoch has a sequence");
+uint64_t with_rows(const Content& part, uint64_t of_text) {
+  const uint64_t of_rows = part.rows.summary().fingerprint;
+  return fingerprint(&of_rows, sizeof(of_rows), of_text);
+}
+
+template <class Count>
+int64_t sum_over(const std::vector<Content>& parts, const Count& count) {
+  return std::accumulate(parts.begin(), parts.end(), int64_t{0},
+                         [&](int64_t sum, const Content& part) { return sum + count(part); });
+}
+
+// How many of the first `turns` go to a part that has `weight` of `total`, to the nearest.
+int64_t turns_of(int64_t turns, int64_t weight, int64_t total) {
+  return static_cast<int64_t>((static_cast<__int128_t>(turns) * weight + total / 2) / total);
+}
+
+}  // namespace
+
+Batches::Batches(std::vector<Content> parts, std::vector<double> shares, int64_t length, std::optional<int64_t> seed)
+    : parts_(std::move(parts)), length_(length) {
+  constexpr double kWholeWeight = 1e9;
+  const double sum = std::accumulate(shares.begin(), shares.end(), 0.0);
+  for (size_t at = 0; at < parts_.size(); ++at) {
+    const int64_t size = text_sequences(parts_[at]) + parts_[at].rows.sequences();
+    ensure(size > 0, "an epoch has a sequence");
+    starts_.push_back(sequences() + size);
+    weights_.push_back(shares.empty() ? size : std::max<int64_t>(1, std::llround(shares[at] / sum * kWholeWeight)));
+  }
   if (seed) shuffle_key_ = random_key(*seed, "shuffle");
 }
 
-uint64_t Batches::fingerprint() const {
-  if (!fingerprint_) fingerprint_ = with_rows(content_.text.fingerprint());
-  return *fingerprint_;
+int64_t Batches::text_sequences(const Content& part) const {
+  return std::max<int64_t>(part.text.tokens() - 1, 0) / length_;
 }
 
-uint64_t Batches::with_rows(uint64_t of_text) const {
-  const uint64_t of_rows = content_.rows.fingerprint();
-  return snug::fingerprint(&of_rows, sizeof(of_rows), of_text);
+RowCounts Batches::row_counts() const {
+  RowCounts sum;
+  for (const Content& part : parts_) {
+    for (const auto field : {&RowCounts::rows, &RowCounts::tokens, &RowCounts::targets, &RowCounts::cut,
+                             &RowCounts::dropped, &RowCounts::lost_targets}) {
+      sum.*field += part.rows.summary().counts.*field;
+    }
+  }
+  return sum;
+}
+
+int64_t Batches::documents() const {
+  int64_t count = 0;
+  for (const Content& part : parts_) {
+    for (const LengthSpread& some : part.documents) count += some.count;
+  }
+  return count;
+}
+
+int64_t Batches::tokens() const {
+  return row_counts().tokens + sum_over(parts_, [](const Content& part) { return part.text.tokens(); });
+}
+
+int64_t Batches::targets() const {
+  return row_counts().targets + sum_over(parts_, [&](const Content& part) { return text_sequences(part) * length_; });
+}
+
+double Batches::fullness() const {
+  const int64_t of_text = sum_over(parts_, [&](const Content& part) { return text_sequences(part) * (length_ + 1); });
+  return static_cast<double>(of_text + row_counts().tokens) / static_cast<double>(sequences() * (length_ + 1));
+}
+
+std::vector<int32_t> Batches::ends_of_replies() const {
+  std::vector<int32_t> ids;
+  for (const Content& part : parts_) {
+    if (part.rows.sequences() == 0) continue;
+    const auto& ends = part.rows.summary().ends_of_replies;
+    ids.insert(ids.end(), ends.begin(), std::find(ends.begin(), ends.end(), kNoTarget));
+  }
+  return ids;
+}
+
+uint64_t Batches::fingerprint() const {
+  if (fingerprint_) return *fingerprint_;
+  uint64_t value = with_rows(parts_[0], parts_[0].text.fingerprint());
+  for (size_t at = 1; at < parts_.size(); ++at) {
+    const std::array<uint64_t, 3> more = {with_rows(parts_[at], parts_[at].text.fingerprint()),
+                                          static_cast<uint64_t>(weights_[at - 1]), static_cast<uint64_t>(weights_[at])};
+    value = snug::fingerprint(more.data(), sizeof more, value);
+  }
+  return fingerprint_.emplace(value);
+}
+
+uint64_t Batches::sampled_fingerprint() const {
+  return parts_.size() == 1 ? with_rows(parts_[0], parts_[0].text.sampled_fingerprint()) : fingerprint();
 }
 
 std::string Batches::describe() const {
-  const RowCounts& rows = content_.rows.counts();
+  const RowCounts rows = row_counts();
+  const int64_t token_files = sum_over(parts_, [](const Content& part) { return part.token_files; });
   std::string line;
-  if (content_.documents > 0) line += counted(content_.documents, "document") + ", ";
-  if (content_.token_files > 0) line += counted(content_.token_files, "token file") + ", ";
+  if (documents() > 0) line += counted(documents(), "document") + ", ";
+  if (token_files > 0) line += counted(token_files, "token file") + ", ";
   if (is_packed()) line += counted(rows.rows, "row") + ", ";
-  line += counted(content_.text.tokens() + rows.tokens, "token");
-  if (is_packed()) line += fmt::format(" ({} with loss)", format_count(text_sequences_ * length_ + rows.targets));
+  line += counted(tokens(), "token");
+  if (is_packed()) line += fmt::format(" ({} with loss)", format_count(targets()));
   line += " in " + counted(sequences(), "sequence");
   if (is_packed()) line += fmt::format("; {} cut to fit", counted(rows.cut, "row"));
   if (rows.dropped > 0) line += fmt::format(", {} dropped with no target left", format_count(rows.dropped));
   return line;
 }
 
+// The first part takes its turns among all, the second among those that are left, and so on.
+int64_t Batches::sequence_at(int64_t index) const {
+  int64_t total = std::accumulate(weights_.begin(), weights_.end(), int64_t{0});
+  for (size_t part = 0;; total -= weights_[part++]) {
+    const int64_t taken = turns_of(index, weights_[part], total);
+    if (turns_of(index + 1, weights_[part], total) == taken) {
+      index -= taken;
+      continue;
+    }
+    const int64_t size = starts_[part + 1] - starts_[part], epoch = taken / size, turn = taken % size;
+    return starts_[part] + (shuffle_key_ ? permute(turn, size, random_bits(*shuffle_key_ + part, epoch)) : turn);
+  }
+}
+
 void Batches::fill(int64_t first_index, int64_t count, int32_t* tokens, int32_t* targets,
                    int32_t* first_visible) const {
   ensure(first_visible != nullptr || !is_packed(), "packed rows are served with first_visible");
-  std::vector<int32_t> ids(length_ + 1);
   for (int64_t row = 0; row < count; ++row) {
-    const int64_t epoch = (first_index + row) / sequences();
-    const int64_t turn = (first_index + row) % sequences();
-    const int64_t sequence = shuffle_key_ ? permute(turn, sequences(), random_bits(*shuffle_key_, epoch)) : turn;
     const int64_t at = row * length_;
-    if (sequence >= text_sequences_) {
-      content_.rows.read(sequence - text_sequences_, tokens + at, targets + at, first_visible + at);
-      continue;
-    }
-    content_.text.read(sequence * length_, ids);
-    std::copy_n(ids.begin(), length_, tokens + at);
-    std::copy_n(ids.begin() + 1, length_, targets + at);
-    if (first_visible != nullptr) std::fill_n(first_visible + at, length_, 0);
+    read(sequence_at(first_index + row), tokens + at, targets + at,
+         first_visible != nullptr ? first_visible + at : nullptr);
   }
+}
+
+bool Batches::read(int64_t sequence, int32_t* tokens, int32_t* targets, int32_t* first_visible) const {
+  const auto start = std::upper_bound(starts_.begin(), starts_.end(), sequence) - 1;
+  const Content& part = parts_[start - starts_.begin()];
+  sequence -= *start;
+  if (sequence >= text_sequences(part)) {
+    part.rows.read(sequence - text_sequences(part), tokens, targets, first_visible);
+    return true;
+  }
+  std::vector<int32_t> ids(length_ + 1);
+  part.text.read(sequence * length_, ids);
+  std::copy_n(ids.begin(), length_, tokens);
+  std::copy_n(ids.begin() + 1, length_, targets);
+  if (first_visible != nullptr) std::fill_n(first_visible, length_, 0);
+  return false;
 }
 
 }  // namespace snug

@@ -9,31 +9,39 @@
 
 namespace snug {
 
-// What a list of files holds. Either kind may be absent.
+// What a list of files holds. Either kind may be absent. With T = the length of a sequence, sequence i of the text is
+// its tokens iT to iT + T inclusive; the packed rows follow.
 struct Content {
   Corpus text;
-  int64_t documents = 0;  // in the text, apart from its token files
+  std::vector<LengthSpread> documents;  // of the text between its token files
   int64_t token_files = 0;
   PackedRows rows;
 };
 
-// An endless stream of sequences, each of which comes once an epoch. With T = `length`, sequence i of the text is its
-// tokens iT to iT + T inclusive; the packed rows follow. The stream has no state: an index alone decides a sequence.
+// An endless stream of sequences. It has no state: an index alone decides a sequence.
 class Batches {
  public:
-  // Without a seed, the sequences come in their own order.
-  Batches(Content content, int64_t length, std::optional<int64_t> seed);
+  // Each part comes once an epoch of its own, and the parts take turns as evenly as their `shares` allow. With no
+  // shares, each has that of its size. Without a seed, a part's sequences come in their own order.
+  Batches(std::vector<Content> parts, std::vector<double> shares, int64_t length, std::optional<int64_t> seed);
 
-  int64_t sequences() const { return text_sequences_ + content_.rows.sequences(); }  // in one epoch
-  int64_t text_sequences() const { return text_sequences_; }
-
+  const std::vector<Content>& parts() const { return parts_; }
+  int64_t sequences() const { return starts_.back(); }  // of all parts
   // Whether some sequences hold several rows, which must not see each other.
-  bool is_packed() const { return content_.rows.sequences() > 0; }
-  // Of the ids, whatever the files are named and however they are encoded.
-  // Only the first call reads any.
+  bool is_packed() const { return row_counts().rows > 0; }
+  RowCounts row_counts() const;
+  int64_t documents() const;
+  int64_t tokens() const;
+  int64_t targets() const;
+  // The share of the sequences' places that hold no padding.
+  double fullness() const;
+  std::vector<int32_t> ends_of_replies() const;
+
+  // Of the ids and the shares, whatever the files are named and however they are encoded. Only the first call reads
+  // any.
   uint64_t fingerprint() const;
   // What older checkpoints hold in its place.
-  uint64_t sampled_fingerprint() const { return with_rows(content_.text.sampled_fingerprint()); }
+  uint64_t sampled_fingerprint() const;
   // "1,204 rows, 310,552 tokens (98,001 with loss) in 305 sequences; 3 rows cut to fit"
   std::string describe() const;
 
@@ -41,13 +49,17 @@ class Batches {
   // kNoTarget. `first_visible` is as in AttentionArgs, and may be null unless is_packed().
   void fill(int64_t first_index, int64_t count, int32_t* tokens, int32_t* targets,
             int32_t* first_visible = nullptr) const;
+  // The same for one sequence, counted through the parts in their own order. Returns whether it holds packed rows.
+  bool read(int64_t sequence, int32_t* tokens, int32_t* targets, int32_t* first_visible) const;
 
  private:
-  uint64_t with_rows(uint64_t of_text) const;
+  int64_t text_sequences(const Content& part) const;
+  int64_t sequence_at(int64_t index) const;
 
-  Content content_;
+  std::vector<Content> parts_;
+  std::vector<int64_t> starts_ = {0};  // of each part's sequences, and the end of the last
+  std::vector<int64_t> weights_;       // the shares, as integers
   int64_t length_;
-  int64_t text_sequences_;
   std::optional<uint64_t> shuffle_key_;
   mutable std::optional<uint64_t> fingerprint_;
 };

@@ -2,61 +2,22 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "data/io/find_files.hpp"
-#include "data/json_rows.hpp"
+#include "base/units.hpp"
+#include "data/row_encoder.hpp"
 #include "data/row_files.hpp"
-#include "data/token_cache.hpp"
 
 namespace snug {
 namespace {
-
-enum class FileKind { tokens, text, text_rows, masked_rows };
-
-bool is_token_file(const fs::path& path) { return extension_of(path) == ".bin"; }
-
-FileKind kind_of(const fs::path& path) {
-  if (is_token_file(path)) return FileKind::tokens;
-  if (!holds_json_rows(path)) return FileKind::text;
-  return std::holds_alternative<std::string>(JsonRows(path).next().value()) ? FileKind::text_rows
-                                                                            : FileKind::masked_rows;
-}
-
-std::vector<fs::path> list_files(const std::vector<fs::path>& patterns, const std::string& origin) {
-  std::vector<fs::path> files;
-  for (const fs::path& pattern : patterns) {
-    const std::vector<fs::path> found = require_files(pattern, origin);
-    // A prepared folder holds the text, its tokens and the script that made them.
-    const auto tokens = std::find_if(found.begin(), found.end(), is_token_file);
-    const auto text = std::find_if_not(found.begin(), found.end(), is_token_file);
-    if (tokens != found.end() && text != found.end()) {
-      bad_input("{}: this takes in both tokens ({}) and other files ({}). Narrow it with a glob such as *.bin.", origin,
-                tokens->string(), text->string());
-    }
-    files.insert(files.end(), found.begin(), found.end());
-  }
-  return files;
-}
-
-void warn_of_overlap(const std::vector<fs::path>& train, const std::vector<fs::path>& val) {
-  std::error_code ignored;
-  std::set<fs::path> held_out;
-  for (const fs::path& path : val) held_out.insert(fs::canonical(path, ignored));
-  for (const fs::path& path : train) {
-    if (held_out.contains(fs::canonical(path, ignored))) {
-      return log::warn("{} is in both data.train and data.val, so the validation loss will be too low", path.string());
-    }
-  }
-}
 
 // One list of files: its text as tokens, and its rows still to be packed.
 struct Source {
   std::string key;  // the option that names it
   Content content;
-  std::vector<fs::path> row_files;
+  std::vector<DataFile> row_files;
 };
 
 class Loader {
@@ -64,19 +25,22 @@ class Loader {
   Loader(const Config& config, const Tokenizer* tokenizer, int64_t vocab, int threads)
       : config_(config), tokenizer_(tokenizer), vocab_(vocab), threads_(threads) {}
 
-  Source open(const std::string& key, const std::vector<fs::path>& files) const {
-    std::vector<FileKind> kinds(files.size());
-    std::transform(files.begin(), files.end(), kinds.begin(), kind_of);
+  Source open(const std::string& key, const std::vector<DataFile>& files) const {
     Source source{key};
-    // Neighbours of one kind share an entry in the cache.
-    for (size_t first = 0, end = 0; first < files.size(); first = end) {
-      while (end < files.size() && kinds[end] == kinds[first]) ++end;
-      add(kinds[first], std::span(files).subspan(first, end - first), source);
+    std::vector<DataFile> documents;  // all between two token files share an entry in the cache
+    for (const DataFile& file : files) {
+      if (file.holds == DataFile::Holds::masked_rows) source.row_files.push_back(file);
+      if (file.holds == DataFile::Holds::documents) documents.push_back(file);
+      if (file.holds != DataFile::Holds::tokens) continue;
+      add_documents(std::exchange(documents, {}), source);
+      source.content.text.append(open_token_file(file.path, vocab_));
+      ++source.content.token_files;
     }
+    add_documents(documents, source);
     return source;
   }
 
-  Batches serve(const Source& source, Share share, std::optional<int64_t> seed) const {
+  Content cut(const Source& source, Share share) const {
     Content content = share == Share::held_out ? Content{} : source.content;
     const std::string origin = config_.blame(share == Share::held_out ? "data.val_fraction" : source.key);
     if (source.content.text.tokens() > 0 || source.row_files.empty()) {
@@ -89,15 +53,11 @@ class Loader {
       }
     }
     if (!source.row_files.empty()) {
-      content.rows = pack_rows(source.row_files, share, config_, tokenizer_for(source.row_files[0]), threads_);
-      if (content.rows.sequences() == 0) {
-        bad_input(
-            "{}: none of its {} rows has a reply or completion that begins within a sequence ({}). Raise seq_len, or "
-            "check that the rows have \"assistant\" messages.",
-            origin, format_count(content.rows.counts().dropped), config_.blame("data.seq_len"));
-      }
+      content.rows = pack_rows(source.row_files, share, config_, tokenizer_, threads_);
+      require_enough_kept(content.rows.summary(), origin);
+      require_in_vocab(content.rows.summary().largest_id, source.key);
     }
-    return {std::move(content), config_.data.seq_len, seed};
+    return content;
   }
 
  private:
@@ -113,36 +73,41 @@ class Loader {
     return share == Share::kept ? text.slice(0, kept) : text.slice(kept, held_out);
   }
 
-  void add(FileKind kind, std::span<const fs::path> files, Source& source) const {
-    Content& content = source.content;
-    if (kind == FileKind::tokens) {
-      for (const fs::path& file : files) content.text.append(open_token_file(file, vocab_));
-      content.token_files += std::ssize(files);
-    } else if (kind == FileKind::text) {
-      content.text.append(tokenize_documents(files, tokenizer_for(files[0]), threads_));
-      content.documents += std::ssize(files);
-    } else if (kind == FileKind::text_rows) {
-      const TextRows rows = tokenize_text_rows(files, tokenizer_for(files[0]), threads_);
-      content.text.append(rows.tokens);
-      content.documents += rows.documents;
-    } else {
-      source.row_files.insert(source.row_files.end(), files.begin(), files.end());
-    }
+  void add_documents(const std::vector<DataFile>& files, Source& source) const {
+    if (files.empty()) return;
+    const Tokenizer& tokenizer = require_tokenizer(config_, tokenizer_, files[0].path.string());
+    const Documents documents = tokenize_documents(files, config_, tokenizer, threads_);
+    require_in_vocab(documents.counts.largest_id, source.key);
+    source.content.text.append(documents.tokens);
+    source.content.documents.push_back(documents.counts.lengths);
   }
 
-  const Tokenizer& tokenizer_for(const fs::path& text) const {
-    if (tokenizer_ == nullptr) {
-      bad_input(
-          "{} is text, and {}. Set data.tokenizer = \"bytes\" or name a model's tokenizer there, or give token files "
-          "(.bin).",
-          text.string(),
-          config_.model.from ? config_.model.from->name + " has no tokenizer.json" : "no tokenizer is named");
+  // A tokenizer may have tokens past the embedding, such as one for padding, as long as the data has none of them.
+  void require_in_vocab(int64_t id, const std::string& key) const {
+    if (id < vocab_) return;
+    const std::string_view token = tokenizer_ != nullptr ? tokenizer_->bytes_of(static_cast<int32_t>(id)) : "";
+    bad_input(
+        "{}: the data has the id {}{}, but the model's vocab has only {} ids ({}). Use the model's own tokenizer.",
+        config_.blame(key), id, token.empty() ? "" : fmt::format(" (\"{:.40}\")", token), vocab_,
+        config_.blame(config_.model.from ? "model.from" : "model.vocab"));
+  }
+
+  void require_enough_kept(const RowSummary& summary, const std::string& origin) const {
+    const RowCounts& counts = summary.counts;
+    const int64_t all_targets = counts.targets + counts.lost_targets;
+    if (all_targets == 0) {
+      bad_input("{}: none of its {} has a token with loss. Check that they have completions or \"assistant\" messages.",
+                origin, counted(counts.dropped, "row"));
     }
-    if (tokenizer_->vocab() > vocab_) {
-      bad_input("{}: the tokenizer has {} ids, but the model's vocab has only {}.",
-                config_.blame(config_.model.from ? "model.from" : "model.vocab"), tokenizer_->vocab(), vocab_);
-    }
-    return *tokenizer_;
+    const bool loses_little = counts.lost_targets * 100 <= all_targets * kMostPercentCut;
+    if (counts.targets > 0 && (loses_little || config_.data.long_rows)) return;
+    bad_input(
+        "{}: {:.0f}% of the tokens with loss do not fit their sequences ({}). Raise seq_len: {} keeps all of them, and "
+        "{} "
+        "keeps {}%.{}",
+        origin, 100 * static_cast<double>(counts.lost_targets) / static_cast<double>(all_targets),
+        config_.blame("data.seq_len"), summary.length_for_all, summary.length_for_most, 100 - kMostPercentCut,
+        counts.targets > 0 ? R"( Or set data.long_rows to "cut" or "drop".)" : "");
   }
 
   const Config& config_;
@@ -150,6 +115,20 @@ class Loader {
   int64_t vocab_;
   int threads_;
 };
+
+// Without shares, all entries are one part.
+std::vector<std::vector<DataFile>> parts_of(const std::vector<std::vector<DataFile>>& entries, const Config& config) {
+  std::vector<std::vector<DataFile>> parts;
+  for (size_t at = 0; at < entries.size(); ++at) {
+    if (!config.data.mix.empty() && entries[at].empty()) {
+      bad_input("{}: all files of {} are held out or in an earlier entry, so it has none for its share. Remove it.",
+                config.blame("data.mix"), config.data.train[at].string());
+    }
+    if (!config.data.mix.empty() || parts.empty()) parts.emplace_back();
+    parts.back().insert(parts.back().end(), entries[at].begin(), entries[at].end());
+  }
+  return parts;
+}
 
 }  // namespace
 
@@ -161,23 +140,26 @@ Dataset load_dataset(const Config& config, const Tokenizer* tokenizer, int64_t v
   }
   const bool reads_train = which != Parts::val || cuts;
   if (reads_train && data.train.empty()) {
-    bad_input("{} is missing. Name the text, JSONL or token files to train on.", config.blame("data.train"));
+    bad_input("{} is missing. Name the text, rows or token files to train on.", config.blame("data.train"));
   }
-  // Both lists are looked up first, so that a slip in a name shows before hours of tokenizing.
-  std::vector<fs::path> train_files, val_files;
-  if (reads_train) train_files = list_files(data.train, config.blame("data.train"));
-  if (which != Parts::train) val_files = list_files(data.val, config.blame("data.val"));
-  if (!val_files.empty()) warn_of_overlap(train_files, val_files);
+  Dataset dataset{.files = list_data_files(config, reads_train, which != Parts::train)};
+  if (const std::vector<fs::path>& others = dataset.files.passed_over; !others.empty()) {
+    log::info("not taken for data: {}{}", others[0].string(),
+              others.size() > 1 ? fmt::format(" and {} more, which `snug data` lists", others.size() - 1) : "");
+  }
 
   const Loader loader(config, tokenizer, vocab, threads);
-  Dataset dataset;
-  if (!val_files.empty()) dataset.val = loader.serve(loader.open("data.val", val_files), Share::whole, std::nullopt);
-  if (!reads_train) return dataset;
-  const Source source = loader.open("data.train", train_files);
-  if (which != Parts::train && cuts) dataset.val = loader.serve(source, Share::held_out, std::nullopt);
-  if (which != Parts::val) {
-    dataset.train = loader.serve(source, cuts ? Share::kept : Share::whole,
-                                 data.shuffle ? std::optional(config.train.seed) : std::nullopt);
+  std::vector<Content> train, val;
+  if (!dataset.files.val.empty()) val.push_back(loader.cut(loader.open("data.val", dataset.files.val), Share::whole));
+  for (const std::vector<DataFile>& files : parts_of(dataset.files.train, config)) {
+    const Source source = loader.open("data.train", files);
+    if (which != Parts::train && cuts) val.push_back(loader.cut(source, Share::held_out));
+    if (which != Parts::val) train.push_back(loader.cut(source, cuts ? Share::kept : Share::whole));
+  }
+  if (!val.empty()) dataset.val = Batches(std::move(val), {}, data.seq_len, std::nullopt);
+  if (!train.empty()) {
+    dataset.train = Batches(std::move(train), data.mix, data.seq_len,
+                            data.shuffle ? std::optional(config.train.seed) : std::nullopt);
   }
   return dataset;
 }

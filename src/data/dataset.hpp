@@ -6,6 +6,7 @@
 
 #include "config/config.hpp"
 #include "data/batches.hpp"
+#include "data/data_files.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 
 namespace snug {
@@ -13,6 +14,7 @@ namespace snug {
 enum class Parts { train, val, both };
 
 struct Dataset {
+  DataFiles files;
   std::optional<Batches> train;
   std::optional<Batches> val;  // never shuffled
 

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/text.hpp"
 #include "data/io/text_reader.hpp"
 #include "data/on_threads.hpp"
 
@@ -17,6 +16,13 @@ constexpr int64_t kBytesPerThread = 512 * kKiB;
 constexpr size_t kLongestUncut = 64 * kMiB;
 
 }  // namespace
+
+std::optional<int32_t> last_visible_id(std::span<const int32_t> ids, const Tokenizer& tokenizer) {
+  const auto last = std::find_if(ids.rbegin(), ids.rend(), [&](int32_t id) {
+    return tokenizer.bytes_of(id).find_first_not_of(" \t\n") != std::string_view::npos;
+  });
+  return last == ids.rend() ? std::nullopt : std::optional(*last);
+}
 
 DocumentEncoder::DocumentEncoder(const Tokenizer& tokenizer, int threads, TokenSink sink)
     : tokenizer_(tokenizer), threads_(threads), sink_(std::move(sink)) {}
@@ -51,7 +57,6 @@ void DocumentEncoder::add_document(std::string_view name, const std::function<bo
     // Doubling keeps the search linear in text that has no cut.
     enough = std::clamp(2 * text.size(), kPieceBytes, kLongestUncut);
   }
-  ++documents_;
   add_piece({std::move(text), opens, true});
 }
 
@@ -65,12 +70,20 @@ void DocumentEncoder::flush() {
   on_threads(threads_, waiting_.size(), [&](size_t at) {
     const Piece& piece = waiting_[at];
     std::vector<int32_t> ids;  // not the piece's, which shares a cache line with another thread's
-    if (const std::optional<int32_t> first = tokenizer_.first_id(); first && piece.opens) ids.push_back(*first);
     piece.opens ? tokenizer_.encode(piece.text, ids) : tokenizer_.encode_after_cut(piece.text, ids);
-    if (piece.closes) ids.push_back(tokenizer_.end_of_text());
+    const std::optional<int32_t> first = tokenizer_.first_id();
+    if (first && piece.opens && (ids.empty() || ids[0] != first)) ids.insert(ids.begin(), *first);
     waiting_[at].ids = std::move(ids);
   });
-  for (const Piece& piece : waiting_) sink_(piece.ids);
+  for (Piece& piece : waiting_) {
+    const std::optional<int32_t> last = last_visible_id(piece.ids, tokenizer_);
+    if (last || piece.opens) has_its_end_ = last == tokenizer_.end_of_text();
+    if (piece.closes && !has_its_end_) piece.ids.push_back(tokenizer_.end_of_text());
+    sink_(piece.ids);
+    for (const int32_t id : piece.ids) largest_id_ = std::max(largest_id_, id);
+    length_ += std::ssize(piece.ids);
+    if (piece.closes) lengths_.add(std::exchange(length_, 0));
+  }
   waiting_.clear();
   waiting_bytes_ = 0;
 }

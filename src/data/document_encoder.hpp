@@ -3,13 +3,22 @@
 #include <string>
 #include <vector>
 
+#include "data/length_spread.hpp"
 #include "data/token_file.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 
 namespace snug {
 
-// Encodes documents of any size on several threads, a few MiB at a time. The sink gets the ids of
-// Tokenizer::encode_document, in order and on the caller's thread.
+struct DocumentCounts {
+  LengthSpread lengths;
+  int64_t largest_id = 0;
+};
+
+// The last id that is not white space. A text in which that is the end of text needs no second one.
+std::optional<int32_t> last_visible_id(std::span<const int32_t> ids, const Tokenizer& tokenizer);
+
+// Encodes documents of any size on several threads, a few MiB at a time. The sink gets their ids in order, on the
+// caller's thread. Each has the tokenizer's first id before it and the end of text after it, unless those are typed.
 class DocumentEncoder {
  public:
   DocumentEncoder(const Tokenizer& tokenizer, int threads, TokenSink sink);
@@ -19,7 +28,7 @@ class DocumentEncoder {
   // Encodes what is still waiting. Call it after the last document.
   void flush();
 
-  int64_t documents() const { return documents_; }
+  DocumentCounts counts() const { return {lengths_.spread(), largest_id_}; }
 
  private:
   struct Piece {
@@ -36,7 +45,10 @@ class DocumentEncoder {
   TokenSink sink_;
   std::vector<Piece> waiting_;
   int64_t waiting_bytes_ = 0;
-  int64_t documents_ = 0;
+  LengthCounter lengths_;
+  int64_t length_ = 0;        // so far, of the document that the sink is getting
+  bool has_its_end_ = false;  // likewise
+  int32_t largest_id_ = 0;
 };
 
 }  // namespace snug

@@ -53,8 +53,7 @@ void for_each_passage(const Batches& data, int64_t length, const char* label, co
   ProgressBar bar(label, data.sequences() * length, "tokens");
   for (int64_t sequence = 0; sequence < data.sequences(); ++sequence) {
     bar.show(sequence * length);
-    data.fill(sequence, 1, tokens.data(), targets.data(), first_visible.data());
-    const bool has_rows = sequence >= data.text_sequences();
+    const bool has_rows = data.read(sequence, tokens.data(), targets.data(), first_visible.data());
     for (int64_t at = 0; at < length; ++at) {
       if (has_rows && first_visible[at] == at) context.clear();
       context.push(tokens[at]);
@@ -72,7 +71,9 @@ std::vector<int32_t> ids_of(const Passage& passage, const Batches& data, int64_t
   const int64_t end = skipped + passage.tokens - 1;  // of the inputs
   const int64_t sequences = ceil_div(end, length);
   std::vector<int32_t> tokens(sequences * length), targets(tokens.size()), first_visible(tokens.size());
-  data.fill(passage.first / length, sequences, tokens.data(), targets.data(), first_visible.data());
+  for (int64_t at = 0; at < sequences * length; at += length) {
+    data.read((passage.first + at) / length, &tokens[at], &targets[at], &first_visible[at]);
+  }
   std::vector<int32_t> ids(tokens.begin() + skipped, tokens.begin() + end);
   ids.push_back(targets[end - 1]);
   return ids;

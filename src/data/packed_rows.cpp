@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <limits>
+#include <tuple>
 #include <vector>
 
 #include "base/fingerprint.hpp"
@@ -20,28 +20,30 @@ constexpr int32_t kIdBits = kOpensRow - 1;
 constexpr int32_t kPadding = kOpensRow;  // id 0, which sees only itself
 
 // Part of the cache's key. Raise it when the same rows come to give other words.
-constexpr int64_t kLayoutVersion = 1;
-
-}  // namespace
+constexpr int64_t kLayoutVersion = 2;
 
 // Best fit among a few open sequences: little padding, bounded memory, and rows stay near their place in the file.
-class PackedRows::Packer {
+class Packer {
  public:
-  using SummaryWords = std::array<int32_t, sizeof(Summary) / sizeof(int32_t)>;
-
-  Packer(size_t capacity, const TokenSink& sink) : capacity_(capacity), sink_(sink) {}
+  Packer(size_t capacity, bool drops_long_rows, const TokenSink& sink)
+      : capacity_(capacity), drops_long_rows_(drops_long_rows), sink_(sink) {}
 
   void add(const MaskedIds& row) {
+    lengths_.add(std::ssize(row.ids));
+    const int64_t targets = note_targets(row);
+    const bool is_cut = row.ids.size() > capacity_ && std::find(row.has_loss.begin() + std::ptrdiff_t(capacity_),
+                                                                row.has_loss.end(), true) != row.has_loss.end();
     // Nothing predicts a row's first token, and what follows its last target teaches nothing.
-    size_t size = std::min(row.ids.size(), capacity_);
-    const bool is_cut =
-        std::find(row.has_loss.begin() + std::ptrdiff_t(size), row.has_loss.end(), true) != row.has_loss.end();
+    size_t size = is_cut && drops_long_rows_ ? 0 : std::min(row.ids.size(), capacity_);
     while (size > 1 && !row.has_loss[size - 1]) --size;
     RowCounts& counts = summary_.counts;
+    all_targets_ += targets;
     if (size < 2) {
       ++counts.dropped;
       return;
     }
+    summary_.largest_id =
+        std::max<int64_t>(summary_.largest_id, *std::max_element(row.ids.data(), row.ids.data() + size));
     Sequence& words = room_for(size);
     words.push_back(row.ids[0] | kOpensRow);
     for (size_t at = 1; at < size; ++at) {
@@ -53,14 +55,38 @@ class PackedRows::Packer {
     counts.cut += is_cut ? 1 : 0;
   }
 
-  void finish() {
+  RowSummary finish(std::vector<int32_t> ends_of_replies) {
     for (Sequence& words : open_) write(words);
-    sink_(std::bit_cast<SummaryWords>(summary_));
+    summary_.counts.lost_targets = all_targets_ - summary_.counts.targets;
+    summary_.lengths = lengths_.spread();
+    summary_.length_for_all = length_that_loses(0);
+    summary_.length_for_most = length_that_loses(all_targets_ * kMostPercentCut / 100);
+    ends_of_replies.resize(summary_.ends_of_replies.size(), kNoTarget);
+    std::copy(ends_of_replies.begin(), ends_of_replies.end(), summary_.ends_of_replies.begin());
+    return summary_;
   }
 
  private:
   using Sequence = std::vector<int32_t>;
   static constexpr size_t kMostOpen = 128;
+
+  int64_t note_targets(const MaskedIds& row) {
+    targets_at_.resize(std::max(targets_at_.size(), row.ids.size()));
+    int64_t count = 0;
+    for (size_t at = 1; at < row.ids.size(); ++at) {
+      if (!row.has_loss[at]) continue;
+      ++targets_at_[at];
+      ++count;
+    }
+    return count;
+  }
+
+  // A sequence of length T keeps the targets at the places 1 to T of a row.
+  int64_t length_that_loses(int64_t targets) const {
+    int64_t length = std::ssize(targets_at_) - 1;
+    while (length > 1 && (targets -= targets_at_[length]) >= 0) --length;
+    return length;
+  }
 
   Sequence& room_for(size_t size) {
     Sequence* best = nullptr;
@@ -85,24 +111,24 @@ class PackedRows::Packer {
   }
 
   size_t capacity_;
+  bool drops_long_rows_;
   const TokenSink& sink_;
   std::vector<Sequence> open_;
-  Summary summary_;
+  RowSummary summary_;
+  LengthCounter lengths_;
+  std::vector<int64_t> targets_at_;  // each place of a row
+  int64_t all_targets_ = 0;
 };
 
-PackedRows::PackedRows(uint64_t key, int64_t length, const std::function<void(const RowSink&)>& produce)
-    : length_(length) {
-  const std::array<int64_t, 2> layout = {kLayoutVersion, length};
-  words_ = cached_tokens(snug::fingerprint(layout.data(), sizeof(layout), key), std::numeric_limits<int32_t>::max(),
-                         [&](const TokenSink& sink) {
-                           Packer packer(length + 1, sink);
-                           produce([&](const MaskedIds& row) { packer.add(row); });
-                           packer.finish();
-                         });
-  Packer::SummaryWords last;
-  words_.read(words_.count - std::ssize(last), last);
-  summary_ = std::bit_cast<Summary>(last);
-  sequences_ = (words_.count - std::ssize(last)) / (length + 1);
+}  // namespace
+
+PackedRows::PackedRows(uint64_t key, int64_t length, bool drops_long_rows, const Producer& produce) : length_(length) {
+  const std::array<int64_t, 3> layout = {kLayoutVersion, length, drops_long_rows ? 1 : 0};
+  std::tie(words_, summary_) = cached_tokens_with<RowSummary>(
+      fingerprint(layout.data(), sizeof(layout), key), std::numeric_limits<int32_t>::max(), [&](const TokenSink& sink) {
+        Packer packer(length + 1, drops_long_rows, sink);
+        return packer.finish(produce([&](const MaskedIds& row) { packer.add(row); }));
+      });
 }
 
 void PackedRows::read(int64_t sequence, int32_t* tokens, int32_t* targets, int32_t* first_visible) const {

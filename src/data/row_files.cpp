@@ -1,8 +1,6 @@
 #include "data/row_files.hpp"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -10,17 +8,23 @@
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"
 #include "base/progress_bar.hpp"
-#include "data/chat.hpp"
-#include "data/document_encoder.hpp"
-#include "data/json_rows.hpp"
+#include "base/units.hpp"
 #include "data/on_threads.hpp"
+#include "data/row_encoder.hpp"
 #include "data/token_cache.hpp"
 
 namespace snug {
 namespace {
 
-ContentKey cache_key(std::span<const fs::path> files, const Tokenizer& tokenizer, std::string_view purpose) {
-  return {files, fingerprint(purpose.data(), std::ssize(purpose), tokenizer.fingerprint())};
+// `settings` are all that the ids depend on besides the files and the columns.
+ContentKey cache_key(std::span<const DataFile> files, const Config& config, std::string settings) {
+  std::vector<fs::path> paths;
+  settings += Columns(config).describe();
+  for (const DataFile& file : files) {
+    paths.push_back(file.path);
+    settings += name_of(file.format);
+  }
+  return {std::move(paths), fingerprint(settings)};
 }
 
 // The rows from `first` up to `end`, counted over all files.
@@ -29,12 +33,11 @@ struct RowRange {
   int64_t end = std::numeric_limits<int64_t>::max();
 };
 
-RowRange find_range(std::span<const fs::path> files, Share share, const Config& config) {
+RowRange find_range(std::span<const DataFile> files, Share share, const Config& config) {
   if (share == Share::whole) return {};
+  const Columns columns(config);
   int64_t count = 0;
-  for (const fs::path& file : files) {
-    for (JsonRows rows(file); rows.skip();) ++count;
-  }
+  for (const DataFile& file : files) count += count_rows(file, columns);
   const int64_t held_out =
       std::max<int64_t>(1, std::llround(config.data.val_fraction.value_or(0) * static_cast<double>(count)));
   if (held_out >= count) {
@@ -44,101 +47,138 @@ RowRange find_range(std::span<const fs::path> files, Share share, const Config& 
   return share == Share::kept ? RowRange{0, count - held_out} : RowRange{count - held_out, count};
 }
 
-int64_t size_of(const JsonRow& row) {
-  if (const auto* const pair = std::get_if<Completion>(&row)) {
-    return std::ssize(pair->prompt) + std::ssize(pair->completion);
-  }
-  int64_t bytes = 0;
-  for (const Message& message : std::get<Conversation>(row)) bytes += std::ssize(message.content);
+int64_t bytes_in(const Record& value) {
+  int64_t bytes = value.is_string() ? std::ssize(value.get_ref<const std::string&>()) : 0;
+  if (!value.is_structured()) return bytes;
+  for (const Record& inner : value) bytes += int64_t{sizeof(Record)} + bytes_in(inner);
   return bytes;
 }
 
-// Encodes a few MiB of rows at a time on several threads. The sink gets them in order, on the caller's thread.
-class RowEncoder {
- public:
-  RowEncoder(const Config& config, const Tokenizer& tokenizer, int threads, const RowSink& sink)
-      : config_(config), tokenizer_(tokenizer), threads_(threads), sink_(sink) {}
+int64_t bytes_in(const Row& row) {
+  if (const auto* const pair = std::get_if<Completion>(&row))
+    return std::ssize(pair->prompt) + std::ssize(pair->completion);
+  if (const auto* const ids = std::get_if<MaskedIds>(&row)) return std::ssize(ids->ids) * int64_t{sizeof(int32_t)};
+  const auto& chat = std::get<Conversation>(row);
+  return bytes_in(chat.messages) + bytes_in(chat.variables);
+}
 
-  void add(JsonRow row) {
+// Encodes a few MiB of rows at a time on several threads. The sink gets them in order, on the caller's thread.
+class ParallelEncoder {
+ public:
+  ParallelEncoder(const Config& config, const Tokenizer* tokenizer, int threads, const RowSink& sink)
+      : encoder_(config, tokenizer), tokenizer_(tokenizer), threads_(threads), sink_(sink) {}
+
+  void add(Row row, std::string place) {
     constexpr int64_t kMostBytes = 2 * kMiB, kMostRows = 4096;
-    if (!chat_ && std::holds_alternative<Conversation>(row)) chat_.emplace(config_, tokenizer_);
-    waiting_bytes_ += size_of(row);
-    waiting_.push_back(std::move(row));
+    encoder_.prepare_for(row, place);
+    waiting_bytes_ += bytes_in(row);
+    waiting_.push_back({std::move(row), std::move(place)});
     if (waiting_bytes_ >= kMostBytes || std::ssize(waiting_) == kMostRows) flush();
   }
 
   void flush() {
-    std::vector<MaskedIds> encoded(waiting_.size());
-    on_threads(threads_, waiting_.size(), [&](size_t at) { encoded[at] = encode(waiting_[at]); });
-    for (const MaskedIds& row : encoded) sink_(row);
+    on_threads(threads_, waiting_.size(), [&](size_t at) {
+      Waiting& one = waiting_[at];
+      try {
+        one.encoded = encoder_.encode(one.row, one.place);
+      } catch (const Error&) {
+        one.error = std::current_exception();  // so that the first bad row is named, whichever thread met it
+      }
+    });
+    for (const Waiting& one : waiting_) {
+      if (one.error) std::rethrow_exception(one.error);
+      if (std::holds_alternative<Conversation>(one.row)) note_ends_of_replies(one.encoded);
+      sink_(one.encoded);
+    }
     waiting_.clear();
     waiting_bytes_ = 0;
   }
 
+  const std::vector<int32_t>& ends_of_replies() const { return ends_; }
+
  private:
-  MaskedIds encode(const JsonRow& row) const {
-    if (const auto* const pair = std::get_if<Completion>(&row)) return encode_completion(*pair, tokenizer_);
-    return chat_.value().encode(std::get<Conversation>(row));
+  struct Waiting {
+    Row row;
+    std::string place;
+    MaskedIds encoded;
+    std::exception_ptr error;
+  };
+
+  void note_ends_of_replies(const MaskedIds& row) {
+    for (size_t at = 0; at < row.ids.size(); ++at) {
+      if (!row.has_loss[at] || (at + 1 < row.ids.size() && row.has_loss[at + 1])) continue;
+      const int32_t id = row.ids[at];
+      const bool is_new = std::find(ends_.begin(), ends_.end(), id) == ends_.end();
+      if (is_new && tokenizer_->find_added(tokenizer_->bytes_of(id)) == id) ends_.push_back(id);
+    }
   }
 
-  const Config& config_;
-  const Tokenizer& tokenizer_;
+  RowEncoder encoder_;
+  const Tokenizer* tokenizer_;
   int threads_;
   const RowSink& sink_;
-  std::optional<ChatTemplate> chat_;  // only conversations need one
-  std::vector<JsonRow> waiting_;
+  std::vector<Waiting> waiting_;
   int64_t waiting_bytes_ = 0;
+  std::vector<int32_t> ends_;
 };
 
 }  // namespace
 
-TextRows tokenize_text_rows(std::span<const fs::path> files, const Tokenizer& tokenizer, int threads) {
-  // The number of documents follows the ids, in digits that fit the narrowest of them.
-  using Digits = std::array<uint16_t, 4>;
-  constexpr int64_t kBase = 1 << 16;
-  const ContentKey key = cache_key(files, tokenizer, "text rows");
-  const auto produce = [&](const TokenSink& sink) {
-    ProgressBar progress("tokenizing", std::nullopt, "rows");
-    DocumentEncoder encoder(tokenizer, threads, sink);
-    for (const fs::path& file : files) {
-      JsonRows rows(file);
-      while (const std::optional<std::string> text = rows.next_text()) {
-        encoder.add_text(*text);
-        progress.show(encoder.documents());
-      }
+void add_documents(const DataFile& file, const Columns& columns, DocumentEncoder& encoder) {
+  if (!file.has_rows()) return encoder.add_file(file.path);
+  RowReader rows(file.path, file.format, columns);
+  while (const std::optional<Row> row = rows.next()) {
+    const auto* const text = std::get_if<std::string>(&*row);
+    if (text == nullptr) {
+      bad_input(
+          "{} holds a prompt or messages, and a token file cannot say which tokens have loss. Name the file itself in "
+          "data.train.",
+          rows.place());
     }
-    encoder.flush();
-    key.require_unchanged();
-    const auto digits = std::bit_cast<Digits>(encoder.documents());
-    sink(std::vector<int32_t>(digits.begin(), digits.end()));
-  };
-  TokenArray tokens = cached_tokens(key.value(), std::max(tokenizer.vocab(), kBase), produce);
-  Digits digits;
-  std::vector<int32_t> last(digits.size());
-  tokens.count -= std::ssize(last);
-  tokens.read(tokens.count, last);
-  std::copy(last.begin(), last.end(), digits.begin());
-  return {tokens, std::bit_cast<int64_t>(digits)};
+    encoder.add_text(*text);
+  }
 }
 
-PackedRows pack_rows(std::span<const fs::path> files, Share share, const Config& config, const Tokenizer& tokenizer,
+Documents tokenize_documents(std::span<const DataFile> files, const Config& config, const Tokenizer& tokenizer,
+                             int threads) {
+  const ContentKey key = cache_key(files, config, fmt::format("documents {}", tokenizer.fingerprint()));
+  const auto [tokens, counts] =
+      cached_tokens_with<DocumentCounts>(key.value(), tokenizer.vocab(), [&](const TokenSink& sink) {
+        ProgressBar progress("tokenizing", std::nullopt, "tokens");
+        int64_t count = 0;
+        DocumentEncoder encoder(tokenizer, threads, [&](std::span<const int32_t> ids) {
+          sink(ids);
+          progress.show(count += std::ssize(ids));
+        });
+        const Columns columns(config);
+        for (const DataFile& file : files) add_documents(file, columns, encoder);
+        encoder.flush();
+        key.require_unchanged();
+        return encoder.counts();
+      });
+  return {tokens, counts};
+}
+
+PackedRows pack_rows(std::span<const DataFile> files, Share share, const Config& config, const Tokenizer* tokenizer,
                      int threads) {
-  const std::string purpose = fmt::format("rows, share {} of {}, format {}, template {}", static_cast<int>(share),
-                                          share == Share::whole ? 0 : config.data.val_fraction.value_or(0),
-                                          config.data.chat_template ? static_cast<int>(*config.data.chat_template) : -1,
-                                          tokenizer.chat_template().value_or(""));
-  const ContentKey key = cache_key(files, tokenizer, purpose);
+  const ContentKey key =
+      cache_key(files, config,
+                fmt::format("rows, share {} of {}, tokenizer {}, template {}", static_cast<int>(share),
+                            share == Share::whole ? 0 : config.data.val_fraction.value_or(0),
+                            tokenizer != nullptr ? tokenizer->fingerprint() : 0,
+                            tokenizer != nullptr ? template_fingerprint(config, *tokenizer) : 0));
   const auto produce = [&](const RowSink& sink) {
     const RowRange range = find_range(files, share, config);
     ProgressBar progress("tokenizing", std::nullopt, "rows");
-    RowEncoder encoder(config, tokenizer, threads, sink);
+    const Columns columns(config);
+    ParallelEncoder encoder(config, tokenizer, threads, sink);
     int64_t index = 0;
-    for (const fs::path& file : files) {
-      JsonRows rows(file);
+    for (const DataFile& file : files) {
+      RowReader rows(file.path, file.format, columns);
       // The first row is always parsed, so that a later one of the wrong kind is refused.
-      std::optional<JsonRow> row = rows.next();
+      std::optional<Row> row = rows.next();
       for (; row && index < range.end; ++index) {
-        if (index >= range.first) encoder.add(std::move(*row));
+        if (index >= range.first) encoder.add(std::move(*row), rows.place());
         while (index + 1 < range.first && rows.skip()) ++index;
         row = rows.next();
         progress.show(index);
@@ -146,8 +186,15 @@ PackedRows pack_rows(std::span<const fs::path> files, Share share, const Config&
     }
     encoder.flush();
     key.require_unchanged();
+    return encoder.ends_of_replies();
   };
-  return {key.value(), config.data.seq_len, produce};
+  return {key.value(), config.data.seq_len, config.data.long_rows == LongRows::drop, produce};
+}
+
+int64_t count_rows(const DataFile& file, const Columns& columns) {
+  int64_t count = 0;
+  for (RowReader rows(file.path, file.format, columns); rows.skip();) ++count;
+  return count;
 }
 
 }  // namespace snug

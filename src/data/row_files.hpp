@@ -1,29 +1,33 @@
-// JSONL files as ids, by way of the token cache.
+// Files of text and rows as ids, by way of the token cache.
 #pragma once
 
 #include <cstdint>
 #include <span>
 
-#include "config/config.hpp"
+#include "data/data_files.hpp"
+#include "data/document_encoder.hpp"
 #include "data/packed_rows.hpp"
-#include "data/token_file.hpp"
-#include "data/tokenizer/tokenizer.hpp"
 
 namespace snug {
 
-struct TextRows {
-  TokenArray tokens;
-  int64_t documents;
-};
+// A file of text is one document, and so is each "text" row. Other rows are bad input.
+void add_documents(const DataFile& file, const Columns& columns, DocumentEncoder& encoder);
 
-// For "text" rows, each of which is a document.
-TextRows tokenize_text_rows(std::span<const fs::path> files, const Tokenizer& tokenizer, int threads);
+struct Documents {
+  TokenArray tokens;
+  DocumentCounts counts;
+};
+// All of them end to end, in one entry of the cache.
+Documents tokenize_documents(std::span<const DataFile> files, const Config& config, const Tokenizer& tokenizer,
+                             int threads);
 
 // All of the data, or one side of the cut that data.val_fraction makes.
 enum class Share { whole, kept, held_out };
 
-// For rows of prompts or messages.
-PackedRows pack_rows(std::span<const fs::path> files, Share share, const Config& config, const Tokenizer& tokenizer,
+// For rows of prompts, messages or ids. The last need no tokenizer.
+PackedRows pack_rows(std::span<const DataFile> files, Share share, const Config& config, const Tokenizer* tokenizer,
                      int threads);
+
+int64_t count_rows(const DataFile& file, const Columns& columns);
 
 }  // namespace snug

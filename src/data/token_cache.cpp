@@ -13,15 +13,13 @@
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"
 #include "base/log.hpp"
-#include "base/progress_bar.hpp"
 #include "base/units.hpp"
-#include "data/document_encoder.hpp"
 
 namespace snug {
 namespace {
 
 // Raise it when the same key would give other ids.
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr int64_t kBlockBytes = kMiB;
 constexpr std::string_view kAdvice = "This is snug's cache of tokens. Set SNUG_CACHE to move it.";
 
@@ -136,21 +134,6 @@ void ContentKey::require_unchanged() const {
   if (read() == value_) return;
   bad_input("{}{} changed while it was tokenized. Run the command again once it is written.", files_.front().string(),
             files_.size() > 1 ? " or a file after it" : "");
-}
-
-TokenArray tokenize_documents(std::span<const fs::path> text_files, const Tokenizer& tokenizer, int threads) {
-  const ContentKey key(text_files, tokenizer.fingerprint());
-  return cached_tokens(key.value(), tokenizer.vocab(), [&](const TokenSink& sink) {
-    ProgressBar progress("tokenizing", std::nullopt, "tokens");
-    int64_t count = 0;
-    DocumentEncoder encoder(tokenizer, threads, [&](std::span<const int32_t> ids) {
-      sink(ids);
-      progress.show(count += std::ssize(ids));
-    });
-    for (const fs::path& file : text_files) encoder.add_file(file);
-    encoder.flush();
-    key.require_unchanged();
-  });
 }
 
 }  // namespace snug

@@ -63,7 +63,8 @@ Layout bare_layout(const InputFile& file) {
   std::array<uint16_t, 2> largest = {};
   for (size_t at = 0; at < ids.size(); ++at) largest[at % 2] = std::max(largest[at % 2], ids[at]);
   constexpr uint16_t kLargestUpperHalf = 4;  // of an id below 327,680
-  if (ids.size() >= kEnoughToTell && largest[1] <= kLargestUpperHalf && largest[0] > 4 * kLargestUpperHalf) {
+  if (file.size() % 4 == 0 && ids.size() >= kEnoughToTell && largest[1] <= kLargestUpperHalf &&
+      largest[0] > 4 * kLargestUpperHalf) {
     bad_input(
         "{} has tokens of the wrong width: read as {} uint16 values, every second one is about zero, as in uint32 or "
         "int64 data. Write it as uint16, or as an llm.c shard, which can hold uint32.",

@@ -99,9 +99,9 @@ Job::Job(Config loaded, const World& ranks, Use use)
   if (use == Use::sizes_only && spells_out_hub_model(config.model)) {
     log::info("going by the config's sizes, which `snug train` checks against {}", config.model.from->name);
   } else if (const auto& from = config.model.from) {
-    const Wanted wanted = use == Use::sizes_only         ? Wanted::config
-                          : config.model.reads_weights() ? Wanted::model
-                                                         : Wanted::without_weights;
+    const Wanted wanted = use == Use::sizes_only                                  ? Wanted::config
+                          : config.model.reads_weights() && use != Use::data_only ? Wanted::model
+                                                                                  : Wanted::without_weights;
     folder = open_model(from->name, from->path, wanted);
   }
   if (use != Use::sizes_only || (!folder && !config.model.vocab)) tokenizer = find_tokenizer(config, folder);
@@ -114,7 +114,7 @@ Job::Job(Config loaded, const World& ranks, Use use)
   require_given_settings(config, *model);
   require_same(world,
                {{"the model's config.json", format_fingerprint(fingerprint(model->config_json(DType::f32, {})))}});
-  choose_adapters(*this, use);
+  if (use != Use::data_only) choose_adapters(*this, use);
   if (config.data.seq_len > model->sizes().context) {
     bad_input("{}: the model has a context of {} positions. Set seq_len to that or less.", config.blame("data.seq_len"),
               model->sizes().context);

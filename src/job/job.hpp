@@ -16,8 +16,9 @@ namespace snug {
 // and no weights, and needs no device.
 struct Job {
   // Every rank of the world makes one at the same point.
-  // One that is only planned or timed fetches nothing of a hub model but its config.json.
-  enum class Use { real, evaluation, sizes_only };
+  // One that is only planned or timed fetches nothing of a hub model but its config.json, and one that only shows its
+  // data fetches no weights.
+  enum class Use { real, evaluation, data_only, sizes_only };
   Job(Config loaded, const World& ranks, Use use = Use::real);
 
   Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt) const;
@@ -41,8 +42,9 @@ struct Job {
   std::unique_ptr<Optimizer> optimizer;
   std::optional<AdapterConfig> start_adapters;  // those of model.from, if the job goes on with them
   // Set these before the job is planned.
-  Lora lora;            // its rows of tokens depend on the data
-  bool packed = false;  // whether a sequence may hold several rows of the data
+  Lora lora;                             // its rows of tokens depend on the data
+  bool packed = false;                   // whether a sequence may hold several rows of the data
+  std::vector<int32_t> ends_of_replies;  // the tokens with which the data teaches the model to end its turn
   Purpose purpose = config.data.val.empty() && !config.data.val_fraction ? Purpose::train : Purpose::train_and_evaluate;
 };
 

@@ -23,7 +23,8 @@ void require_same(const World& world, const Facts& facts) {
 
 void require_same_settings(const World& world, const Config& config) {
   // Nodes may keep the same files in different places.
-  const std::set<std::string> paths = {"model.from", "data.train", "data.val", "data.tokenizer", "output.dir"};
+  const std::set<std::string> paths = {"model.from",     "data.train",         "data.val",
+                                       "data.tokenizer", "data.chat_template", "output.dir"};
   Facts facts = {{"the version of snug's options", std::to_string(config.options().size())},
                  {"whether there is a model.from", config.model.from ? "yes" : "no"}};
   for (const Option& option : config.options()) {

@@ -28,7 +28,7 @@ TokenUses uses_in(const Batches& data, int64_t length, int64_t vocab) {
   std::vector<int32_t> tokens(length), targets(length), first_visible(length);
   const int64_t stride = ceil_div(data.sequences() * length, kMostTokensSearched);
   for (int64_t sequence = 0; sequence < data.sequences(); sequence += stride) {
-    data.fill(sequence, 1, tokens.data(), targets.data(), first_visible.data());
+    data.read(sequence, tokens.data(), targets.data(), first_visible.data());
     int64_t seen_from = length;
     for (int64_t at = length - 1; at >= 0; --at) {
       if (targets[at] != kNoTarget) {

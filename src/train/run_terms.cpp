@@ -29,8 +29,9 @@ Terms options_under(const Config& config, std::initializer_list<std::string_view
 }  // namespace
 
 Terms maths_terms(const Job& job, uint64_t data, uint64_t weights) {
-  Terms terms = options_under(job.config, {"data.seq_len", "data.shuffle", "data.val_fraction", "train.steps",
-                                           "train.epochs", "train.batch_size", "train.seed", "optimizer."});
+  Terms terms =
+      options_under(job.config, {"data.seq_len", "data.shuffle", "data.mix", "data.val_fraction", "train.steps",
+                                 "train.epochs", "train.batch_size", "train.seed", "optimizer."});
   std::string shapes;
   for (const Parameter& parameter : job.record(DType::f32, 1).parameters) {
     if (!parameter.tokens.empty()) continue;  // a resume takes those rows from its checkpoint

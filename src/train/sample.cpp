@@ -9,7 +9,7 @@
 #include "base/progress_bar.hpp"
 #include "base/stopwatch.hpp"
 #include "base/text.hpp"
-#include "data/chat.hpp"
+#include "data/chat/chat_template.hpp"
 #include "runtime/host.hpp"
 #include "train/generator.hpp"
 #include "train/sample_text.hpp"
@@ -54,7 +54,7 @@ Prompt make_prompt(const SampleRequest& request, const ModelFolder& folder, cons
   if (request.chat) {
     if (!tokenizer.chat_template()) bad_input("{} has no chat template. Leave out --chat.", request.model);
     const ChatTemplate chat(tokenizer, std::nullopt, request.model);
-    prompt.ids = chat.prompt({{"user", request.prompt}});
+    prompt.ids = chat.prompt(request.prompt);
     prompt.end_ids.insert(chat.end_of_reply());
     return prompt;
   }

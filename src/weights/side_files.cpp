@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/units.hpp"
-#include "data/chat.hpp"
+#include "data/chat/chat_template.hpp"
 
 namespace snug {
 namespace {
@@ -46,16 +46,6 @@ void refuse_stray_link(const fs::path& folder, const fs::path& name) {
 
 std::string dump(const Json& fields) { return fields.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
-// A template that snug cannot follow is no fault here: the run then has no chat rows.
-std::optional<ChatTemplate> template_of(const Job& job) {
-  if (job.config.data.chat_template) return ChatTemplate(job.config, *job.tokenizer);
-  try {
-    if (job.packed) return ChatTemplate(job.config, *job.tokenizer);
-  } catch (const Error&) {
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 std::optional<int32_t> foreign_end_of_text(const Job& job) {
@@ -94,15 +84,15 @@ SideFiles::SideFiles(const Job& job) {
   }
   if (!job.tokenizer) return;
 
-  std::vector<int32_t> taught;
-  const std::optional<ChatTemplate> chat = template_of(job);
-  if (chat) taught.push_back(chat->end_of_reply());
+  std::vector<int32_t> taught = job.ends_of_replies;
+  std::optional<ChatTemplate> chat;
+  if (job.config.data.chat_template) taught.push_back(chat.emplace(job.config, *job.tokenizer).end_of_reply());
   taught.push_back(job.tokenizer->end_of_text());
   stop_on(taught, *job.model, foreign_end_of_text(job));
-  if (job.config.data.chat_template) {
+  if (chat) {
     // The model's templates for tools and the like write turns in the form that it no longer knows.
     std::erase_if(contents_, [](const auto& file) { return file.first.extension() == ".jinja"; });
-    use_template(chat.value().jinja());
+    use_template(chat->jinja());
   }
 }
 

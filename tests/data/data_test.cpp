@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/units.hpp"
-#include "data/io/find_files.hpp"
+#include "data/data_files.hpp"
 #include "data/permutation.hpp"
 #include "tests/data/data_fixture.hpp"
 #include "tests/support/errors.hpp"
@@ -44,7 +44,7 @@ class DataTest : public DataFixture {
 TEST_F(DataTest, TextIsItsBytesAndAnEndOfText) {
   EXPECT_EQ(read("a.txt", "\uFEFFhé\r\n"), (Ids{104, 195, 169, 10, 256}));
   EXPECT_EQ(read("a.txt", "a<|endoftext|><|e"), (Ids{97, 256, 60, 124, 101, 256}));
-  EXPECT_EQ(all_of(open({folder_.write("a.txt", ""), "a.txt"})), (Ids{256, 256}));
+  EXPECT_EQ(all_of(open({folder_.write("a.txt", ""), folder_.write("b.txt", "")})), (Ids{256, 256}));
 }
 
 TEST_F(DataTest, ATypedEndOfTextIsOneTokenAcrossPieces) {
@@ -54,7 +54,7 @@ TEST_F(DataTest, ATypedEndOfTextIsOneTokenAcrossPieces) {
 
 TEST_F(DataTest, TextNeedsATokenizerThatFitsTheModel) {
   vocab_ = 256;
-  EXPECT_BAD_INPUT(read("a.txt", "a"), "257 ids", "only 256");
+  EXPECT_BAD_INPUT(read("a.txt", "a"), "the id 256", "only 256");
   tokenizer_.reset();
   EXPECT_BAD_INPUT(read("a.txt", "a"), "a.txt", "data.tokenizer = \"bytes\"", "token files");
   config_.model.from = {"gpt2", folder_ / "gpt2"};
@@ -87,6 +87,12 @@ TEST_F(DataTest, RefusesADamagedTokenFile) {
   EXPECT_BAD_INPUT(read("a.bin", bytes_of(counting<uint32_t>(100))), "wrong width");
   EXPECT_BAD_INPUT(read("a.bin", bytes_of(counting<int64_t>(100))), "wrong width");
   EXPECT_BAD_INPUT(read("a.bin", bytes_of(counting<uint16_t>(100)) + "a"), "201 bytes");
+}
+
+TEST_F(DataTest, AnOddNumberOfSmallIdsCannotBeWiderOnes) {
+  std::vector<uint16_t> ids(4201, 1);
+  ids[0] = 200;
+  EXPECT_EQ(read("a.bin", bytes_of(ids)).size(), ids.size());
 }
 
 TEST_F(DataTest, RefusesAnIdPastTheVocab) {
@@ -125,7 +131,8 @@ TEST_F(DataTest, FindsFilesInAFixedOrder) {
   fs::create_directory_symlink("..", folder_ / "[x]/in/up");
   const auto find = [&](const char* pattern) {
     std::string names;
-    for (const fs::path& path : find_files(folder_ / "[x]" / pattern)) names += path.filename().string() + " ";
+    for (const fs::path& path : find_data(folder_ / "[x]" / pattern, Split::train, "").files)
+      names += path.filename().string() + " ";
     return names;
   };
   EXPECT_EQ(find(""), "B.md a.txt b.txt c.txt ");
@@ -133,7 +140,7 @@ TEST_F(DataTest, FindsFilesInAFixedOrder) {
   EXPECT_EQ(find("**/*.txt"), "a.txt b.txt c.txt ");
   EXPECT_EQ(find("i?/[a-c].txt"), "c.txt ");
   EXPECT_EQ(find(".hidden"), ".hidden ");
-  EXPECT_EQ(find("a.txt/*"), "");
+  EXPECT_BAD_INPUT(find("a.txt/*"), "no file matches");
 }
 
 TEST_F(DataTest, JoinsFilesInTheOrderGiven) {
@@ -150,7 +157,7 @@ TEST_F(DataTest, JoinsFilesInTheOrderGiven) {
   fs::create_directory(folder_ / "empty");
   EXPECT_BAD_INPUT(load({"texts", "absent.txt"}), "data.train", "no file matches", "absent.txt");
   EXPECT_BAD_INPUT(open({"empty"}), "no files in the folder");
-  EXPECT_BAD_INPUT(open({"."}), "both tokens", "*.bin");
+  EXPECT_BAD_INPUT(open({"."}), "several kinds", "tokens: none.bin, z.bin", "*.bin");
   EXPECT_BAD_INPUT(open({}), "data.train is missing");
 }
 
@@ -170,6 +177,38 @@ TEST_F(DataTest, HeldOutDataIsNamedOrCutFromTheEnd) {
   config_.data.val_fraction.reset();
   config_.data.val = {folder_ / "1.bin"};
   EXPECT_EQ(all_of(load({"absent.txt"}, Parts::val).val.value()), counting<int32_t>(8));
+}
+
+TEST_F(DataTest, AMixGivesEachEntryItsShareAtEveryMoment) {
+  folder_.write("a.bin", bytes_of(counting<uint16_t>(101)));
+  folder_.write("b.bin", bytes_of<uint16_t>({200, 201, 202, 203}));
+  folder_.write("c.bin", bytes_of<uint16_t>({300, 301}));
+  config_.data.shuffle = true;
+  const uint64_t unmixed = open({"a.bin", "b.bin", "c.bin"}).fingerprint();
+  config_.data.mix = {0.5, 0.3, 0.2};
+  const Batches mixed = open({"a.bin", "b.bin", "c.bin"});
+  EXPECT_EQ(mixed.sequences(), 104);
+  std::array<Ids, 3> taken;
+  int served = 0;
+  for (const int32_t token : serve(mixed, 0, 200).tokens) {
+    taken[token < 200 ? 0 : token / 100 - 1].push_back(token);
+    ++served;
+    for (size_t entry = 0; entry < 3; ++entry) EXPECT_NEAR(taken[entry].size(), served * config_.data.mix[entry], 1);
+  }
+  EXPECT_TRUE(std::is_permutation(taken[0].begin(), taken[0].end(), counting<int32_t>(100).begin()));
+  EXPECT_EQ(std::count(taken[1].begin(), taken[1].end(), 201), 20);
+  EXPECT_NE(mixed.fingerprint(), unmixed);
+  config_.data.mix = {0.5, 0.2, 0.3};
+  EXPECT_NE(open({"a.bin", "b.bin", "c.bin"}).fingerprint(), mixed.fingerprint());
+  EXPECT_BAD_INPUT(open({"a.bin", "b.bin", "a.*"}), "data.mix", "none for its share");
+}
+
+TEST_F(DataTest, AMixHoldsOutSomeOfEachEntry) {
+  folder_.write("a.bin", bytes_of<uint16_t>({0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
+  folder_.write("b.bin", bytes_of<uint16_t>({20, 21, 22, 23, 24, 25}));
+  config_.data.mix = {1, 9};
+  config_.data.val_fraction = 0.5;
+  EXPECT_EQ(epoch_of(load({"a.bin", "b.bin"}).val.value()).tokens, (Ids{5, 23, 6, 7, 24, 8}));
 }
 
 TEST_F(DataTest, TheFingerprintIsOfTheIdsAlone) {

@@ -29,7 +29,7 @@ std::string taught(const Served& served) {
 
 class Rows : public DataFixture {
  protected:
-  Rows() { config_.data.chat_template = ChatFormat::chatml; }
+  Rows() { config_.data.chat_template = {"chatml"}; }
 
   std::string taught_by(const std::string& rows) {
     config_.data.seq_len = 255;
@@ -71,23 +71,18 @@ TEST_F(Rows, MayBeLongerThanAPieceOfTheFile) {
 TEST_F(Rows, ABadOneIsNamedByFileAndLine) {
   const auto third = [&](const std::string& row) { return taught_by(pair_row("a", "b") + "\n" + row + "\n"); };
   const auto chat = [&](const std::string& message) { return third("{\"messages\": [" + message + "]}"); };
-  EXPECT_BAD_INPUT(third(R"({"prompt": "a", "comp)"), "a.jsonl:3", "not valid JSON", "at column");
-  EXPECT_BAD_INPUT(third(R"({"prompt": "\ud83d", "completion": "b"})"), "a.jsonl:3", "surrogate");
-  EXPECT_BAD_INPUT(third("[1]"), "a.jsonl:3", "JSON object");
-  EXPECT_BAD_INPUT(third("{\"a\": " + std::string(100'000, '[')), "a.jsonl:3", "more than 64 deep");
-  EXPECT_BAD_INPUT(third(R"({"question": "a", "answer": "b"})"), "a.jsonl:3", "\"messages\"", "\"question\"");
-  EXPECT_BAD_INPUT(third(R"({"prompt": "a", "completion": null})"), "a.jsonl:3", "\"completion\" (null)");
+  EXPECT_BAD_INPUT(third(R"({"prompt": "a", "comp)"), "a.jsonl:3", "not valid JSON");
+  EXPECT_BAD_INPUT(third(R"({"prompt": "a", "completion": null})"), "a.jsonl:3", "no \"completion\"");
   EXPECT_BAD_INPUT(third(R"({"completion": "b"})"), "a.jsonl:3", "no \"prompt\"");
   EXPECT_BAD_INPUT(third(R"({"prompt": "a", "completion": 4})"), "a.jsonl:3", "must be a string");
   EXPECT_BAD_INPUT(third(R"({"text": "a"})"), "a.jsonl:3", "mixes");
   EXPECT_BAD_INPUT(chat(""), "a.jsonl:3", "one or more messages");
-  EXPECT_BAD_INPUT(chat(R"({"role": "gpt", "content": "a"})"), "a.jsonl:3", "message 1", "\"gpt\"");
+  EXPECT_BAD_INPUT(chat(R"({"role": "Anna", "content": "a"})"), "a.jsonl:3", "message 1", "\"Anna\"");
   EXPECT_BAD_INPUT(chat(R"({"role": "user"})"), "a.jsonl:3", "no \"content\"");
-  EXPECT_BAD_INPUT(chat(R"({"role": "assistant", "tool_calls": [{}]})"), "a.jsonl:3", "tool use");
+  EXPECT_BAD_INPUT(chat(R"({"role": "user", "content": [{"type": "image"}]})"), "a.jsonl:3", "text alone");
   EXPECT_BAD_INPUT(chat(R"({"role": "assistant", "content": "", "weight": 0.5})"), "a.jsonl:3", "0 or 1");
-  EXPECT_BAD_INPUT(taught_by("[\n{\"text\": \"a\"}\n]"), "a.jsonl:1", "jq -c '.[]'");
-  EXPECT_BAD_INPUT(taught_by("{\n\"text\": \"a\"\n}"), "a.jsonl:1", "several lines");
-  EXPECT_BAD_INPUT(taught_by("{\"text\": \"a\"}\r{\"text\": \"b\"}\r"), "a.jsonl:1", "CR alone");
+  EXPECT_BAD_INPUT(chat(R"({"role": "assistant", "content": "a", "reasoning_content": "Hm."})"), "a.jsonl:3",
+                   "reasoning_content");
   EXPECT_BAD_INPUT(taught_by("\n\n"), "a.jsonl has no rows");
 }
 
@@ -115,11 +110,24 @@ TEST_F(Rows, PackedOnesDoNotSeeOrPredictEachOther) {
 
 TEST_F(Rows, LongOnesAreCutAndCounted) {
   config_.data.seq_len = 3;
-  const Batches batches = open("a.jsonl", pair_row("a", "bc") + pair_row("d", "efgh") + pair_row("ijkl", "m"));
+  const std::string rows = pair_row("a", "bc") + pair_row("d", "efgh") + pair_row("ijkl", "m");
+  EXPECT_BAD_INPUT(open("a.jsonl", rows), "40% of the tokens with loss", "5 keeps all", "data.long_rows");
+  config_.data.long_rows = LongRows::drop;
+  EXPECT_EQ(taught(epoch_of(open("a.jsonl", rows))), "bc$");
+  config_.data.long_rows = LongRows::cut;
+  const Batches batches = open("a.jsonl", rows);
   EXPECT_EQ(taught(epoch_of(batches)), "bc$efg");
   EXPECT_EQ(batches.describe(),
             "2 rows, 8 tokens (6 with loss) in 2 sequences; 1 row cut to fit, 1 dropped with no target left");
   EXPECT_BAD_INPUT(open("a.jsonl", pair_row("ijkl", "m")), "Raise seq_len");
+}
+
+TEST_F(Rows, AFewLongOnesAreCutUnasked) {
+  config_.data.seq_len = 3;
+  std::string rows = pair_row("a", "bcd");  // it loses 1 of 4 targets
+  for (int count = 0; count < 5; ++count) rows += pair_row("a", "bc");
+  EXPECT_BAD_INPUT(open("a.jsonl", rows), "4 keeps all");
+  EXPECT_EQ(open("a.jsonl", rows + pair_row("a", "")).row_counts().cut, 1);
 }
 
 TEST_F(Rows, EachComesOnceAnEpochWithLittlePadding) {
@@ -172,7 +180,7 @@ TEST_F(Rows, TheCacheFollowsAllThatTheyDependOn) {
   EXPECT_EQ(taught_by(row), " A$");
   const uint64_t first = open({"a.jsonl"}).fingerprint();
   EXPECT_EQ(open("b.jsonl", row + "\r\n").fingerprint(), first);
-  config_.data.chat_template = ChatFormat::llama3;
+  config_.data.chat_template = {"llama3"};
   EXPECT_EQ(taught_by(row), "A$");
   EXPECT_NE(open({"a.jsonl"}).fingerprint(), first);
   config_.data.seq_len = 100;

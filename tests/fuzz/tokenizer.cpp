@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "data/chat.hpp"
+#include "data/records/messages.hpp"
+#include "data/row_encoder.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace snug::fuzz {
@@ -26,9 +27,10 @@ void require_harmless_cuts(std::string_view text, const Tokenizer& tokenizer) {
   }
 }
 
-void write_conversation(const std::string& text, const Tokenizer& tokenizer, std::optional<ChatFormat> format) {
-  const ChatTemplate chat(tokenizer, format, "the model");
-  const MaskedIds row = chat.encode({{"user", text}, {"assistant", text, true}});
+void write_conversation(const std::string& text, const Tokenizer& tokenizer, const std::optional<Location>& given) {
+  Conversation conversation;
+  for (const char* role : {"user", "assistant"}) add_message(role, text, conversation);
+  const MaskedIds row = ChatTemplate(tokenizer, given, "the model").encode(conversation);
   require_in_vocab(row.ids, tokenizer);
   require(row.ids.size() == row.has_loss.size() && std::count(row.has_loss.begin(), row.has_loss.end(), true) > 0,
           "a reply has loss");
@@ -47,7 +49,7 @@ void fuzz_tokenizer(std::string_view input, const Folder& folder) {
   }
   const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(folder.path());
   std::vector<int32_t> ids;
-  tokenizer->encode_document(text, ids);
+  tokenizer->encode(text, ids);
   require_in_vocab(ids, *tokenizer);
   std::string decoded;
   for (const int32_t id : ids) decoded += tokenizer->bytes_of(id);
@@ -56,7 +58,7 @@ void fuzz_tokenizer(std::string_view input, const Folder& folder) {
   for (const TokenizerFile& file : tokenizer->files()) {
     require(fs::path(file.name).filename() == file.name, "a tokenizer's files stay in their folder");
   }
-  passes([&] { write_conversation(text, *tokenizer, text.size() % 2 == 0 ? ChatFormat::chatml : ChatFormat::llama3); });
+  passes([&] { write_conversation(text, *tokenizer, Location{text.size() % 2 == 0 ? "chatml" : "llama3"}); });
   if (tokenizer->chat_template()) write_conversation(text, *tokenizer, std::nullopt);
 }
 

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "base/json.hpp"
-#include "data/chat.hpp"
+#include "data/chat/chat_template.hpp"
 #include "kernels/cpu/cached_attention.hpp"
 #include "runtime/host.hpp"
 #include "tests/support/errors.hpp"
@@ -198,7 +198,7 @@ TEST_F(SampleCommand, TheSeedDecidesTheTextWhichIsValidUtf8) {
 
 TEST_F(SampleCommand, ChatWrapsThePromptAndPrintsTheReplyAlone) {
   EXPECT_TRUE(ended(sample("Hi", {"--chat"}), 2, {"no chat template"}));
-  model_.write("chat_template.jinja", ChatTemplate(*byte_tokenizer(), ChatFormat::chatml, "the model").jinja());
+  model_.write("chat_template.jinja", ChatTemplate(*byte_tokenizer(), Location{"chatml"}, "the model").jinja());
   const Outcome reply = sample("Hi", {"--chat", "--temperature", "0"});
   ASSERT_TRUE(ended(reply, 0));
   const std::string wrapped = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n";

@@ -3,10 +3,8 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
-#include <set>
-#include <string>
 
+#include "base/cache_folder.hpp"
 #include "base/error.hpp"
 
 namespace snug {
@@ -17,13 +15,24 @@ bool is_folder(const fs::path& path) {
   return path.empty() || fs::is_directory(path, ignored);
 }
 
+// A folder of data often has the model and the run's own output below it.
+bool holds_no_data(const fs::path& folder) {
+  const auto has = [&](const char* name) { return is_there(folder / name); };
+  const bool is_a_run = has("settings.toml") && (has(".lock") || has("metrics.jsonl"));
+  const bool is_a_model = has("adapter_config.json") || has("tokenizer.json") ||
+                          (has("config.json") && (has("model.safetensors") || has("model.safetensors.index.json")));
+  std::error_code absent;
+  return is_a_run || is_a_model || fs::equivalent(folder, cache_folder(), absent);
+}
+
 std::vector<fs::path> children(const fs::path& folder, const char* pattern) {
   std::vector<fs::path> found;
   if (!is_folder(folder)) return found;
   try {
     for (const auto& entry : fs::directory_iterator(folder.empty() ? "." : folder)) {
       const fs::path name = entry.path().filename();
-      if (fnmatch(pattern, name.c_str(), FNM_PERIOD) == 0) found.push_back(folder / name);
+      if (fnmatch(pattern, name.c_str(), FNM_PERIOD) != 0) continue;
+      if (!is_folder(folder / name) || !holds_no_data(folder / name)) found.push_back(folder / name);
     }
   } catch (const fs::filesystem_error& error) {
     bad_input("cannot list the folder {}: {}.", folder.string(), error.code().message());
@@ -53,35 +62,24 @@ void add_matches(const fs::path& folder, const fs::path& part, std::vector<fs::p
 
 }  // namespace
 
-std::vector<fs::path> find_files(const fs::path& pattern) {
+std::vector<fs::path> find_matches(const fs::path& pattern) {
   std::vector<fs::path> matches = {fs::path()};
   for (const fs::path& part : pattern) {
     std::vector<fs::path> deeper;
     for (const fs::path& folder : matches) add_matches(folder, part, deeper);
     matches = std::move(deeper);
   }
-  std::vector<fs::path> trees;
-  for (const fs::path& match : matches) add_tree(match, trees);
-  std::set<std::string> files;
-  for (const fs::path& path : trees) {
-    if (!is_folder(path)) files.insert(path.string());
+  return matches;
+}
+
+std::vector<fs::path> files_below(const fs::path& folder) {
+  std::vector<fs::path> tree, files;
+  add_tree(folder, tree);
+  for (const fs::path& path : tree) {
+    if (!is_folder(path)) files.push_back(path.lexically_relative(folder));
   }
-  return {files.begin(), files.end()};
-}
-
-std::vector<fs::path> require_files(const fs::path& pattern, const std::string& origin) {
-  std::vector<fs::path> files = pattern.empty() ? std::vector<fs::path>() : find_files(pattern);
-  if (!files.empty()) return files;
-  std::error_code ignored;
-  bad_input("{}: {} \"{}\".", origin,
-            fs::is_directory(pattern, ignored) ? "there are no files in the folder" : "no file matches",
-            fs::absolute(pattern, ignored).string());
-}
-
-std::string extension_of(const fs::path& path) {
-  std::string extension = path.extension().string();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return extension;
+  std::sort(files.begin(), files.end());
+  return files;
 }
 
 }  // namespace snug

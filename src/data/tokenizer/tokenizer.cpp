@@ -77,12 +77,6 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
   return ids;
 }
 
-void Tokenizer::encode_document(std::string_view text, std::vector<int32_t>& ids) const {
-  if (const std::optional<int32_t> first = first_id()) ids.push_back(*first);
-  encode(text, ids);
-  ids.push_back(end_of_text());
-}
-
 std::unique_ptr<Tokenizer> byte_tokenizer() {
   const char* const settings = R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>"})";
   return make_tokenizer({{"tokenizer.json", byte_tokenizer_json()}, {"tokenizer_config.json", settings}},

@@ -34,8 +34,6 @@ class Tokenizer {
   // not UTF-8 is bad input.
   virtual void encode(std::string_view text, std::vector<int32_t>& ids) const = 0;
   std::vector<int32_t> encode(std::string_view text) const;
-  // Appends first_id() if there is one, the ids of the text, and end_of_text().
-  void encode_document(std::string_view text, std::vector<int32_t>& ids) const;
 
   // A late place at which the text can be cut without changing its ids, whatever comes after it; 0 if there is none.
   virtual size_t last_cut(std::string_view text) const = 0;

@@ -1,2 +1,2 @@
-snug_test(tokenizer_test SOURCES tokenizer_test.cpp LIBRARIES snug_tokenizer)
+snug_test(tokenizer_test SOURCES tokenizer_test.cpp LIBRARIES snug_data)
 snug_test(auto_tokenizer_test SOURCES auto_tokenizer_test.cpp LIBRARIES snug_tokenizer)

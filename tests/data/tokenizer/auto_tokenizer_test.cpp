@@ -17,7 +17,7 @@ const Json& cases() {
 uint32_t digest_of_texts(const Tokenizer& tokenizer) {
   std::vector<int32_t> ids;
   for (const std::string& text : fixture_texts(false)) {
-    tokenizer.encode_document(text, ids);
+    add_document(tokenizer, text, ids);
     ids.pop_back();
   }
   return digest_of(ids);

@@ -59,4 +59,11 @@ inline int count_harmless_cuts(const Tokenizer& tokenizer, size_t most_texts = S
   return cuts;
 }
 
+// The first id if there is one, the ids of the text, and the end of text.
+inline void add_document(const Tokenizer& tokenizer, std::string_view text, std::vector<int32_t>& ids) {
+  if (const std::optional<int32_t> first = tokenizer.first_id()) ids.push_back(*first);
+  tokenizer.encode(text, ids);
+  ids.push_back(tokenizer.end_of_text());
+}
+
 }  // namespace snug::test

@@ -7,7 +7,7 @@
 #include <future>
 
 #include "base/json.hpp"
-#include "data/document_encoder.hpp"
+#include "data/row_files.hpp"
 #include "data/token_cache.hpp"
 #include "tests/data/data_fixture.hpp"
 #include "tests/data/tokenizer/tokenizer_fixture.hpp"
@@ -40,7 +40,7 @@ TEST_P(TokenizerKind, GivesTheIdsOfTokenizers) {
   const std::vector<std::string> texts = fixture_texts(true);
   for (size_t at = 0; at < texts.size(); ++at) {
     Ids ids;
-    tokenizer_->encode_document(texts[at], ids);
+    add_document(*tokenizer_, texts[at], ids);
     ids.pop_back();
     EXPECT_EQ(digest_of(ids), expected()["digests"][GetParam()][at])
         << "text " << at << ": " << texts[at].substr(0, 200);
@@ -52,16 +52,16 @@ TEST_P(TokenizerKind, NoCutChangesTheIds) { EXPECT_GT(count_harmless_cuts(*token
 TEST_P(TokenizerKind, StreamsOnSeveralThreads) {
   std::string text = joined_texts();
   while (text.size() < 100'000) text += text;
-  text.insert(0, 70'000, 'a');
+  text = std::string(70'000, 'a') + text + '.';
   Ids whole, streamed;
   DocumentEncoder encoder(
       *tokenizer_, 3, [&](std::span<const int32_t> ids) { streamed.insert(streamed.end(), ids.begin(), ids.end()); });
   for (const std::string& document : {text, std::string(), std::string("short")}) {
-    tokenizer_->encode_document(document, whole);
+    add_document(*tokenizer_, document, whole);
     encoder.add_text(document);
   }
   encoder.flush();
-  EXPECT_EQ(encoder.documents(), 3);
+  EXPECT_EQ(encoder.counts().lengths.count, 3);
   EXPECT_TRUE(streamed == whole);
 }
 
@@ -198,8 +198,8 @@ TEST_F(TokenCache, KeepsNothingDamagedOrUnfinished) {
 
 TEST_F(TokenCache, GoesByContent) {
   const auto read = [&](const Tokenizer& tokenizer, const char* first, const char* second) {
-    const std::array files = {folder_.write("1.txt", first), folder_.write("2.txt", second)};
-    return ids_of(tokenize_documents(files, tokenizer, 2));
+    const std::array files = {DataFile{folder_.write("1.txt", first)}, DataFile{folder_.write("2.txt", second)}};
+    return ids_of(tokenize_documents(files, Config(), tokenizer, 2).tokens);
   };
   const auto bytes = byte_tokenizer();
   EXPECT_THAT(read(*bytes, "ab", "c"), ElementsAre('a', 'b', 256, 'c', 256));
@@ -208,7 +208,7 @@ TEST_F(TokenCache, GoesByContent) {
 }
 
 TEST_F(TokenCache, NoticesAFileThatChanges) {
-  const std::array files = {folder_.write("1.txt", "a"), folder_.write("2.txt", "b")};
+  const std::vector files = {folder_.write("1.txt", "a"), folder_.write("2.txt", "b")};
   const ContentKey key(files, 1);
   EXPECT_NO_THROW(key.require_unchanged());
   folder_.write("2.txt", "c");

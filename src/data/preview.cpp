@@ -1,0 +1,41 @@
+#include "data/preview.hpp"
+
+#include "data/row_encoder.hpp"
+
+namespace snug {
+
+FilePreview preview_file(const DataFile& file, const Columns& columns) {
+  FilePreview preview{file.path, file.format};
+  if (file.format == FileFormat::text) preview.rows = 1;
+  if (!file.has_rows()) return preview;
+  RowReader rows(file.path, file.format, columns);
+  rows.note_columns(preview.used_columns, preview.ignored_columns);
+  int64_t count = 0;
+  for (std::optional<Row> row; (row = rows.next()); ++count) preview.shapes.emplace(shape_of(*row));
+  preview.rows = count;
+  for (const std::string& column : preview.used_columns) preview.ignored_columns.erase(column);
+  return preview;
+}
+
+std::vector<RowPreview> first_rows(const DataFiles& files, int64_t count, const Config& config,
+                                   const Tokenizer* tokenizer) {
+  const Columns columns(config);
+  RowEncoder encoder(config, tokenizer);
+  std::vector<RowPreview> previews;
+  for (const std::vector<DataFile>& entry : files.train) {
+    for (const DataFile& file : entry) {
+      if (!file.has_rows() || std::ssize(previews) == count) continue;
+      RowReader rows(file.path, file.format, columns);
+      for (std::optional<Row> row; std::ssize(previews) < count && (row = rows.next());) {
+        encoder.prepare_for(*row, rows.place());
+        MaskedIds encoded = encoder.encode(*row, rows.place());
+        // Documents run on from one to the next, but nothing predicts the first token of a packed row.
+        if (file.holds == DataFile::Holds::masked_rows && !encoded.ids.empty()) encoded.has_loss[0] = false;
+        previews.push_back({rows.place(), std::move(encoded)});
+      }
+    }
+  }
+  return previews;
+}
+
+}  // namespace snug

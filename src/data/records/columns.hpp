@@ -1,0 +1,42 @@
+// Which column of a user's rows holds each of snug's fields.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "config/config.hpp"
+#include "data/records/record_reader.hpp"
+
+namespace snug {
+
+// A field is in the column that data.columns gives it, or else in the one of its own name, in any letter case.
+class Columns {
+ public:
+  // `origin` says who gave them. An unknown field is bad input.
+  Columns(kind::Table::Type given, std::string origin);
+  explicit Columns(const Config& config) : Columns(config.data.columns, config.blame("data.columns")) {}
+
+  // The record's key for a field. Null if it has none, or the value there is null.
+  const std::string* key_of(const Record& record, std::string_view field) const;
+  // Whether data.columns names a column for the field, and the record has it.
+  bool is_given_in(const Record& record, std::string_view field) const;
+  bool is_given(std::string_view field) const { return given_.contains(std::string(field)); }
+
+  ColumnFilter filter() const;
+  // Refuses a given column that is none of `seen`.
+  void require_among(const std::set<std::string>& seen) const;
+  bool are_all_among(const std::set<std::string>& seen) const { return !first_missing(seen); }
+  std::string describe() const { return kind::Table{}.print(given_); }
+
+ private:
+  std::optional<std::string> first_missing(const std::set<std::string>& seen) const;
+
+  kind::Table::Type given_;
+  std::string origin_;
+};
+
+// The value for data.columns that would make a row of the record, by the usual names and types of columns.
+std::string suggest_columns(const Record& record);
+
+}  // namespace snug

@@ -1,0 +1,49 @@
+// What a record means as something to learn from.
+#pragma once
+
+#include <set>
+#include <string>
+#include <variant>
+
+#include "data/chat/conversation.hpp"
+#include "data/masked_ids.hpp"
+#include "data/records/columns.hpp"
+
+namespace snug {
+
+struct Completion {
+  std::string prompt, completion;
+  bool has_loss = true;
+};
+
+// The string is a document of plain text.
+using Row = std::variant<std::string, Completion, Conversation, MaskedIds>;
+
+// "text", "prompt", "chat" or "ids".
+std::string_view shape_of(const Row& row);
+
+// A file's rows, one at a time. One of no known shape is bad input, and so is a file that mixes text with the others.
+class RowReader {
+ public:
+  // `columns` must outlive it.
+  RowReader(const fs::path& path, FileFormat format, const Columns& columns);
+
+  // Empty at the end of the file.
+  std::optional<Row> next();
+  bool skip() { return records_->skip(); }
+  std::string place() const { return records_->place(); }
+
+  // From now on it adds each column to one of these.
+  void note_columns(std::set<std::string>& used, std::set<std::string>& all) {
+    used_ = &used;
+    all_ = &all;
+  }
+
+ private:
+  std::unique_ptr<RecordReader> records_;
+  const Columns& columns_;
+  std::optional<bool> holds_text_;  // as the first row says
+  std::set<std::string>*used_ = nullptr, *all_ = nullptr;
+};
+
+}  // namespace snug
