@@ -101,12 +101,12 @@ class Loader {
     }
     const bool loses_little = counts.lost_targets * 100 <= all_targets * kMostPercentCut;
     if (counts.targets > 0 && (loses_little || config_.data.long_rows)) return;
+    const std::string shorter = fmt::format(", and {} keeps {}%", summary.length_for_most, 100 - kMostPercentCut);
     bad_input(
-        "{}: {:.0f}% of the tokens with loss do not fit their sequences ({}). Raise seq_len: {} keeps all of them, and "
-        "{} "
-        "keeps {}%.{}",
+        "{}: {:.0f}% of the tokens with loss do not fit their sequences ({}). Raise seq_len: {} keeps all of them{}.{}",
         origin, 100 * static_cast<double>(counts.lost_targets) / static_cast<double>(all_targets),
-        config_.blame("data.seq_len"), summary.length_for_all, summary.length_for_most, 100 - kMostPercentCut,
+        config_.blame("data.seq_len"), summary.length_for_all,
+        summary.length_for_most < summary.length_for_all ? shorter : "",
         counts.targets > 0 ? R"( Or set data.long_rows to "cut" or "drop".)" : "");
   }
 

@@ -35,7 +35,7 @@ void fuzz_tokens(std::string_view input, const Folder& folder) {
 
     constexpr int64_t kLength = 7;
     if (copy.tokens() <= kLength) return;
-    const Batches batches({.text = copy}, kLength, std::nullopt);
+    const Batches batches({Content{.text = copy}}, {}, kLength, std::nullopt);
     std::vector<int32_t> tokens(batches.sequences() * kLength), targets(tokens.size());
     batches.fill(0, batches.sequences(), tokens.data(), targets.data());
     require(std::equal(tokens.begin(), tokens.end(), ids.begin()) &&
