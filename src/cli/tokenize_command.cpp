@@ -51,10 +51,16 @@ class InputCopy {
 };
 
 void add_file(DocumentEncoder& encoder, const fs::path& file, const Columns& columns) {
-  FileInspector inspector(columns);
-  const DataFile inspected = inspector.inspect(file);
-  if (inspected.has_rows()) inspector.require_given_columns();
-  add_documents(inspected, columns, encoder);
+  try {
+    FileInspector inspector(columns);
+    const DataFile inspected = inspector.inspect(file);
+    if (inspected.has_rows()) inspector.require_given_columns();
+    add_documents(inspected, columns, encoder);
+  } catch (const Error& error) {
+    // This command has no config to put that line in.
+    if (std::string_view(error.what()).find("columns = ") == std::string_view::npos) throw;
+    bad_input("{}\n  With `snug tokenize`, name the column of the text with --column.", error.what());
+  }
 }
 
 void add_standard_input(DocumentEncoder& encoder, const fs::path& folder, const Columns& columns) {
@@ -78,7 +84,9 @@ std::vector<fs::path> find_inputs(const TokenizeArguments& arguments) {
       files.emplace_back();
       continue;
     }
-    for (const fs::path& file : find_data(input, Split::train, "INPUT").files) {
+    const FoundFiles found = find_data(input, Split::train, "INPUT");
+    for (const fs::path& file : found.passed_over) log::info("not taken for data: {}", file.string());
+    for (const fs::path& file : found.files) {
       if (format_by_name(file) == FileFormat::tokens) {
         bad_input("{} is a token file already. Leave it out, or move it out of {}.", file.string(), input);
       }

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cctype>
-#include <functional>
 #include <map>
+#include <set>
 
 #include "base/error.hpp"
 #include "data/records/record_reader.hpp"
@@ -16,6 +16,9 @@ namespace {
 
 using Words = std::initializer_list<std::string_view>;
 using Files = std::vector<fs::path>;
+
+// So many files of one kind are no strays.
+constexpr size_t kMany = 10;
 
 bool is_one_of(std::string_view word, Words words) {
   return std::find(words.begin(), words.end(), word) != words.end();
@@ -27,30 +30,91 @@ std::string in_lower_case(const fs::path& name) {
   return text;
 }
 
-// The runs of letters in the path: "data/train-00001.parquet" has "train", and "constraints.jsonl" does not.
-bool has_word(const fs::path& name, Words words) {
-  const std::string text = in_lower_case(name);
+// The runs of letters: "train-00001.parquet" has "train", and "constraints.jsonl" does not.
+std::vector<std::string> words_of(const std::string& text) {
+  std::vector<std::string> words;
   const auto is_letter = [](unsigned char letter) { return std::isalpha(letter) != 0 || letter > 127; };
   for (auto at = text.begin(); (at = std::find_if(at, text.end(), is_letter)) != text.end();) {
     const auto end = std::find_if_not(at, text.end(), is_letter);
-    if (is_one_of({at, end}, words)) return true;
+    words.emplace_back(at, end);
     at = end;
   }
-  return false;
+  return words;
 }
 
-bool is_named_train(const fs::path& name) { return has_word(name, {"train", "training"}); }
-bool is_named_val(const fs::path& name) {
-  return !is_named_train(name) && has_word(name, {"val", "valid", "validation", "dev", "eval"});
+enum class Label { none, train, val, test };
+
+Label label_of_word(std::string_view word) {
+  if (word.ends_with("set")) word.remove_suffix(3);
+  if (is_one_of(word, {"train", "training"})) return Label::train;
+  if (is_one_of(word, {"val", "valid", "validation", "dev", "eval", "evaluation", "heldout", "holdout"}))
+    return Label::val;
+  return is_one_of(word, {"test", "testing"}) ? Label::test : Label::none;
 }
-bool is_named_test(const fs::path& name) { return !is_named_train(name) && has_word(name, {"test", "testing"}); }
-bool is_held_out(const fs::path& name) { return is_named_val(name) || is_named_test(name); }
+
+// What a path says of its split. The deepest of its parts that names one decides.
+struct SplitName {
+  Label label = Label::none;
+  std::string pattern;   // the words around the label, which the other splits of the same data share
+  bool is_bare = false;  // as test.jsonl and test-00001-of-00004.parquet are, and blood-test-results.jsonl is not
+
+  explicit SplitName(const fs::path& name) {
+    std::string above;
+    for (const fs::path& part : name) {
+      const std::string text = in_lower_case(part);
+      read(text, above);
+      above += fmt::format("{}/", fmt::join(words_of(text), " "));
+    }
+  }
+
+ private:
+  void read(const std::string& part, const std::string& above) {
+    std::vector<std::string> words = words_of(part);
+    const auto is_label = [](const std::string& word) { return label_of_word(word) != Label::none; };
+    if (std::count_if(words.begin(), words.end(), is_label) != 1) return;
+    const std::string word = *std::find_if(words.begin(), words.end(), is_label);
+    label = label_of_word(word);
+    // A shard's number or the extension ends the name proper.
+    words = words_of(part.substr(0, part.find_first_of(".0123456789", part.rfind(word))));
+    std::erase_if(words, [](const std::string& one) { return is_one_of(one, {"data", "set", "split"}); });
+    is_bare = words.size() == 1;
+    std::replace(words.begin(), words.end(), word, std::string("*"));
+    pattern = fmt::format("{}{}", above, fmt::join(words, " "));
+  }
+};
+
+// Files by the split that their names give them. A word such as "test" counts if it stands alone, or in the place of
+// another file's "train".
+struct Splits {
+  Files train, val, test, doubtful, others;
+  std::set<std::string> train_patterns;
+
+  explicit Splits(const Files& names) {
+    const std::vector<SplitName> parsed(names.begin(), names.end());
+    for (const SplitName& name : parsed) {
+      if (name.label == Label::train) train_patterns.insert(name.pattern);
+    }
+    for (size_t at = 0; at < names.size(); ++at) files_like(parsed[at]).push_back(names[at]);
+  }
+
+  bool has_held_out() const { return !val.empty() || !test.empty(); }
+
+ private:
+  Files& files_like(const SplitName& name) {
+    if (name.label == Label::none) return others;
+    if (name.label == Label::train) return train;
+    if (!name.is_bare && !train_patterns.contains(name.pattern)) return doubtful;
+    return name.label == Label::val ? val : test;
+  }
+};
 
 // What describes a data set or made it.
 bool is_about_the_data(const fs::path& name) {
   const std::string file = in_lower_case(name.filename());
   const std::string stem = file.substr(0, file.find('.'));
-  return is_one_of(stem, {"readme", "license", "licence", "notice", "citation", "changelog", "datasheet"}) ||
+  const bool is_text = format_by_name(name).value_or(FileFormat::text) == FileFormat::text;
+  return (is_text &&
+          is_one_of(stem, {"readme", "license", "licence", "notice", "citation", "changelog", "datasheet"})) ||
          is_one_of(file, {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "meta.pkl",
                           "requirements.txt", "thumbs.db"}) ||
          is_one_of(fs::path(file).extension().string(),
@@ -73,19 +137,16 @@ Files those_of(Files files, const Predicate& is_wanted) {
   return files;
 }
 
-// As WikiText's: train.txt beside test.txt. Source code with train.cpp and a test is no such thing.
+// As WikiText's: wiki.train.txt beside wiki.test.txt. Source code with train.cpp and a test is no such thing.
 bool has_splits_of_prose(const Files& names) {
-  const Files plain = those_of(names, [](const fs::path& name) {
-    return has_word(name.filename(), {"txt", "raw", "tokens"}) && !is_about_the_data(name);
-  });
-  return std::any_of(plain.begin(), plain.end(), is_named_train) &&
-         std::any_of(plain.begin(), plain.end(), is_held_out);
-}
-
-Files files_of_split(const Files& names, Split split) {
-  Files chosen = split == Split::train ? those_of(names, std::not_fn(is_held_out)) : those_of(names, is_named_val);
-  if (chosen.empty() && split == Split::val) chosen = those_of(names, is_named_test);
-  return chosen.empty() ? names : chosen;
+  const Splits splits(those_of(names, [](const fs::path& name) {
+    const std::vector<std::string> words = words_of(in_lower_case(name.filename()));
+    return std::any_of(words.begin(), words.end(), [](const auto& word) {
+      return is_one_of(word, {"txt", "raw", "tokens"});
+    });
+  }));
+  return splits.train_patterns.contains("*") || (!splits.train.empty() && splits.has_held_out()) ||
+         (!splits.val.empty() && !splits.test.empty());
 }
 
 std::string list_some(const Files& names) {
@@ -95,12 +156,40 @@ std::string list_some(const Files& names) {
   return names.size() > kMostShown ? fmt::format("{} and {} more", list, names.size() - kMostShown) : list;
 }
 
+Files files_of_split(const Files& names, Split split, const std::string& origin) {
+  const Splits splits(names);
+  if (split == Split::val) return !splits.val.empty() ? splits.val : !splits.test.empty() ? splits.test : names;
+  for (const Files* all : {&splits.val, &splits.test, &splits.doubtful}) {
+    if (all->size() == names.size()) return names;  // the user has named that split
+  }
+  if (splits.doubtful.empty()) {
+    if (!splits.has_held_out()) return names;
+    if (splits.train.empty() && !splits.others.empty()) return splits.others;
+    if (splits.train_patterns.size() == 1 && splits.others.empty()) return splits.train;
+  }
+  std::string list;
+  for (const auto& [what, files] : {std::pair{"training", &splits.train},
+                                    {"validation", &splits.val},
+                                    {"test", &splits.test},
+                                    {"perhaps held out", &splits.doubtful},
+                                    {"other", &splits.others}}) {
+    if (!files->empty()) list += fmt::format("\n  {}: {}", what, list_some(*files));
+  }
+  bad_input(
+      "{}: the files' names leave open which are meant for training.{}\n  Name those, with a list or a glob such as "
+      "train*.",
+      origin, list);
+}
+
 // A prepared folder holds the text and its tokens, or rows and the notes on them.
 void require_one_kind(const Files& names, const std::string& origin) {
   constexpr const char* kNames[] = {"text", "rows", "tokens"};
   std::map<FileKind, Files> by_kind;
   for (const fs::path& name : names) by_kind[kind_of(name)].push_back(name);
   if (by_kind.size() < 2) return;
+  // Many of each are a corpus that was gathered in two formats.
+  const auto is_plenty = [](const auto& some) { return some.first != FileKind::tokens && some.second.size() >= kMany; };
+  if (std::all_of(by_kind.begin(), by_kind.end(), is_plenty)) return;
   std::string list;
   for (const auto& [kind, files] : by_kind) {
     list += fmt::format("\n  {}: {}", kNames[static_cast<int>(kind)], list_some(files));
@@ -139,8 +228,13 @@ std::vector<fs::path> choose_files(std::vector<fs::path> names, Split split, con
   if (std::none_of(names.begin(), names.end(), is_structured) && !has_splits_of_prose(names)) {
     return those_of(names, [](const fs::path& name) { return kind_of(name) == FileKind::prose; });
   }
-  std::erase_if(names, is_about_the_data);
-  names = files_of_split(names, split);
+  // A folder full of scripts may be meant as code to learn from.
+  const bool has_much_code =
+      those_of(names, [](const fs::path& name) { return name.extension() == ".py"; }).size() >= kMany;
+  std::erase_if(names, [&](const fs::path& name) {
+    return is_about_the_data(name) && !(has_much_code && name.extension() == ".py");
+  });
+  names = files_of_split(names, split, origin);
   require_one_kind(names, origin);
   require_one_copy(names, origin);
   return names;

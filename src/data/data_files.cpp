@@ -40,18 +40,24 @@ FoundFiles find_on_disk(fs::path pattern, Split split, const std::string& origin
   if (pattern.empty()) pattern = ".";
   FoundFiles found;
   std::error_code ignored;
+  // The folders that match are judged together, from the last one that the pattern spells out.
+  fs::path root;
+  for (auto part = pattern.begin(); part != pattern.end() && fs::is_directory(root / *part, ignored); ++part)
+    root /= *part;
+  Paths names;
   for (const fs::path& match : find_matches(pattern)) {
-    if (!fs::is_directory(match, ignored)) {
-      if (!names_folders) (is_backup(match) && !is_backup(pattern) ? found.passed_over : found.files).push_back(match);
-      continue;
+    if (fs::is_directory(match, ignored)) {
+      const fs::path folder = root.empty() ? match : match.lexically_relative(root);
+      for (const fs::path& name : files_below(match)) names.push_back((folder / name).lexically_normal());
+    } else if (!names_folders) {
+      (is_backup(match) && !is_backup(pattern) ? found.passed_over : found.files).push_back(match);
     }
-    const Paths names = files_below(match);
-    Paths candidates = names;
-    std::erase_if(candidates, [&](const fs::path& name) {
-      return name.filename() == config_file.filename() && fs::equivalent(match / name, config_file, ignored);
-    });
-    add_choice(match, names, choose_files(std::move(candidates), split, origin), found);
   }
+  Paths candidates = names;
+  std::erase_if(candidates, [&](const fs::path& name) {
+    return name.filename() == config_file.filename() && fs::equivalent(root / name, config_file, ignored);
+  });
+  add_choice(root, names, choose_files(std::move(candidates), split, origin), found);
   return found;
 }
 

@@ -48,6 +48,8 @@ TEST_F(DataCommand, TheSameRowsInEveryFormatGiveTheSameIdsAndLosses) {
   for (const auto& file : std::filesystem::directory_iterator("tests/fixtures/records")) {
     const std::string name = file.path().filename().string(), rows = name.substr(0, name.find('.'));
     if (rows != "chats" && rows != "prompts") continue;
+    const bool needs_arrow = name.ends_with(".parquet") || name.ends_with(".arrow") || name.ends_with(".feather");
+    if (needs_arrow && SNUG_HAS_ARROW == 0) continue;
     const Words data = {"data.train=" + file.path().string()};
     const Outcome shown = show(set(data) + Words{"--json", "--rows", "99"});
     ASSERT_TRUE(ended(shown, 0)) << name;
@@ -60,7 +62,7 @@ TEST_F(DataCommand, TheSameRowsInEveryFormatGiveTheSameIdsAndLosses) {
     EXPECT_EQ(run.metrics(), first.second) << name;
     ++files;
   }
-  EXPECT_GE(files, 16);
+  EXPECT_EQ(files, SNUG_HAS_ARROW != 0 ? 20 : 14);
 }
 
 }  // namespace

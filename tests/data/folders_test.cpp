@@ -31,7 +31,7 @@ TEST_F(Folders, OfADataSetGiveItsSplitAlone) {
         "set/data/train-1.jsonl", "set/data/train-1.jsonl.bak", "set/data/test-0.jsonl", "set/validation/0.jsonl",
         "set/out/settings.toml", "set/out/metrics.jsonl", "set/model/tokenizer.json"});
   const std::string train = "set/data/train-0.jsonl set/data/train-1.jsonl ";
-  for (const char* entry : {"set", "set/", "set/*", "set/**", "set/**/*", "set/data/train*"}) {
+  for (const char* entry : {"set", "set/", "set/*/", "set/*/*", "set/*", "set/**", "set/**/*", "set/data/train*"}) {
     EXPECT_EQ(trained_on({entry}), train) << entry;
   }
   EXPECT_EQ(trained_on({"set/validation"}), "set/validation/0.jsonl ");
@@ -45,6 +45,8 @@ TEST_F(Folders, OfADataSetGiveItsSplitAlone) {
 TEST_F(Folders, OfProseAreAllProse) {
   make({"notes/README.md", "notes/a test.txt", "notes/b.txt~", "notes/c.py"});
   EXPECT_EQ(trained_on({"notes"}), "notes/README.md notes/a test.txt notes/c.py ");
+  make({"essays/training-dogs.txt", "essays/the-acid-test.txt", "essays/notice.txt"});
+  EXPECT_EQ(load({"essays"}).files.train.at(0).size(), 3);
   make({"wiki/README.txt", "wiki/wiki.train.txt", "wiki/wiki.test.txt"});
   EXPECT_EQ(trained_on({"wiki"}), "wiki/wiki.train.txt ");
 }
@@ -54,6 +56,17 @@ TEST_F(Folders, ThatAreAmbiguousAreRefusedWithAList) {
   EXPECT_BAD_INPUT(load({"a"}), "text: notes.txt", "rows: rows.jsonl", "*.jsonl");
   EXPECT_BAD_INPUT(load({"b"}), "rows.json and rows.jsonl", "two formats");
   EXPECT_EQ(trained_on({"a/*.jsonl", "a/*.txt"}), "a/rows.jsonl a/notes.txt ");
+}
+
+TEST_F(Folders, AWordIsASplitOnlyWhereItCanBeNothingElse) {
+  make({"a/training_data/train-00000-of-00002-a09b.jsonl", "a/training_data/train-00001-of-00002-fc1d.jsonl",
+        "a/training_data/testset.jsonl", "b/qa_train.jsonl", "b/qa_dev.jsonl", "c/rows.jsonl", "c/license.jsonl",
+        "c/test.jsonl"});
+  EXPECT_EQ(load({"a"}).files.train.at(0).size(), 2);
+  EXPECT_EQ(trained_on({"b", "c"}), "b/qa_train.jsonl c/license.jsonl c/rows.jsonl ");
+  make({"d/news.jsonl", "d/python-dev.jsonl", "e/train_sft.jsonl", "e/train_gen.jsonl", "e/test_sft.jsonl",
+        "f/test.jsonl", "f/validation.jsonl", "g/all.jsonl", "g/train.jsonl", "g/test.jsonl"});
+  for (const char* folder : {"d", "e", "f", "g"}) EXPECT_BAD_INPUT(load({folder}), "leave open", ".jsonl") << folder;
 }
 
 TEST_F(Folders, GiveEachFileOnceAndNoneThatIsHeldOut) {
@@ -70,7 +83,7 @@ TEST_F(Folders, KindsInTurnShareOneEntryOfTheCache) {
     folder_.write(fmt::format("x{}a.txt", file), "t");
     folder_.write(fmt::format("x{}b.jsonl", file), R"({"text": "r"})");
   }
-  const Ids ids = all_of(open({"x*"}));
+  const Ids ids = all_of(open({"."}));
   EXPECT_EQ(Ids(ids.end() - 4, ids.end()), (Ids{'t', 256, 'r', 256}));
   EXPECT_EQ(std::distance(fs::directory_iterator(cache_ / "tokens"), {}), 2);  // with its lock
 }

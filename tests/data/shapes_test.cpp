@@ -56,6 +56,9 @@ TEST_F(Shapes, ATableHoldsMessagesAsJson) {
                   "a.csv"),
             "user:Q$assistant:[A$]");
   EXPECT_BAD_INPUT(shown("id,messages\n1,\"[{'role': 'user', 'content': 'Q'}]\"\n", "a.csv"), "json.dumps");
+  EXPECT_EQ(
+      shown("messages,prompt,completion\n,\"[{\"\"role\"\": \"\"user\"\", \"\"content\"\": \"\"Q\"\"}]\",A\n", "a.csv"),
+      "user:Q$assistant:[A$]");
 }
 
 TEST_F(Shapes, ToolsAndReasoningReachTheTemplate) {
@@ -82,11 +85,17 @@ TEST_F(Shapes, BadAnswersAreNeverTrainedOnUnasked) {
   const std::string judged = "prompt,completion,label\nQ,B,False\nQ,A,True\n";
   EXPECT_BAD_INPUT(shown(judged, "a.csv"), "a.csv", "columns = { train = \"label\" }");
   const std::string pair = R"({"prompt": "Q", "chosen": "A", "rejected": "B"})";
-  EXPECT_BAD_INPUT(shown(pair), "preference", "columns = { completion = \"chosen\" }");
+  EXPECT_BAD_INPUT(shown(pair), "preference", R"(columns = { completion = "chosen", prompt = "prompt" })");
+  EXPECT_BAD_INPUT(shown(R"({"chosen": "A", "rejected": "B"})"), R"(columns = { text = "chosen" })");
+  EXPECT_BAD_INPUT(shown(R"({"prompt": "Q", "completion": "B", "label": -1})"), "a bad one");
 
   config_.data.columns = {{"train", "label"}};
   EXPECT_EQ(shown(judged, "a.csv"), "QB$");
   EXPECT_EQ(open({"a.csv"}).row_counts().rows, 1);
+  EXPECT_EQ(shown("prompt,completion,label\nQ,B,\nQ,A,True\n", "a.csv"), "QB$");
+  config_.data.columns = {{"completion", "answer"}};
+  EXPECT_BAD_INPUT(shown(R"({"prompt": "Q", "answer": "B", "label": false})"),
+                   R"({ completion = "answer", train = "label" })");
   config_.data.columns = {{"train", ""}};
   EXPECT_EQ(shown(judged, "a.csv"), "Q[B$]");
   config_.data.columns = {{"completion", "chosen"}};
@@ -97,6 +106,8 @@ TEST_F(Shapes, UnknownColumnsAreRefusedWithTheLineThatWouldDo) {
   const std::string row = R"({"id": 1, "answer": "A", "question": "Q"})";
   EXPECT_BAD_INPUT(shown(row), "a.jsonl:1", R"("id", "answer", "question")",
                    R"(columns = { completion = "answer", prompt = "question" })");
+  EXPECT_BAD_INPUT(shown(R"({"system_prompt": "S", "question": "Q", "response": "A"})"),
+                   R"(output = "response", system = "system_prompt")");
   EXPECT_BAD_INPUT(shown(R"({"url": "u", "content": "c"})"), R"(columns = { text = "content" })");
   EXPECT_BAD_INPUT(shown(R"({"system": "S", "prompt": "Q", "completion": "A"})"), "would be lost",
                    "instruction = \"prompt\"");
@@ -115,6 +126,7 @@ TEST_F(Shapes, IdsNeedNoTokenizer) {
   EXPECT_EQ(
       shown(R"({"input_ids": [0, 97, 98, 99], "labels": [-100, -100, 98, -100], "attention_mask": [0, 1, 1, 1]})"),
       "a[b]c");
+  EXPECT_EQ(shown(R"({"input_ids": [97, 98, 99], "completion_mask": [0, 0, 1]})"), "ab[c]");
   EXPECT_BAD_INPUT(shown(R"({"input_ids": [97, 98], "labels": [98, -100]})"), "a.jsonl:1", "Do not shift");
   EXPECT_BAD_INPUT(shown(R"({"input_ids": [97, 60000]})"), "60000", "only 50257");
   tokenizer_.reset();

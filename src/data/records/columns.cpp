@@ -15,10 +15,28 @@ namespace {
 
 using Names = std::initializer_list<std::string_view>;
 
-constexpr std::array<std::string_view, 20> kFields = {
-    "text",    "prompt", "completion", "messages",  "conversations",        "instruction", "input",  "output",
-    "history", "system", "tools",      "documents", "chat_template_kwargs", "input_ids",   "labels", "attention_mask",
-    "train",   "weight", "chosen",     "rejected"};
+constexpr std::array<std::string_view, 22> kFields = {"text",
+                                                      "prompt",
+                                                      "completion",
+                                                      "messages",
+                                                      "conversations",
+                                                      "instruction",
+                                                      "input",
+                                                      "output",
+                                                      "history",
+                                                      "system",
+                                                      "tools",
+                                                      "documents",
+                                                      "chat_template_kwargs",
+                                                      "input_ids",
+                                                      "labels",
+                                                      "attention_mask",
+                                                      "completion_mask",
+                                                      "assistant_masks",
+                                                      "train",
+                                                      "weight",
+                                                      "chosen",
+                                                      "rejected"};
 // They are read only to refuse rows that are marked as bad.
 constexpr std::array<std::string_view, 2> kVerdicts = {"label", "kto_tag"};
 
@@ -52,6 +70,22 @@ std::string first_of(const Record& record, Names names) {
     if (const auto* const column = find_column(record, name)) return column->first;
   }
   return "";
+}
+
+std::string question_in(const Record& record) {
+  return first_of(record,
+                  {"prompt", "instruction", "question", "query", "problem", "input", "inputs", "user", "source"});
+}
+
+// A chat, if there is more than two strings of plain text can hold.
+kind::Table::Type question_and_answer(const Record& record, const std::string& question, const std::string& answer) {
+  const std::string context = first_of(record, {"context"});
+  const std::string system = first_of(record, {"system", "system_prompt", "system_message"});
+  if (context.empty() && system.empty()) return {{"prompt", question}, {"completion", answer}};
+  kind::Table::Type columns = {{"instruction", question}, {"output", answer}};
+  if (!context.empty()) columns["input"] = context;
+  if (!system.empty()) columns["system"] = system;
+  return columns;
 }
 
 }  // namespace
@@ -106,31 +140,38 @@ void Columns::require_among(const std::set<std::string>& seen) const {
             fmt::to_string(fmt::join(seen, ", ")));
 }
 
-std::string suggest_columns(const Record& record) {
-  const std::string question =
-      first_of(record, {"prompt", "instruction", "question", "query", "problem", "input", "inputs", "user", "source"});
+std::string Columns::with(kind::Table::Type more) const {
+  // A column holds one field, so the earlier use of one gives way.
+  for (const auto& given : given_) {
+    const auto is_reused = [&](const auto& other) { return !given.second.empty() && other.second == given.second; };
+    if (std::none_of(more.begin(), more.end(), is_reused)) more.insert(given);
+  }
+  return kind::Table{}.print(more);
+}
+
+kind::Table::Type suggest_columns(const Record& record) {
+  const std::string question = question_in(record);
   const std::string answer = first_of(record, {"completion", "output", "answer", "response", "solution", "reply",
                                                "target", "targets", "assistant", "summary"});
-  const std::string context = first_of(record, {"context"});
-  kind::Table::Type columns;
+  if (!question.empty() && !answer.empty()) return question_and_answer(record, question, answer);
   std::vector<std::string> strings;
   for (const auto& [name, value] : record.get_ref<const Record::object_t&>()) {
-    if (value.is_array() && !value.empty() && value[0].is_object() && columns.empty()) columns["messages"] = name;
-    if (value.is_string() || value.is_null()) strings.push_back(name);
+    if (value.is_array() && !value.empty() && value[0].is_object()) return {{"messages", name}};
+    if ((value.is_string() || value.is_null()) && !is_same_name(name, "system")) strings.push_back(name);
   }
-  if (!question.empty() && !answer.empty()) {
-    columns = {{"prompt", question}, {"completion", answer}};
-    if (!context.empty()) columns = {{"instruction", question}, {"input", context}, {"output", answer}};
+  const std::string prose = first_of(record, {"content", "article", "body", "document", "story", "code", "sentence"});
+  if (!prose.empty() || strings.size() == 1) return {{"text", prose.empty() ? strings[0] : prose}};
+  strings.resize(std::max<size_t>(2, strings.size()), "COLUMN");
+  return {{"prompt", strings[strings.size() - 2]}, {"completion", strings.back()}};
+}
+
+kind::Table::Type suggest_columns(const Record& record, const std::string& chosen) {
+  const std::string question = question_in(record), turns = first_of(record, {"conversations"});
+  if (record.at(chosen).is_structured()) {
+    if (question.empty() && turns.empty()) return {{"messages", chosen}};
+    return {{"prompt", question.empty() ? turns : question}, {"completion", chosen}};
   }
-  if (columns.empty()) {
-    const std::string prose = first_of(record, {"content", "article", "body", "document", "story", "code", "sentence"});
-    if (!prose.empty() || strings.size() == 1) columns["text"] = prose.empty() ? strings[0] : prose;
-  }
-  if (columns.empty()) {
-    strings.resize(std::max<size_t>(2, strings.size()), "COLUMN");
-    columns = {{"prompt", strings[strings.size() - 2]}, {"completion", strings.back()}};
-  }
-  return kind::Table{}.print(columns);
+  return question.empty() ? kind::Table::Type{{"text", chosen}} : question_and_answer(record, question, chosen);
 }
 
 }  // namespace snug

@@ -28,6 +28,8 @@ class Columns {
   void require_among(const std::set<std::string>& seen) const;
   bool are_all_among(const std::set<std::string>& seen) const { return !first_missing(seen); }
   std::string describe() const { return kind::Table{}.print(given_); }
+  // The value for data.columns with these added.
+  std::string with(kind::Table::Type more) const;
 
  private:
   std::optional<std::string> first_missing(const std::set<std::string>& seen) const;
@@ -36,7 +38,9 @@ class Columns {
   std::string origin_;
 };
 
-// The value for data.columns that would make a row of the record, by the usual names and types of columns.
-std::string suggest_columns(const Record& record);
+// The columns that would make a row of the record, by their usual names and types.
+kind::Table::Type suggest_columns(const Record& record);
+// The same for training on the `chosen` one of two answers.
+kind::Table::Type suggest_columns(const Record& record, const std::string& chosen);
 
 }  // namespace snug

@@ -110,6 +110,7 @@ void add_one(Record given, const std::string& what, Conversation& conversation) 
 
 void add_messages(Record list, const std::string& column, Conversation& conversation) {
   list = from_cell(std::move(list), column);
+  if (list.is_object()) list = Record::array({std::move(list)});
   if (!list.is_array() || list.empty()) {
     bad_input(R"("{}" must be a list of one or more messages, each like {{"role": "user", "content": "Hi"}}.)", column);
   }
@@ -125,9 +126,12 @@ void add_message(const char* role, std::string content, Conversation& conversati
 
 std::optional<bool> truth_of(const Record& value) {
   if (value.is_boolean()) return value.get<bool>();
-  const std::string word = value.is_string() ? lower_case(value) : "";
-  if (value == 1 || word == "true" || word == "1" || word == "1.0") return true;
-  if (value == 0 || word == "false" || word == "0" || word == "0.0") return false;
+  const std::string word = value.is_string() ? lower_case(value) : value.is_number() ? value.dump() : "";
+  const auto is_among = [&](std::initializer_list<const char*> words) {
+    return std::count(words.begin(), words.end(), word) > 0;
+  };
+  if (is_among({"true", "1", "1.0", "yes", "good", "chosen", "correct", "desirable"})) return true;
+  if (is_among({"false", "0", "0.0", "-1", "-1.0", "no", "bad", "rejected", "incorrect", "undesirable"})) return false;
   return std::nullopt;
 }
 

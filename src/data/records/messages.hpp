@@ -11,7 +11,7 @@ namespace snug {
 void add_messages(Record list, const std::string& column, Conversation& conversation);
 void add_message(const char* role, std::string content, Conversation& conversation);
 
-// A value of "train" or "weight": true or false, 1 or 0, or those as words. Empty for any other.
+// Whether a "train", a "weight" or a "label" says to learn from a row, as true, 1 and "good" do. Empty for any other.
 std::optional<bool> truth_of(const Record& value);
 // Tables hold lists and objects as JSON in a string. Any other value is returned as it is, and an empty string as null.
 Record from_cell(Record value, const std::string& column);

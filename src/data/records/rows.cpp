@@ -45,6 +45,13 @@ class RowMaker {
  private:
   bool has(std::string_view field) const { return columns_.key_of(record_, field) != nullptr; }
 
+  // A table has a list as JSON, and an empty cell where there is none.
+  bool has_list(std::string_view field) const {
+    if (!has(field)) return false;
+    const Record& value = record_.at(column_of(field));
+    return value.is_array() || (value.is_string() && value.get_ref<const std::string&>().starts_with('['));
+  }
+
   std::string column_of(std::string_view field) const {
     const std::string* const key = columns_.key_of(record_, field);
     return key != nullptr ? *key : std::string(field);
@@ -81,25 +88,33 @@ class RowMaker {
     }
     if (has("chosen") && has("rejected")) refuse_preferences();
     for (const auto& [field, partner] : kShapes) {
-      if (has(field) && (has(partner) || field == "completion")) return field;
+      const bool is_list = field == "messages" || field == "conversations" || field == "input_ids";
+      if ((is_list ? has_list(field) : has(field)) && (has(partner) || field == "completion")) return field;
     }
-    if (has("input_ids")) return "input_ids";
+    for (const char* field : {"input_ids", "messages", "conversations"}) {
+      if (has(field)) return field;
+    }
     for (const auto& [field, partner] : kShapes) {
       if (field != partner && has(partner) && record_.contains(field)) refuse_without(field);
     }
     bad_input(
         "the row has the columns {}, and snug needs \"messages\", \"text\", \"prompt\" and \"completion\", or those of "
-        "Alpaca or ShareGPT. Say under [data] which hold what, as in:\n  columns = {}",
-        list_columns(record_), suggest_columns(record_));
+        "Alpaca or ShareGPT. Say under [data] which hold what. Perhaps:\n  columns = {}",
+        list_columns(record_), columns_.with(suggest_columns(record_)));
   }
 
   [[noreturn]] void refuse_preferences() const {
-    const bool has_prompt = has("prompt") || !record_.at(column_of("chosen")).is_array();
     bad_input(
         "the row is a pair of a \"{}\" and a \"{}\" answer, which is data for preference tuning. To fine-tune on the "
         "chosen answers alone, say so under [data]:\n  columns = {}",
-        column_of("chosen"), column_of("rejected"),
-        kind::Table{}.print({{has_prompt ? "completion" : "messages", column_of("chosen")}}));
+        column_of("chosen"), column_of("rejected"), columns_.with(suggest_columns(record_, column_of("chosen"))));
+  }
+
+  // A column with any other value counts as ignored.
+  bool says_no(std::string_view field) {
+    if (!has(field) || truth_of(record_.at(column_of(field))) != false) return false;
+    value_of(field);
+    return true;
   }
 
   bool is_trained(bool may_be_judged) {
@@ -108,17 +123,16 @@ class RowMaker {
       if (truth_of(record_.at(column_of(verdict))) != false) continue;
       bad_input(
           "\"{0}\" marks the row's answer as a bad one. Say under [data] what to train on:\n"
-          "  columns = {{ train = {1} }}  # the good answers alone\n  columns = {{ train = \"\" }}  # all rows",
-          column_of(verdict), kind::quote(column_of(verdict)));
+          "  columns = {1}  # the good answers alone\n  columns = {2}  # all rows",
+          column_of(verdict), columns_.with({{"train", column_of(verdict)}}), columns_.with({{"train", ""}}));
     }
     // A row's "weight" may be any score, but 0 is no loss.
-    if (has("weight") && truth_of(record_.at(column_of("weight"))) == false)
-      return truth_of(value_of("weight")).value();
+    if (says_no("weight")) return false;
+    if (!columns_.is_given_in(record_, "train")) return !says_no("train");
     const Record mark = parsed("train");
-    if (mark.is_null()) return true;
+    if (mark.is_null()) return false;  // nobody has judged it
     if (const std::optional<bool> truth = truth_of(mark)) return *truth;
-    bad_input("\"{}\" must be true or false, and is {:.40}. To ignore it, set data.columns = {{ train = \"\" }}.",
-              column_of("train"), mark.dump());
+    bad_input("\"{}\" must be true or false, and is {:.40}.", column_of("train"), mark.dump());
   }
 
   std::vector<int64_t> integers(std::string_view field, std::optional<size_t> count) {
@@ -136,6 +150,8 @@ class RowMaker {
   MaskedIds take_ids() {
     const std::vector<int64_t> ids = integers("input_ids", std::nullopt);
     const std::vector<int64_t> labels = integers("labels", ids.size()), mask = integers("attention_mask", ids.size());
+    const std::vector<int64_t> completion = integers("completion_mask", ids.size()),
+                               replies = integers("assistant_masks", ids.size());
     MaskedIds row;
     for (size_t at = 0; at < ids.size(); ++at) {
       if (!mask.empty() && mask[at] == 0) continue;  // padding
@@ -146,7 +162,10 @@ class RowMaker {
                   at + 1, labels[at], ids[at]);
       }
       row.ids.push_back(static_cast<int32_t>(ids[at]));
-      row.has_loss.push_back(labels.empty() || labels[at] != kIgnoredLabel);
+      const auto allows = [&](const std::vector<int64_t>& values, int64_t no_loss) {
+        return values.empty() || values[at] != no_loss;
+      };
+      row.has_loss.push_back(allows(labels, kIgnoredLabel) && allows(completion, 0) && allows(replies, 0));
     }
     return row;
   }
@@ -154,7 +173,7 @@ class RowMaker {
   // A table holds a list of messages as JSON, and so a completion that merely is JSON stays a string.
   bool holds_messages(std::string_view field) {
     const Record& value = value_of(field);
-    if (!value.is_string()) return value.is_array();
+    if (!value.is_string()) return value.is_structured();
     const auto& text = value.get_ref<const std::string&>();
     if (!text.starts_with('[') || text.find("\"role\"") == std::string::npos) return false;
     const Record list = Record::accept(text) ? from_cell(value, column_of(field)) : Record();
@@ -162,16 +181,15 @@ class RowMaker {
   }
 
   Row take_pair() {
-    const bool has_list = value_of("prompt").is_array() || value_of("completion").is_array();
-    if (has_list || (holds_messages("prompt") && holds_messages("completion"))) return take_chat("completion");
+    if (holds_messages("prompt") || value_of("completion").is_structured()) return take_chat("completion");
     for (const char* field : {"system", "tools"}) {
       if (!has(field) || parsed_is_empty(field)) continue;
       bad_input(
           "a prompt and a completion go through no chat template, so \"{}\" would be lost. Say under [data] what to "
           "do:\n"
-          "  columns = {}  # make chats of them\n  columns = {{ {} = \"\" }}  # leave it out",
-          column_of(field),
-          kind::Table{}.print({{"instruction", column_of("prompt")}, {"output", column_of("completion")}}), field);
+          "  columns = {}  # make chats of them\n  columns = {}  # leave it out",
+          column_of(field), columns_.with({{"instruction", column_of("prompt")}, {"output", column_of("completion")}}),
+          columns_.with({{field, ""}}));
     }
     std::string prompt = take_string("prompt");
     return Completion{std::move(prompt), take_string("completion")};
@@ -248,6 +266,7 @@ class RowMaker {
       }
     }
     for (const char* name : {"tools", "documents"}) {
+      if (std::string_view(name) == "documents" && !has_list(name)) continue;
       Record list = parsed(name);
       if (list.empty()) continue;
       if (!list.is_array()) bad_input("\"{}\" must be a list.", column_of(name));
