@@ -168,7 +168,7 @@ extra() {
   fi
 }
 
-cat README.md docs/*.md src/*/*.?pp kernels/*/*.?pp >"$work/own-text.txt"
+cat README.md docs/*.md docs/dev/*.md src/*/*.?pp kernels/*/*.?pp >"$work/own-text.txt"
 snug=(--snug "$build/snug" --launcher "${launcher[*]}")
 bench=("${launcher[@]}" "$build/snug" bench)
 parity=("$python" scripts/peer/parity.py "${snug[@]}" --device cuda "$work/own-text.txt")

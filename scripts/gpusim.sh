@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command on the GPU simulator. docs/simulator.md says what it checks.
+# Runs a command on the GPU simulator. docs/dev/simulator.md says what it checks.
 set -euo pipefail
 
 usage() {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains a tiny model for many steps, and fails if the process grows. docs/faults.md has results.
+# Trains a tiny model for many steps, and fails if the process grows. docs/dev/faults.md has results.
 set -euo pipefail
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Trains a small byte-level GPT-2 with and without sharpness-aware minimization, at equal compute.
 
-Prints the table of docs/sam.md: the last validation loss, as the mean and the range over the seeds.
+Prints the SAM table of docs/dev/benchmarks.md: the last validation loss, as the mean and the range over the seeds.
 """
 
 import argparse

@@ -9,7 +9,7 @@
 namespace snug {
 namespace {
 
-// As a share of the rows' root mean square distance from their mean. docs/lora.md has the figures of real models.
+// As a share of the rows' root mean square distance from their mean. docs/dev/models.md has the figures of real models.
 constexpr double kPlaceholderDistance = 0.1;
 constexpr double kDeviationsPastChance = 1.5;
 constexpr int64_t kTypicalRows = 15;  // spread over the table

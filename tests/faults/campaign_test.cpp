@@ -1,4 +1,4 @@
-// Fails each call that a clean run makes of CUDA, cuBLASLt and NCCL. docs/faults.md says how each failure must end.
+// Fails each call that a clean run makes of CUDA, cuBLASLt and NCCL. docs/dev/faults.md says how each failure must end.
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 

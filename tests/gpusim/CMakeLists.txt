@@ -1,4 +1,4 @@
-# Stand-ins for the CUDA runtime, cuBLASLt and NCCL, under their sonames. docs/simulator.md describes them.
+# Stand-ins for the CUDA runtime, cuBLASLt and NCCL, under their sonames. docs/dev/simulator.md describes them.
 
 snug_find(fmt libfmt-dev CONFIG)
 

@@ -119,7 +119,7 @@ TEST(Targets, AFrozenWeightTakesTwoBytesAndNeverGoesToTheHost) {
   }
 }
 
-// What docs/sam.md says, in bytes a parameter. A little is left for the staging of a few groups.
+// What docs/dev/models.md says, in bytes a parameter. A little is left for the staging of a few groups.
 TEST(Targets, AnAscentTakesMemoryOnlyForWeightsThatAreStreamed) {
   constexpr double kParameters = 354'823'168;
   for (const auto& [offload, on_host] : {std::pair{Offload::none, 0}, {Offload::optimizer, 0}, {Offload::all, 2}}) {

@@ -10,7 +10,7 @@
 
 namespace snug::jinja {
 
-// docs/chat-templates.md states these.
+// docs/dev/chat-templates.md states these.
 inline constexpr int64_t kMostSourceBytes = 256 * kKiB;
 inline constexpr int kMostNesting = 100;  // of blocks and brackets in the source
 

@@ -1,4 +1,4 @@
-// Jinja, as `transformers` runs it for chat templates. docs/chat-templates.md says what it has.
+// Jinja, as `transformers` runs it for chat templates. docs/dev/chat-templates.md says what it has.
 #pragma once
 
 #include <memory>
