@@ -139,14 +139,17 @@ Files those_of(Files files, const Predicate& is_wanted) {
 
 // As WikiText's: wiki.train.txt beside wiki.test.txt. Source code with train.cpp and a test is no such thing.
 bool has_splits_of_prose(const Files& names) {
-  const Splits splits(those_of(names, [](const fs::path& name) {
+  const Files texts = those_of(names, [](const fs::path& name) { return !is_about_the_data(name); });
+  const auto is_plain = [](const fs::path& name) {
     const std::vector<std::string> words = words_of(in_lower_case(name.filename()));
     return std::any_of(words.begin(), words.end(), [](const auto& word) {
       return is_one_of(word, {"txt", "raw", "tokens"});
     });
-  }));
-  return splits.train_patterns.contains("*") || (!splits.train.empty() && splits.has_held_out()) ||
-         (!splits.val.empty() && !splits.test.empty());
+  };
+  if (!std::all_of(texts.begin(), texts.end(), is_plain)) return false;
+  const Splits splits(texts);
+  if (!splits.has_held_out()) return splits.train.size() == texts.size() && splits.train_patterns.contains("*");
+  return !splits.train.empty() || (!splits.val.empty() && !splits.test.empty());
 }
 
 std::string list_some(const Files& names) {

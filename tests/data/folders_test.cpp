@@ -47,6 +47,10 @@ TEST_F(Folders, OfProseAreAllProse) {
   EXPECT_EQ(trained_on({"notes"}), "notes/README.md notes/a test.txt notes/c.py ");
   make({"essays/training-dogs.txt", "essays/the-acid-test.txt", "essays/notice.txt"});
   EXPECT_EQ(load({"essays"}).files.train.at(0).size(), 3);
+  make({"code/train/CMakeLists.txt", "code/train/train.cpp", "code/test/CMakeLists.txt", "one/README.md",
+        "one/train.txt"});
+  EXPECT_EQ(trained_on({"code", "one"}),
+            "code/test/CMakeLists.txt code/train/CMakeLists.txt code/train/train.cpp one/train.txt ");
   make({"wiki/README.txt", "wiki/wiki.train.txt", "wiki/wiki.test.txt"});
   EXPECT_EQ(trained_on({"wiki"}), "wiki/wiki.train.txt ");
 }
