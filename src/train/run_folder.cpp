@@ -217,7 +217,7 @@ void RunFolder::restore(ModelState state, const RunRecord& record) const {
   if (record.updates > 0) load(state.optimizer_state(*job_.optimizer), kOptimizer);
 }
 
-void RunFolder::save_checkpoint(const ModelFiles& files, ModelState state, const RunRecord& record) const {
+void RunFolder::save_checkpoint(const ModelFiles& files, const ModelState& state, const RunRecord& record) const {
   std::optional<DraftFolder> draft;
   if (lock_) draft.emplace(checkpoint_path(path_, record.step));
   const fs::path folder = draft ? draft->path() : fs::path();

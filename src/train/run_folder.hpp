@@ -33,7 +33,7 @@ class RunFolder {
   // All but the frozen weights.
   void restore(ModelState state, const RunRecord& record) const;
 
-  void save_checkpoint(const ModelFiles& files, ModelState state, const RunRecord& record) const;
+  void save_checkpoint(const ModelFiles& files, const ModelState& state, const RunRecord& record) const;
   void save_gradients(const ModelState& state) const;
 
   // Calls `write` with a draft. If that returns true, the draft replaces `target`, and takes over the user's files.

@@ -227,7 +227,8 @@ ModelState::WeightSource with_new_adapters(const Job& job, ModelState::WeightSou
   };
 }
 
-ModelState::WeightSource with_stored_adapters(const Job& job, ModelState::WeightSource base, const fs::path& folder) {
+ModelState::WeightSource with_stored_adapters(const Job& job, const ModelState::WeightSource& base,
+                                              const fs::path& folder) {
   return [base, stored = StoredAdapters(folder), of_tokens = with_new_adapters(job, merge_adapters(base, folder))](
              const Parameter& parameter, int64_t first, std::span<float> values) {
     if (parameter.use != Parameter::Use::adapter) return base(parameter, first, values);

@@ -19,7 +19,8 @@ uint64_t check_adapters(const Model& model, const fs::path& folder);
 // New ones, which change nothing: B is zero, and the rows of tokens are the base's.
 ModelState::WeightSource with_new_adapters(const Job& job, ModelState::WeightSource base);
 // Those in `folder`. The rows of tokens that it lacks are the base's.
-ModelState::WeightSource with_stored_adapters(const Job& job, ModelState::WeightSource base, const fs::path& folder);
+ModelState::WeightSource with_stored_adapters(const Job& job, const ModelState::WeightSource& base,
+                                              const fs::path& folder);
 
 // Adds scale * B * A of the adapters in `folder` to each weight that has them, in fp32, and puts their rows of tokens
 // into the tables. It holds one layer's adapter at a time, and its bits depend on nothing but the files.

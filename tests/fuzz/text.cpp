@@ -67,6 +67,7 @@ void fuzz_text(std::string_view input, const Folder& folder) {
   static Config config;
   config.data.train = {path};
   config.data.seq_len = 24;
+  config.data.long_rows = LongRows::cut;
   config.data.chat_template = {"chatml"};
   config.data.val_fraction = input.ends_with('\n') ? std::optional(0.5) : std::nullopt;
   const Dataset dataset = load_dataset(config, tokenizer.get(), tokenizer->vocab(), 1, Parts::both);

@@ -5,7 +5,7 @@
 namespace snug::test {
 namespace {
 
-OpCase joined_adapter_case(const std::string& name, Lora lora, const std::vector<LinearPart>& parts) {
+OpCase joined_adapter_case(const std::string& name, const Lora& lora, const std::vector<LinearPart>& parts) {
   return {"adapters_" + name, {.length = 37, .lora = lora}, [=](Case& t) {
             t.output(joined_linear(t.scope(), t.input(40), parts, {normal(0.2f)}));
           }};

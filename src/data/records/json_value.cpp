@@ -141,7 +141,7 @@ std::string_view explain_fault(std::string_view before, std::string_view rest) {
 
 }  // namespace
 
-Record make_object(RecordMembers members) {
+Record make_object(RecordMembers&& members) {
   constexpr size_t kMostToSearch = 16;
   Record object = Record::object();
   auto& kept = object.get_ref<Record::object_t&>();

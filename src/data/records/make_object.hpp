@@ -14,6 +14,6 @@ using RecordMembers = std::vector<std::pair<std::string, Record>>;
 
 // Takes linear time, where a Record would search its keys for each new one. As in Python, a key that comes twice keeps
 // its first place and its last value.
-Record make_object(RecordMembers members);
+Record make_object(RecordMembers&& members);
 
 }  // namespace snug

@@ -197,7 +197,7 @@ class RowMaker {
 
   bool parsed_is_empty(std::string_view field) const {
     const Record& value = record_.at(column_of(field));
-    return value.empty() || value == "" || value == "[]";
+    return value.is_string() ? value.get_ref<const std::string&>().empty() || value == "[]" : value.empty();
   }
 
   Conversation take_side(std::string_view field, const char* role) {
@@ -254,8 +254,9 @@ class RowMaker {
       const std::string column = column_of(field);
       add_messages(std::move(value_of(field)), column, chat);
     }
-    const Record system = {{"role", "system"}, {"content", take_string("system", false)}};
-    if (system.at("content") != "" && chat.messages[0] != system) {
+    const std::string system_prompt = take_string("system", false);
+    const Record system = {{"role", "system"}, {"content", system_prompt}};
+    if (!system_prompt.empty() && chat.messages[0] != system) {
       chat.messages.insert(chat.messages.begin(), system);
       chat.has_loss.insert(chat.has_loss.begin(), false);
     }

@@ -8,9 +8,15 @@ namespace {
 
 TEST(JsonRecords, EveryLayoutGivesTheSameRows) {
   const std::string a = R"({"z":"}\"[\\","a":[1,{}]})", b = R"({"text":"b"})", tall = "{\n  \"text\":\n \"b\"\n}";
-  for (const std::string& file :
-       {a + "\n" + b, "\n " + a + " \r\n\r\n\uFEFF" + b + "\n\n", a + b, a + "\r" + b + "\r", a + "\n" + tall,
-        "[" + a + "," + b + "]", "[\n" + a + "\n,\n" + tall + "\n]\n", "[" + a + "]\n[]\n[" + b + "]"}) {
+  const Lines files = {a + "\n" + b,
+                       "\n " + a + " \r\n\r\n\uFEFF" + b + "\n\n",
+                       a + b,
+                       a + "\r" + b + "\r",
+                       a + "\n" + tall,
+                       "[" + a + "," + b + "]",
+                       "[\n" + a + "\n,\n" + tall + "\n]\n",
+                       "[" + a + "]\n[]\n[" + b + "]"};
+  for (const std::string& file : files) {
     for (const char* name : {"a.json", "a.jsonl"}) EXPECT_EQ(rows_in(name, file), (Lines{a, b})) << file;
   }
   EXPECT_EQ(places_in("a.json", tall + "\n\n" + tall), (Lines{"a.json:1", "a.json:6"}));

@@ -55,7 +55,7 @@ TEST(Split, RefusesWhatItCannotRunInTheSameWay) {
                                                           {std::string(99, '('), "deep"},
                                                           {"+", "quantifier"},
                                                           {std::string(600, 'a'), "over 512"}};
-  for (const auto& [regex, cause] : patterns) EXPECT_BAD_INPUT(isolating(regex), "split.json", cause);
+  for (const auto& pattern : patterns) EXPECT_BAD_INPUT(isolating(pattern.first), "split.json", pattern.second);
 }
 
 TEST(Split, LimitsBacktracking) {

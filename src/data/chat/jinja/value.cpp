@@ -9,7 +9,8 @@ namespace {
 
 template <class Container>
 const Container& move_to_arena(Container container) {
-  return *static_cast<Arena*>(container.get_allocator().resource())->keep(std::move(container));
+  auto* const arena = static_cast<Arena*>(container.get_allocator().resource());
+  return *arena->keep(std::move(container));
 }
 
 bool dicts_are_equal(Arena& arena, Values left, Values right) {
