@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/error.hpp"
+
 namespace snug {
 namespace {
 
@@ -32,6 +34,12 @@ std::string_view first_token(const Tokenizer& tokenizer) {
 
 std::string write_template(const Format& format, const Tokenizer& tokenizer) {
   const int32_t end_of_reply = tokenizer.find_added(format.end_of_turn).value_or(tokenizer.end_of_text());
+  if (const std::string_view end = tokenizer.bytes_of(end_of_reply); tokenizer.find_added(end) != end_of_reply) {
+    bad_input(
+        "a chat template cannot write \"{:.80}\" to end a reply, since that is no added token of the tokenizer. Name "
+        "it as \"eos_token\" in a tokenizer_config.json beside the tokenizer.",
+        end);
+  }
   return fmt::format(R"({{{{- {start} -}}}}
 {{%- for turn in messages -%}}
   {{{{- {before} + turn.role + {after} + turn.content{filter} -}}}}
