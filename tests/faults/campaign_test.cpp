@@ -226,6 +226,8 @@ TEST_F(Campaign, Tuning) {
   Calls without = Trial(untuned).calls();
   std::vector<Failure> failures;
   for (const auto& [call, count] : clean.calls()) {
+    // The worker is killed once its work is done, so how far it gets in tearing down differs from run to run.
+    if (has(call, "Destroy")) continue;
     const int64_t added = count - without[call];
     if (added > 0) failures.push_back({call, added == without[call] ? count : (added + 1) / 2});
   }
