@@ -20,14 +20,15 @@ function(snug_library name)
   target_link_libraries(${name} PUBLIC snug_options ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
-# snug_test(NAME SOURCES ... [LIBRARIES ...] [MANUAL])
-# A GoogleTest program in build/tests. CTest runs it as one test, unless it is MANUAL.
+# snug_test(NAME SOURCES ... [LIBRARIES ...] [MANUAL] [OPTIMISED])
+# A GoogleTest program in build/tests. CTest runs it as one test, unless it is MANUAL. Optimising a test's own code
+# costs more in the compiler than it saves in the run, so only a program that computes a lot itself is OPTIMISED.
 function(snug_test name)
-  cmake_parse_arguments(ARG "MANUAL" "" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "MANUAL;OPTIMISED" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE snug_options GTest::gmock GTest::gtest_main ${ARG_LIBRARIES})
-  # Optimising test bodies costs more in the compiler than it saves in the run.
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  target_compile_options(${name} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-O$<AND:$<BOOL:${ARG_OPTIMISED}>,$<NOT:$<CONFIG:Debug>>>>)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   if(NOT ARG_MANUAL)
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -2,7 +2,7 @@ snug_library(snug_fuzz_targets
   SOURCES chat_template.cpp checkpoint.cpp records.cpp safetensors.cpp settings.cpp target.cpp text.cpp tokenizer.cpp
           tokens.cpp
   PUBLIC snug_base PRIVATE snug_chat snug_data snug_models snug_records snug_run_record snug_store)
-target_compile_options(snug_fuzz_targets PRIVATE -O1)
+target_compile_options(snug_fuzz_targets PRIVATE -O0)
 
 snug_test(fuzz_replay_test SOURCES replay_test.cpp LIBRARIES snug_fuzz_targets)
 target_compile_definitions(fuzz_replay_test PRIVATE SNUG_HAS_ARROW=$<BOOL:${SNUG_HAS_ARROW}>)

@@ -1,4 +1,4 @@
-snug_test(op_test MANUAL
+snug_test(op_test MANUAL OPTIMISED
   SOURCES adapter_cases.cpp attention_cases.cpp device_run.cpp fusion_cases.cpp grouped_cases.cpp
           layer_cases.cpp op_case.cpp op_test.cpp optimizer_cases.cpp reference.cpp
           rotary_cases.cpp routing_cases.cpp routing_reference.cpp split_vocab_cases.cpp vocab_cases.cpp

@@ -1,4 +1,4 @@
-snug_test(train_test MANUAL
+snug_test(train_test MANUAL OPTIMISED
   SOURCES engine_test.cpp experts_test.cpp families_test.cpp host_test.cpp hostile_device.cpp mixed_policy_test.cpp
           parity_test.cpp policy_test.cpp sam_test.cpp sample_test.cpp schedule_test.cpp
           doctor_test.cpp lora_test.cpp

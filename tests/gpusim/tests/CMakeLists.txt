@@ -49,7 +49,13 @@ if(EXISTS ${cutlass_headers}/cutlass/cutlass.h)
     target_include_directories(gpusim_${test} SYSTEM PRIVATE ${cutlass_headers})
     target_compile_options(gpusim_${test} PRIVATE --expt-relaxed-constexpr)
   endforeach()
+  # The Hopper test takes over a minute to compile, so only the full suite builds it, just before it runs.
+  set_target_properties(gpusim_cutlass_hopper_test PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_test(NAME gpusim_cutlass_hopper_build
+    COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target gpusim_cutlass_hopper_test)
   gpusim_run(gpusim_cutlass_hopper_test --gpu h100 $<TARGET_FILE:gpusim_cutlass_hopper_test>)
+  set_tests_properties(gpusim_cutlass_hopper_build PROPERTIES LABELS full FIXTURES_SETUP cutlass_hopper RUN_SERIAL ON)
+  set_tests_properties(gpusim_cutlass_hopper_test PROPERTIES LABELS full FIXTURES_REQUIRED cutlass_hopper)
   # It multiplies rows past the edge that it never loaded, and drops the results.
   gpusim_run(gpusim_cutlass_test --allow-unwritten $<TARGET_FILE:gpusim_cutlass_test>)
 else()
