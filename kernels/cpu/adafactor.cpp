@@ -1,7 +1,7 @@
 // Adafactor. With g the clipped gradient, R and C running averages of g^2 along each row and down each column:
 //   V = R C / max(mean(R), eps), or C for a vector;  U = g / sqrt(max(V, eps^2))
 //   p = p (1 - lr wd) - max(1e-3, rms(p)) * relative_step * U / max(1, rms(U))
-// Threads take whole rows, and a vector is one row. An element's update does not depend on its lane.
+// Threads take whole rows, and a vector is one row. An element's update does not depend on its SIMD lane.
 // Bound by memory bandwidth: 8 bytes an element for the sums, 4 for the averages, 12 to apply, and 2 for a bf16 copy.
 #include <cmath>
 #include <limits>

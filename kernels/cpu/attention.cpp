@@ -2,11 +2,11 @@
 // Backward rebuilds P = exp(S - log_sum_exp); then dV = P^T dO, dS = P * (dO V^T - rowsum(dO * out)), dQ = dS K and
 // dK = dS^T Q, the last two scaled like S.
 //
-// A task is 64 queries of one head. It walks the blocks of 64 keys that it sees, under a running maximum and sum, so
-// no more than 64 x 64 scores exist. Scores lie with one query a lane, so the softmax never adds across a vector.
-// In the backward pass a thread sums dK and dV over its run of tasks. Where several threads' runs share a KV head,
-// their sums are added in order at the end, so even one sequence with one KV head fills every thread.
-// Bound by the FMA units: two products a pair of blocks forward, five backward.
+// A task is 64 queries of one head. It loops over its visible keys in blocks of 64 with an online softmax, so no more
+// than 64 x 64 scores exist. Each SIMD lane holds one query, so the softmax needs no horizontal sums.
+// In the backward pass a thread sums dK and dV over its range of tasks. Where several threads share a KV head, their
+// sums are added in order at the end, so even one sequence with one KV head fills every thread.
+// Bound by the FMA units: per pair of blocks, two matmuls forward, five backward.
 #include <limits>
 
 #include "kernels/cpu/attention_blocks.hpp"
@@ -26,7 +26,7 @@ namespace snug::cpu::HWY_NAMESPACE {
 constexpr int kTileRows = 4;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
 
-// The left operand is read an element at a time, so it may lie either way round.
+// The left operand is read an element at a time, so it may be row-major or column-major.
 struct Left {
   const float* data;
   int64_t row_step, depth_step;
@@ -112,8 +112,8 @@ int64_t score_keys(const AttentionBlocks& blocks, const QueryBlock& block, int64
   return keys;
 }
 
-// Turns a block's scores into exp(score - largest), and moves the sums so far under the new largest.
-void absorb_scores(int64_t keys, int64_t head_size, const ForwardScratch& scratch, float* largest, float* total) {
+// Turns a block's scores into exp(score - largest), and rescales the running sums to the new maximum.
+void update_softmax(int64_t keys, int64_t head_size, const ForwardScratch& scratch, float* largest, float* total) {
   for_each_slot(0, kBlock, [&](Slot queries) HWY_ATTR {
     const Vector before = load(largest, queries);
     Vector now = before;
@@ -124,12 +124,12 @@ void absorb_scores(int64_t keys, int64_t head_size, const ForwardScratch& scratc
       store(weight, scratch.weights_t + key * kBlock, queries);
       sum = sum + weight;
     }
-    const Vector shrink = exp_or_zero(before - now);
+    const Vector rescale = exp_or_zero(before - now);
     store(now, largest, queries);
-    store(hn::MulAdd(load(total, queries), shrink, sum), total, queries);
+    store(hn::MulAdd(load(total, queries), rescale, sum), total, queries);
     for (int64_t feature = 0; feature < head_size; ++feature) {
       float* result = scratch.result_t + feature * kBlock;
-      store(load(result, queries) * shrink, result, queries);
+      store(load(result, queries) * rescale, result, queries);
     }
   });
 }
@@ -140,14 +140,14 @@ void attend(const AttentionArgs<float>& args, const AttentionBlocks& blocks, con
   pack(blocks, args.qkv + block.queries, blocks.qkv_stride, block.count, blocks.scale, scratch.result_t);
   transpose(blocks, scratch.result_t, scratch.queries_t);
   std::fill_n(scratch.result_t, blocks.panel, 0.0f);
-  // Finite, because a query may see nothing of its first blocks, and -infinity less itself is NaN.
+  // Finite, because a query may see no key of its first blocks, and -infinity minus -infinity is NaN.
   float largest[kBlock];
   std::fill_n(largest, kBlock, std::numeric_limits<float>::lowest());
   float total[kBlock] = {};
 
   for (int64_t key_begin = block.key_begin; key_begin <= block.begin; key_begin += kBlock) {
     const int64_t keys = score_keys(blocks, block, key_begin, args.qkv, args.first_visible, scratch);
-    absorb_scores(keys, head_size, scratch, largest, total);
+    update_softmax(keys, head_size, scratch, largest, total);
     multiply({scratch.values, 1, blocks.padded_head}, scratch.weights_t, head_size, kBlock, keys, Into::sum,
              scratch.result_t);
   }
@@ -211,7 +211,7 @@ HWY_EXPORT(attend_backward);
 namespace {
 
 // Copies one thread's sums of dK and dV into d_qkv, or adds them to it, for the group of `task` and the given keys.
-void deliver(const AttentionBlocks& blocks, int64_t task, const float* sums, Share keys, bool adds, float* d_qkv) {
+void write_d_kv(const AttentionBlocks& blocks, int64_t task, const float* sums, Share keys, bool adds, float* d_qkv) {
   const QueryBlock block = blocks.task(task, nullptr);
   for (int64_t key = keys.begin; key < keys.end; ++key) {
     const float* sum = sums + key * blocks.padded_head;
@@ -232,7 +232,7 @@ void attend_backward_share(const AttentionBackwardArgs<float>& args, const Atten
     for (; task < std::min(tasks.end, round_up(first + 1, blocks.group_tasks)); ++task) {
       HWY_DYNAMIC_DISPATCH(attend_backward)(args, blocks, blocks.task(task, args.first_visible), scratch, sums);
     }
-    if (begins_group) deliver(blocks, first, sums, {.begin = 0, .end = blocks.shape.length}, false, args.d_qkv);
+    if (begins_group) write_d_kv(blocks, first, sums, {.begin = 0, .end = blocks.shape.length}, false, args.d_qkv);
   }
 }
 
@@ -269,7 +269,7 @@ void attention_backward(Context& context, const AttentionBackwardArgs<float>& ar
     for (int thread = 1; thread < split.shares(); ++thread) {
       if (split.start(thread) % blocks.group_tasks == 0) continue;
       const float* sums = scratch_of<BackwardScratch>(blocks, args.scratch, thread).joined;
-      deliver(blocks, split.start(thread), sums, keys, true, args.d_qkv);
+      write_d_kv(blocks, split.start(thread), sums, keys, true, args.d_qkv);
     }
   });
 }

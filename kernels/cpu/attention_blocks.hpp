@@ -28,7 +28,7 @@ struct AttentionBlocks {
   float scale = static_cast<float>(1 / std::sqrt(static_cast<double>(shape.head_size)));
 
   int64_t head_tasks = ceil_div(shape.length, kBlock);
-  int64_t group_tasks = shape.heads / shape.kv_heads * head_tasks;  // a run of tasks that share keys and values
+  int64_t group_tasks = shape.heads / shape.kv_heads * head_tasks;  // consecutive tasks that share keys and values
   int64_t tasks = shape.sequences * shape.heads * head_tasks;
 
   // Floats of a block of one head, of a block of scores, and of the gradient of a whole sequence's keys or values.
@@ -36,7 +36,7 @@ struct AttentionBlocks {
   int64_t scores = kBlock * kBlock;
   int64_t sequence = head_tasks * panel;
 
-  // A head's blocks alternate from both ends, so that any run of tasks holds as many cheap ones as dear ones.
+  // A head's blocks alternate from both ends, so that any range of tasks has as many short as long ones.
   QueryBlock task(int64_t index, const int32_t* first_visible) const {
     const int64_t turn = index % head_tasks;
     const int64_t begin = (turn % 2 == 0 ? turn / 2 : head_tasks - 1 - turn / 2) * kBlock;
@@ -56,8 +56,8 @@ struct AttentionBlocks {
   }
 };
 
-// Hands out consecutive pieces of scratch.
-struct Carver {
+// A bump allocator over scratch.
+struct BumpAllocator {
   float* base = nullptr;  // null to only count
   int64_t used = 0;
   float* take(int64_t floats) {
@@ -68,26 +68,26 @@ struct Carver {
 
 // A name that ends in _t is stored transposed, with one query a column.
 struct ForwardScratch {
-  ForwardScratch(const AttentionBlocks& blocks, Carver& carver)
-      : queries_t(carver.take(blocks.panel)),
-        keys(carver.take(blocks.panel)),
-        values(carver.take(blocks.panel)),
-        weights_t(carver.take(blocks.scores)),
-        result_t(carver.take(blocks.panel)) {}
+  ForwardScratch(const AttentionBlocks& blocks, BumpAllocator& bump)
+      : queries_t(bump.take(blocks.panel)),
+        keys(bump.take(blocks.panel)),
+        values(bump.take(blocks.panel)),
+        weights_t(bump.take(blocks.scores)),
+        result_t(bump.take(blocks.panel)) {}
 
   float *queries_t, *keys, *values, *weights_t;
   float* result_t;  // out, or in the backward pass the queries' gradient
 };
 
 struct BackwardScratch : ForwardScratch {
-  BackwardScratch(const AttentionBlocks& blocks, Carver& carver)
-      : ForwardScratch(blocks, carver),
-        queries(carver.take(blocks.panel)),
-        d_out(carver.take(blocks.panel)),
-        d_out_t(carver.take(blocks.panel)),
-        d_scores_t(carver.take(blocks.scores)),
-        begun(carver.take(2 * blocks.sequence)),
-        joined(carver.take(2 * blocks.sequence)) {}
+  BackwardScratch(const AttentionBlocks& blocks, BumpAllocator& bump)
+      : ForwardScratch(blocks, bump),
+        queries(bump.take(blocks.panel)),
+        d_out(bump.take(blocks.panel)),
+        d_out_t(bump.take(blocks.panel)),
+        d_scores_t(bump.take(blocks.scores)),
+        begun(bump.take(2 * blocks.sequence)),
+        joined(bump.take(2 * blocks.sequence)) {}
 
   float *queries, *d_out, *d_out_t, *d_scores_t;
   // The gradients of keys, then values: of a group that this thread began, and of one that an earlier thread began.
@@ -96,15 +96,15 @@ struct BackwardScratch : ForwardScratch {
 
 template <class Scratch>
 int64_t floats_of(const AttentionBlocks& blocks) {
-  Carver counter;
+  BumpAllocator counter;
   const Scratch unplaced(blocks, counter);
   return counter.used;
 }
 
 template <class Scratch>
 Scratch scratch_of(const AttentionBlocks& blocks, std::byte* scratch, int thread) {
-  Carver carver{reinterpret_cast<float*>(scratch) + thread * floats_of<Scratch>(blocks)};
-  return {blocks, carver};
+  BumpAllocator bump{reinterpret_cast<float*>(scratch) + thread * floats_of<Scratch>(blocks)};
+  return {blocks, bump};
 }
 
 }  // namespace snug::cpu

@@ -1,5 +1,5 @@
 // Lays the B matrices of several adapters out as the blocks of one, and takes their gradients back out of it. Both are
-// small beside the products that they serve, so one thread does them.
+// small beside the matmuls that they serve, so one thread does them.
 #include <algorithm>
 
 #include "kernels/cpu/kernels.hpp"

@@ -1,5 +1,5 @@
 // out = softmax(q K^T / sqrt(head_size)) V, for a few queries against cached keys and values.
-// A thread takes whole queries, head by head, and goes through the keys in blocks with a running maximum and sum, so it
+// A thread takes whole queries, head by head, and goes through the keys in blocks with an online softmax, so it
 // needs no scratch. For one token it is bound by memory bandwidth, at one read of the cache.
 #include "kernels/cpu/cached_attention.hpp"
 
@@ -38,14 +38,14 @@ void attend_to_cache(const float* query, const float* keys, const float* values,
       weights[key] = scale * dot(query, keys + (first + key) * size, size);
       largest = std::max(largest, weights[key]);
     }
-    const float fading = std::exp(before - largest);
-    total = total * fading + sum_slots(count, [&](Slot slot) HWY_ATTR {
+    const float rescale = std::exp(before - largest);
+    total = total * rescale + sum_slots(count, [&](Slot slot) HWY_ATTR {
               const Vector weight = exp_or_zero(load(weights, slot, largest) - splat(largest));
               store(weight, weights, slot);
               return weight;
             });
     for_each_slot(0, size, [&](Slot slot) HWY_ATTR {
-      Vector sum = load(out, slot) * splat(fading);
+      Vector sum = load(out, slot) * splat(rescale);
       for (int64_t key = 0; key < count; ++key) {
         sum = hn::MulAdd(splat(weights[key]), load(values + (first + key) * size, slot), sum);
       }
@@ -67,7 +67,7 @@ HWY_EXPORT(attend_to_cache);
 void cached_attention(Context& context, const CachedAttentionArgs& args) {
   const AttentionShape& shape = args.shape;
   const int64_t size = shape.head_size;
-  // Both count the heads as a row of qkv does.
+  // Both lambdas number the heads as a row of qkv does: queries, keys, values.
   const auto given = [&](int64_t token, int64_t head) {
     return args.qkv + (token * (shape.heads + 2 * shape.kv_heads) + head) * size;
   };

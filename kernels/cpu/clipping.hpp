@@ -1,4 +1,4 @@
-// What the optimizers make of a step's totals.
+// The finiteness check and the gradient clipping that the optimizers share.
 #pragma once
 
 #include <algorithm>

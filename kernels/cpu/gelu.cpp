@@ -22,7 +22,7 @@ HWY_INLINE Sigmoid gate_of(Vector x) { return sigmoid(x * hn::MulAdd(x * x, spla
 void gelu_share(const GeluArgs<float>& args, Share share) {
   for_each_slot(share.begin, share.end, [args](Slot slot) HWY_ATTR {
     const Vector x = load(args.x, slot);
-    store(x * gate_of(x).open, args.out, slot);
+    store(x * gate_of(x).value, args.out, slot);
   });
 }
 
@@ -31,7 +31,7 @@ void gelu_backward_share(const GeluBackwardArgs<float>& args, Share share) {
     const Vector x = load(args.x, slot);
     const Sigmoid gate = gate_of(x);
     const Vector inner_slope = hn::MulAdd(x * x, splat(3 * kCubic), splat(kLinear));
-    const Vector slope = hn::MulAdd(x * gate.open * gate.shut, inner_slope, gate.open);
+    const Vector slope = hn::MulAdd(x * gate.value * gate.complement, inner_slope, gate.value);
     store(load(args.d_out, slot) * slope, args.d_x, slot);
   });
 }

@@ -1,9 +1,9 @@
 // out[row] = a[sources[row]] * b[the row's expert], and sum[expert] += transpose(a) * b over the expert's rows.
-// A task is a block of one expert's result, and a blocked product, so no bit depends on the thread that takes it.
+// A task is a block of one expert's result, computed by the blocked matmul, so the bits do not depend on the thread.
 // Bound by the FMA units, at 2 * rows * n * k operations.
 #include <atomic>
 
-#include "kernels/cpu/blocked_product.hpp"
+#include "kernels/cpu/blocked_matmul.hpp"
 #include "kernels/cpu/kernels.hpp"
 
 namespace snug::cpu {
@@ -12,25 +12,25 @@ namespace {
 constexpr int64_t kTaskRows = blocked::kLeftLines;
 constexpr int64_t kTaskColumns = 2 * blocked::kRightLines;
 
-// For either op.
-int64_t floats_a_thread(const GroupedShape& shape) {
+// Enough scratch for grouped_matmul and for grouped_matmul_add.
+int64_t floats_per_thread(const GroupedShape& shape) {
   return blocked::packed_floats(std::max(shape.rows, shape.n), std::max(shape.n, shape.k));
 }
 
-// Runs product_of(expert) for each expert. Their sizes differ, so a thread takes the next block whenever it is free.
-template <class ProductOf>
-void multiply_experts(const Machine& machine, const GroupedShape& shape, std::byte* scratch, ProductOf product_of) {
+// Runs matmul_of(expert) for each expert. Their sizes differ, so a thread takes the next block whenever it is free.
+template <class MatmulOf>
+void multiply_experts(const Machine& machine, const GroupedShape& shape, std::byte* scratch, MatmulOf matmul_of) {
   std::atomic<int64_t> next_task = 0;
   for_each_share(split_rows(machine.threads, shape.rows * shape.n, shape.k), [&](Share thread) {
-    float* packed = reinterpret_cast<float*>(scratch) + thread.index * floats_a_thread(shape);
+    float* packed = reinterpret_cast<float*>(scratch) + thread.index * floats_per_thread(shape);
     int64_t task = 0;
     int64_t taken = next_task++;
     for (int64_t expert = 0; expert < shape.experts; ++expert) {
-      const blocked::Product product = product_of(expert);
-      for (int64_t row = 0; row < product.out.rows; row += kTaskRows) {
-        for (int64_t column = 0; column < product.out.columns; column += kTaskColumns) {
+      const blocked::Matmul matmul = matmul_of(expert);
+      for (int64_t row = 0; row < matmul.out.rows; row += kTaskRows) {
+        for (int64_t column = 0; column < matmul.out.columns; column += kTaskColumns) {
           if (task++ != taken) continue;
-          blocked::multiply(product.part(row, column, kTaskRows, kTaskColumns), packed);
+          blocked::multiply(matmul.part(row, column, kTaskRows, kTaskColumns), packed);
           taken = next_task++;
         }
       }
@@ -41,7 +41,7 @@ void multiply_experts(const Machine& machine, const GroupedShape& shape, std::by
 }  // namespace
 
 int64_t grouped_matmul_scratch(const Machine& machine, const GroupedShape& shape) {
-  return machine.threads * floats_a_thread(shape) * size_of(DType::f32);
+  return machine.threads * floats_per_thread(shape) * size_of(DType::f32);
 }
 
 int64_t grouped_matmul_add_scratch(const Machine& machine, const GroupedShape& shape) {
@@ -54,10 +54,10 @@ void grouped_matmul(Context& context, const GroupedMatmulArgs<float>& args) {
   const bool transposed = args.shape.b_transposed;
   multiply_experts(context.machine, args.shape, args.scratch, [&](int64_t expert) {
     const int64_t first = args.offsets[expert];
-    return blocked::Product{.left = blocked::Operand{args.a, k, args.sources, true}.from(first, 0),
-                            .right = {args.b + expert * n * k, transposed ? k : n, nullptr, transposed},
-                            .depth = k,
-                            .out = {args.out + first * n, n, args.offsets[expert + 1] - first, n}};
+    return blocked::Matmul{.left = blocked::Operand{args.a, k, args.sources, true}.from(first, 0),
+                           .right = {args.b + expert * n * k, transposed ? k : n, nullptr, transposed},
+                           .depth = k,
+                           .out = {args.out + first * n, n, args.offsets[expert + 1] - first, n}};
   });
 }
 
@@ -67,10 +67,10 @@ void grouped_matmul_add(Context& context, const GroupedMatmulAddArgs<float>& arg
   multiply_experts(context.machine, args.shape, args.scratch, [&](int64_t expert) {
     const int64_t first = args.offsets[expert];
     float* sum = args.sum + expert * n * k;
-    return blocked::Product{.left = blocked::Operand{args.a, n, args.a_sources, false}.from(0, first),
-                            .right = blocked::Operand{args.b, k, args.b_sources, false}.from(0, first),
-                            .depth = args.offsets[expert + 1] - first,
-                            .out = {sum, k, n, k, args.overwrites ? nullptr : sum, k}};
+    return blocked::Matmul{.left = blocked::Operand{args.a, n, args.a_sources, false}.from(0, first),
+                           .right = blocked::Operand{args.b, k, args.b_sources, false}.from(0, first),
+                           .depth = args.offsets[expert + 1] - first,
+                           .out = {sum, k, n, k, args.overwrites ? nullptr : sum, k}};
   });
 }
 

@@ -1,4 +1,4 @@
-// Counts the bytes of a gap that have lost their poison. Gaps are short, so one thread reads them.
+// Counts the bytes of a guard gap that no longer hold the poison value. Gaps are short, so one thread reads them.
 #include <algorithm>
 
 #include "kernels/cpu/kernels.hpp"

@@ -1,13 +1,13 @@
 // out = a * b + bias + addend, and sum += a * b. Bound by the FMA units, at 2 m n k operations.
-// With AVX2, a large product is one blocked product a thread, whose tiles take the bias or the addend as they are
-// stored. Any other goes to oneDNN's sgemm, which accumulates onto an `out` that holds those. GELU and the sums of
-// columns are passes of their own: the first is bound by its exponential, and the second is small.
+// With AVX2, a large matmul is split into one blocked matmul per thread, which adds the bias or addend in its epilogue.
+// Any other goes to oneDNN's sgemm, which accumulates onto an `out` preloaded with them. GELU and the column sums are
+// not fused: GELU is bound by its exponential, and the sums are small.
 #include <fmt/format.h>
 #include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include "base/error.hpp"
-#include "kernels/cpu/blocked_product.hpp"
+#include "kernels/cpu/blocked_matmul.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/rows.hpp"
 #include "kernels/cpu/threads.hpp"
@@ -18,7 +18,7 @@ namespace {
 // out = a * b + kept * out
 void sgemm(const Machine& machine, const MatmulShape& shape, const float* a, const float* b, float kept, float* out) {
   // oneDNN splits its work by this setting, which each host thread has for itself, and silently leaves out the share
-  // of any thread that OpenMP then does not start. So nothing may stand in the way of the whole team.
+  // of any thread that OpenMP then does not start. So OpenMP must be able to start them all.
   const int callers_threads = omp_get_max_threads();
   omp_set_num_threads(std::min(machine.threads, omp_get_thread_limit()));
   omp_set_dynamic(0);
@@ -51,7 +51,7 @@ struct Grid {
     parts = across * ceil_div(shape.m, rows);
   }
 
-  // Of one step of the depth, in multiply-adds. The right operand is packed again for each band of rows.
+  // The cost per index of k, in multiply-adds. The right operand is packed again for each band of rows.
   static int64_t cost(int64_t rows, int64_t columns) {
     constexpr int64_t kPacking = 24;
     return rows * columns + kPacking * (rows + columns * ceil_div(rows, blocked::kLeftLines));
@@ -64,7 +64,7 @@ struct Grid {
 void multiply_in_parts(const Machine& machine, const MatmulArgs<float>& args) {
   const MatmulShape& s = args.shape;
   const bool has_addend = args.addend != nullptr;
-  const blocked::Product product{
+  const blocked::Matmul matmul{
       .left = {args.a, s.a_transposed ? s.m : s.k, nullptr, !s.a_transposed},
       .right = {args.b, s.b_transposed ? s.k : s.n, nullptr, s.b_transposed},
       .depth = s.k,
@@ -72,8 +72,8 @@ void multiply_in_parts(const Machine& machine, const MatmulArgs<float>& args) {
   const Grid grid(machine.threads, s);
   for_each_share({machine.threads, grid.parts}, [&](Share part) {
     blocked::multiply(
-        product.part(part.index / grid.across * grid.rows, part.index % grid.across * grid.columns, grid.rows,
-                     grid.columns),
+        matmul.part(part.index / grid.across * grid.rows, part.index % grid.across * grid.columns, grid.rows,
+                    grid.columns),
         reinterpret_cast<float*>(args.scratch) + part.index * blocked::packed_floats(grid.rows, grid.columns));
   });
 }
@@ -99,8 +99,8 @@ std::string describe_kernels() {
   return fmt::format("{}, oneDNN {}.{}.{}", simd_name(), version->major, version->minor, version->patch);
 }
 
-// It does not depend on the instruction set, as a plan must not. oneDNN packs panels into buffers of its own, some tens
-// of MiB, and sgemm has no way to lend it ours.
+// The size is the same for every instruction set, so that plans are too. oneDNN packs panels into buffers of its own,
+// some tens of MiB, and sgemm has no way to lend it ours.
 int64_t matmul_scratch(const Machine& machine, const MatmulShape& shape) {
   if (!is_large(shape)) return 0;
   const Grid grid(machine.threads, shape);
@@ -109,7 +109,7 @@ int64_t matmul_scratch(const Machine& machine, const MatmulShape& shape) {
 
 // Here the addend may be the output itself.
 void matmul(Context& context, const MatmulArgs<float>& args) {
-  const bool is_blocked = is_large(args.shape) && blocked::beats_the_library();
+  const bool is_blocked = is_large(args.shape) && blocked::is_faster_than_onednn();
   const int terms = (args.bias != nullptr ? 1 : 0) + (args.addend != nullptr ? 1 : 0);
   if (is_blocked && terms < 2) return multiply_in_parts(context.machine, args);
   if (terms > 0 && args.addend != args.out) start_sums(context.machine, args);

@@ -28,7 +28,7 @@ void norm_rows(const NormArgs<float>& args, Share rows) {
       add(x, args.residual + row * width, args.sum + row * width, width);
       x = args.sum + row * width;
     }
-    // A sum of large values loses their low digits. What is left around that rough mean restores them.
+    // A sum of large values loses their low digits. The mean of x minus that rough mean restores them.
     const float rough = centres ? mean_of(width, [&](Slot slot) HWY_ATTR { return load(x, slot); }) : 0;
     const float rest = centres ? mean_of(width, [&](Slot slot) HWY_ATTR { return load(x, slot) - splat(rough); }) : 0;
     const auto centred = [&](Slot slot) HWY_ATTR { return load(x, slot) - splat(rough) - splat(rest); };
@@ -54,14 +54,14 @@ void norm_backward_rows(const NormBackwardArgs<float>& args, Share rows, float* 
     const Vector rstd = splat(args.statistics[2 * row + 1]);
     const auto normed = [&](Slot slot) HWY_ATTR { return (load(args.x + start, slot) - mean) * rstd; };
     const auto d_normed = [&](Slot slot) HWY_ATTR { return load(args.d_out + start, slot) * load(args.weight, slot); };
-    const Vector shift = splat(centres ? mean_of(width, d_normed) : 0);
-    const Vector stretch = splat(mean_of(width, [&](Slot slot) HWY_ATTR { return d_normed(slot) * normed(slot); }));
+    const Vector mean_g = splat(centres ? mean_of(width, d_normed) : 0);
+    const Vector mean_g_n = splat(mean_of(width, [&](Slot slot) HWY_ATTR { return d_normed(slot) * normed(slot); }));
 
     for_each_slot(0, width, [&](Slot slot) HWY_ATTR {
       const Vector n = normed(slot);
       const Vector d_out = load(args.d_out + start, slot);
       const Vector d_residual = args.d_residual != nullptr ? load(args.d_residual + start, slot) : splat(0);
-      store(hn::MulAdd(hn::NegMulAdd(n, stretch, d_normed(slot) - shift), rstd, d_residual), args.d_x + start, slot);
+      store(hn::MulAdd(hn::NegMulAdd(n, mean_g_n, d_normed(slot) - mean_g), rstd, d_residual), args.d_x + start, slot);
       if (d_weight != nullptr) store(hn::MulAdd(d_out, n, load(d_weight, slot)), d_weight, slot);
       if (d_bias != nullptr) store(d_out + load(d_bias, slot), d_bias, slot);
     });

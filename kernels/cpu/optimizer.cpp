@@ -1,7 +1,7 @@
 // The gradients' sum of squares, rounding to bf16, SAM's ascent, and AdamW.
 // With g the clipped gradient, and c1, c2 the bias corrections:
 //   m += (1 - beta1) (g - m);  v = beta2 v + (1 - beta2) g^2;  p = p (1 - lr wd) - lr / c1 * m / (sqrt(v / c2) + eps)
-// One pass in even shares. An element's update does not depend on its lane, so a range may be cut anywhere.
+// One pass in even shares. An element's update does not depend on its SIMD lane, so a range may be cut anywhere.
 // Bound by memory bandwidth: 4 bytes an element for the squares; 6 to round; 28 for AdamW, and 2 more for a bf16 copy.
 #include <cmath>
 #include <numeric>
@@ -23,7 +23,7 @@ double sum_squares(const float* x, int64_t count) {
   return sum_slots(count, [x](Slot slot) HWY_ATTR { return load(x, slot) * load(x, slot); });
 }
 
-void narrow_range(const NarrowArgs& args, Share share) {
+void round_range(const NarrowArgs& args, Share share) {
   for_each_slot(share.begin, share.end,
                 [args](Slot slot) HWY_ATTR { store_rounded(load(args.from, slot), args.to, slot); });
 }
@@ -70,7 +70,7 @@ HWY_AFTER_NAMESPACE();
 namespace snug::cpu {
 
 HWY_EXPORT(sum_squares);
-HWY_EXPORT(narrow_range);
+HWY_EXPORT(round_range);
 HWY_EXPORT(ascend_range);
 HWY_EXPORT(adamw_range);
 
@@ -94,7 +94,7 @@ void latch_failure(Context& /*context*/, const LatchFailureArgs& args) {
 
 void narrow(Context& context, const NarrowArgs& args) {
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
-    HWY_DYNAMIC_DISPATCH(narrow_range)(args, share);
+    HWY_DYNAMIC_DISPATCH(round_range)(args, share);
   });
 }
 

@@ -17,7 +17,7 @@ inline int64_t paired_sums_scratch(int threads, int64_t width) {
   return threads * round_up(2 * width, kLineFloats) * size_of(DType::f32);
 }
 
-// Calls body(share, first, second) side by side. It adds to rows of its own, which are null where the sums are.
+// Calls body(share, first, second) in parallel. Each call adds to its own two rows; a row is null if its sum is.
 template <class Body>
 void sum_over_shares(const Split& split, const PairedSums& sums, const Body& body) {
   const int64_t stride = round_up(2 * sums.width, kLineFloats);

@@ -1,5 +1,5 @@
 // Each pair (a, b) of a query or key becomes (a cos - b sin, b cos + a sin), at the angle position * frequency. With
-// weights, a head is first scaled to n * weight, where n = x * rstd. Backward turns d_out the other way, to d; then,
+// weights, a head is first scaled to n * weight, where n = x * rstd. Backward rotates d_out the other way, to d; then,
 // with g = d * weight: d_x = (g - n * mean(g * n)) * rstd, and d_weight += d * n.
 // A thread takes whole tokens, whose sines and cosines serve all heads. Each thread sums the weights' gradients into
 // scratch, and those sums are added in order. Bound by memory bandwidth: each tensor passes once.
@@ -19,10 +19,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace snug::cpu::HWY_NAMESPACE {
 
-// The turn of a head by `position` steps, which are negative to undo one.
-class Turn {
+// The rotation of a head at `position`. A negative position gives the inverse.
+class Rotation {
  public:
-  Turn(const RotaryShape& shape, int64_t position) : pairs_(shape.qkv.head_size / 2) {
+  Rotation(const RotaryShape& shape, int64_t position) : pairs_(shape.qkv.head_size / 2) {
     // Highway's sine holds only up to 39,000 radians.
     for (int64_t pair = 0; pair < pairs_; ++pair) {
       const float angle = static_cast<float>(position) * shape.frequencies[pair];
@@ -63,39 +63,39 @@ void normalise_backward(const RotaryShape& shape, const float* head, const float
   const Vector rstd = splat(rstd_of(head, shape));
   const auto normed = [&](Slot slot) HWY_ATTR { return load(head, slot) * rstd; };
   const auto d_normed = [&](Slot slot) HWY_ATTR { return load(d, slot) * load(weight, slot); };
-  const Vector stretch = splat(mean_of(size, [&](Slot slot) HWY_ATTR { return d_normed(slot) * normed(slot); }));
+  const Vector mean_g_n = splat(mean_of(size, [&](Slot slot) HWY_ATTR { return d_normed(slot) * normed(slot); }));
   for_each_slot(0, size, [&](Slot slot) HWY_ATTR {
     if (d_weight != nullptr) store(hn::MulAdd(load(d, slot), normed(slot), load(d_weight, slot)), d_weight, slot);
-    store(hn::NegMulAdd(normed(slot), stretch, d_normed(slot)) * rstd, d, slot);
+    store(hn::NegMulAdd(normed(slot), mean_g_n, d_normed(slot)) * rstd, d, slot);
   });
 }
 
-// Copies the values of `from`, and calls visit(turn, first element, is a query) for each other head.
+// Copies the values of `from`, and calls visit(rotation, first element, is a query) for each other head.
 template <class Args, class Visit>
-void for_each_turned_head(const Args& args, Share tokens, int direction, const float* from, float* to, Visit visit) {
+void for_each_qk_head(const Args& args, Share tokens, int direction, const float* from, float* to, Visit visit) {
   const AttentionShape& qkv = args.shape.qkv;
-  const int64_t turned = qkv.heads + qkv.kv_heads;
+  const int64_t rotated = qkv.heads + qkv.kv_heads;
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
     const int64_t position = args.shape.first_position + position_of(token, qkv.length, args.first_visible);
-    const Turn turn(args.shape, direction * position);
-    int64_t first = token * (turned + qkv.kv_heads) * qkv.head_size;
-    for (int64_t head = 0; head < turned; ++head, first += qkv.head_size) visit(turn, first, head < qkv.heads);
+    const Rotation rotation(args.shape, direction * position);
+    int64_t first = token * (rotated + qkv.kv_heads) * qkv.head_size;
+    for (int64_t head = 0; head < rotated; ++head, first += qkv.head_size) visit(rotation, first, head < qkv.heads);
     std::copy_n(from + first, qkv.kv_heads * qkv.head_size, to + first);
   }
 }
 
 void rotary_tokens(const RotaryArgs<float>& args, Share tokens) {
-  for_each_turned_head(args, tokens, 1, args.qkv, args.out, [&](const Turn& turn, int64_t first, bool is_query) {
+  for_each_qk_head(args, tokens, 1, args.qkv, args.out, [&](const Rotation& rope, int64_t first, bool is_query) {
     const float* weight = is_query ? args.query_weight : args.key_weight;
     if (weight != nullptr) normalise(args.shape, args.qkv + first, weight, args.out + first);
-    turn.apply((weight != nullptr ? args.out : args.qkv) + first, args.out + first);
+    rope.apply((weight != nullptr ? args.out : args.qkv) + first, args.out + first);
   });
 }
 
 void rotary_backward_tokens(const RotaryBackwardArgs<float>& args, Share tokens, float* d_query_weight,
                             float* d_key_weight) {
-  for_each_turned_head(args, tokens, -1, args.d_out, args.d_qkv, [&](const Turn& turn, int64_t first, bool is_query) {
-    turn.apply(args.d_out + first, args.d_qkv + first);
+  for_each_qk_head(args, tokens, -1, args.d_out, args.d_qkv, [&](const Rotation& rope, int64_t first, bool is_query) {
+    rope.apply(args.d_out + first, args.d_qkv + first);
     if (const float* weight = is_query ? args.query_weight : args.key_weight) {
       normalise_backward(args.shape, args.qkv + first, weight, args.d_qkv + first,
                          is_query ? d_query_weight : d_key_weight);

@@ -1,4 +1,4 @@
-// Which experts take each token, and the way back. The softmax and the choice split the tokens over the threads; the
+// MoE routing, its backward pass, and the combine. The softmax and the top-k split the tokens over the threads; the
 // counting sort touches a few numbers a token, so one thread does it. Only the combine moves whole rows, and is bound
 // by memory bandwidth.
 #include <algorithm>

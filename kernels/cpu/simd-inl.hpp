@@ -92,14 +92,14 @@ HWY_INLINE float mean_of(int64_t width, Term term) {
   return static_cast<float>(sum_slots(width, term) / static_cast<double>(width));
 }
 
-// e^x for x up to about 0, within one ulp; NaN stays NaN. Below e^-50 it is 0: no sum that holds a 1 can tell, and
-// the matrix products that follow a softmax would otherwise crawl through denormals.
+// e^x for x up to about 0, within one ulp; NaN stays NaN. Below e^-50 it is 0: that cannot change a sum that includes a
+// 1, and denormals would slow down the matmuls that follow a softmax.
 HWY_INLINE Vector exp_or_zero(Vector x) {
   // e^x = 2^n e^r, with n = round(x / ln 2). Adding 1.5 * 2^23 rounds, and leaves 2^n's exponent in the lowest bits.
   const Vector rounder = splat(0x1.8p23f + 127);
   const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
   const Vector n = shifted - rounder;
-  constexpr float kLn2Head = 0x1.63p-1f;  // so short that its products are exact
+  constexpr float kLn2Head = 0x1.63p-1f;  // so few bits that n * kLn2Head is exact
   const Vector r = hn::NegMulAdd(n, splat(std::numbers::ln2 - kLn2Head), hn::NegMulAdd(n, splat(kLn2Head), x));
   Vector series = splat(1.0f / 5040);
 #pragma GCC unroll 8
@@ -111,7 +111,7 @@ HWY_INLINE Vector exp_or_zero(Vector x) {
 }
 
 struct Sigmoid {
-  Vector open, shut;  // sigmoid(x), and 1 less that
+  Vector value, complement;  // sigmoid(x), and 1 - sigmoid(x)
 };
 
 // Both come from one exp(-|x|), so neither cancels nor overflows.

@@ -1,4 +1,4 @@
-// The small steps of a vocab that is split over ranks. They touch a few numbers a token, so one thread does them.
+// Small kernels for a vocab that is split over ranks. They touch a few numbers a token, so one thread does them.
 #include <algorithm>
 #include <cmath>
 

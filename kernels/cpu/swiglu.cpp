@@ -21,7 +21,7 @@ void swiglu_rows(const SwiGluArgs<float>& args, Share rows) {
     const float scale = args.scales != nullptr ? args.scales[row] : 1;
     for_each_slot(0, columns, [=](Slot slot) HWY_ATTR {
       const Vector gate = load(x, slot);
-      store(gate * sigmoid(gate).open * load(x + columns, slot) * splat(scale), out, slot);
+      store(gate * sigmoid(gate).value * load(x + columns, slot) * splat(scale), out, slot);
     });
   }
 }
@@ -38,8 +38,8 @@ void swiglu_backward_rows(const SwiGluBackwardArgs<float>& args, Share rows) {
       const Vector d = load(d_out, slot);
       const Vector d_silu = d * load(x + columns, slot);
       const Sigmoid s = sigmoid(gate);
-      const Vector silu = gate * s.open;
-      store(d_silu * hn::MulAdd(silu, s.shut, s.open) * splat(scale), d_x, slot);
+      const Vector silu = gate * s.value;
+      store(d_silu * hn::MulAdd(silu, s.complement, s.value) * splat(scale), d_x, slot);
       store(d * silu * splat(scale), d_x + columns, slot);
       return d_silu * silu;
     });

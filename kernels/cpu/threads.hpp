@@ -37,7 +37,7 @@ inline Split split_rows(int threads, int64_t rows, int64_t width) {
 
 void run_shares(const Split& split, void (*call)(const void* body, Share share), const void* body);
 
-// Calls body(share) for every share, side by side. On x86, denormal numbers count as zero meanwhile.
+// Calls body(share) for every share, in parallel. On x86, denormals are flushed to zero during the calls.
 template <class Body>
 void for_each_share(const Split& split, const Body& body) {
   run_shares(

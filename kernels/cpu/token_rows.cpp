@@ -1,4 +1,4 @@
-// The small steps that let LoRA train a few rows of a frozen table. One thread does them.
+// Small kernels that let LoRA train a few rows of a frozen table. One thread does them.
 #include <algorithm>
 
 #include "kernels/cpu/kernels.hpp"

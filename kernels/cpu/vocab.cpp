@@ -1,8 +1,8 @@
 // logits = hidden * weight^T; a row's loss is log(sum(exp(logits))) - logits[target].
 // d_logits = (exp(logits - log_sum_exp) - one_hot(target)) * loss_scale replaces the logits, and then
 // d_hidden = d_logits * weight and d_weight += d_logits^T * hidden.
-// Between the products a thread takes whole rows, which stay in L2 from the maximum to the sum.
-// Bound by the three products, at 6 * rows * width * vocab operations.
+// Between the matmuls a thread takes whole rows, which stay in L2 from the maximum to the sum.
+// Bound by the three matmuls, at 6 * rows * width * vocab operations.
 #include <cmath>
 #include <limits>
 
@@ -44,13 +44,13 @@ HWY_EXPORT(to_scaled_softmax);
 
 namespace {
 
-MatmulShape logits_product(const VocabShape& shape) {
+MatmulShape logits_matmul(const VocabShape& shape) {
   return {.m = shape.rows, .n = shape.padded_vocab, .k = shape.width, .b_transposed = true};
 }
-MatmulShape d_hidden_product(const VocabShape& shape) {
+MatmulShape d_hidden_matmul(const VocabShape& shape) {
   return {.m = shape.rows, .n = shape.width, .k = shape.padded_vocab};
 }
-MatmulShape d_weight_product(const VocabShape& shape) {
+MatmulShape d_weight_matmul(const VocabShape& shape) {
   return {.m = shape.padded_vocab, .n = shape.width, .k = shape.rows, .a_transposed = true};
 }
 
@@ -71,12 +71,12 @@ void to_gradient(const VocabGradientsArgs<float>& args, int64_t row) {
 }  // namespace
 
 int64_t vocab_statistics_scratch(const Machine& machine, const VocabShape& shape) {
-  return matmul_scratch(machine, logits_product(shape));
+  return matmul_scratch(machine, logits_matmul(shape));
 }
 
 void vocab_statistics(Context& context, const VocabStatisticsArgs<float>& args) {
   const VocabShape& shape = args.shape;
-  matmul(context, {logits_product(shape), args.hidden, args.weight, nullptr, nullptr, args.logits, args.scratch});
+  matmul(context, {logits_matmul(shape), args.hidden, args.weight, nullptr, nullptr, args.logits, args.scratch});
   for_each_share(split_rows(context.machine.threads, shape.rows, shape.vocab), [&](Share rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const float* logits = args.logits + row * shape.padded_vocab;
@@ -95,7 +95,7 @@ void loss_sum(Context& /*context*/, const LossSumArgs& args) {
 }
 
 int64_t vocab_gradients_scratch(const Machine& machine, const VocabShape& shape) {
-  return std::max(matmul_scratch(machine, d_hidden_product(shape)), matmul_scratch(machine, d_weight_product(shape)));
+  return std::max(matmul_scratch(machine, d_hidden_matmul(shape)), matmul_scratch(machine, d_weight_matmul(shape)));
 }
 
 void vocab_gradients(Context& context, const VocabGradientsArgs<float>& args) {
@@ -104,10 +104,9 @@ void vocab_gradients(Context& context, const VocabGradientsArgs<float>& args) {
     for (int64_t row = rows.begin; row < rows.end; ++row) to_gradient(args, row);
   });
   float* d_hidden = args.wide_d_hidden != nullptr ? args.wide_d_hidden : args.d_hidden;
-  matmul(context, {d_hidden_product(shape), args.logits, args.weight, nullptr, nullptr, d_hidden, args.scratch});
+  matmul(context, {d_hidden_matmul(shape), args.logits, args.weight, nullptr, nullptr, d_hidden, args.scratch});
   if (args.d_weight == nullptr) return;
-  matmul_add(context,
-             {d_weight_product(shape), args.logits, args.hidden, args.d_weight, args.scratch, args.overwrites});
+  matmul_add(context, {d_weight_matmul(shape), args.logits, args.hidden, args.d_weight, args.scratch, args.overwrites});
 }
 
 }  // namespace snug::cpu

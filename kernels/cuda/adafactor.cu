@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kTileThreads, kResidentBlocks)
   if (thread_in_block() == 0) partials.of_master[tile_index()] = of_master;
 }
 
-// For the first thread of a block of kTileWarps warps.
+// Called by a block of kTileWarps warps. Only its first thread gets the sum.
 __device__ float add_tile_partials(const float* partials, const AdafactorTiles& tiles) {
   float sum = 0;
 #pragma unroll 4
@@ -94,7 +94,7 @@ __device__ float add_tile_partials(const float* partials, const AdafactorTiles& 
   return sum_tile(sum);
 }
 
-// A lane to a statistic, with its partial sums dealt out to the warps. The last block takes master^2.
+// Each lane has one statistic, whose partial sums are divided among the warps. The last block takes master^2.
 __global__ void __launch_bounds__(kTileThreads)
     adafactor_add_sums_kernel(AdafactorSumsArgs args, AdafactorTiles tiles, Partials partials) {
   const AdafactorShape& shape = args.shape;
@@ -210,7 +210,7 @@ __device__ void for_each_span_with_scale(const AdafactorShape& shape, const Adaf
   __shared__ alignas(sizeof(Floats<N>)) float of_strip[kStripColumns];
   const int64_t column = strip_start() + thread_in_block();
   of_strip[thread_in_block()] = column < shape.columns ? averages[shape.rows + column] : 0;
-  // Its barrier serves of_strip too.
+  // The barrier in once_for_block also makes of_strip visible.
   const float row_scale = once_for_block([&] { return 1 / fmaxf(averages[last_statistic(shape)], kEpsilon); });
   Floats<N> of_columns[kLaneSpans<N>];
 #pragma unroll
@@ -256,7 +256,7 @@ __global__ void __launch_bounds__(kTileThreads)
 
 struct Applying {
   bool is_finite;
-  float shrink, size;  // the size takes in the clipping
+  float shrink, size;  // the step size includes the clip factor
 };
 
 __device__ Applying read_applying(const AdafactorApplyArgs& args, float elements) {
@@ -283,7 +283,7 @@ __global__ void __launch_bounds__(kTileThreads, kResidentBlocks)
       });
 }
 
-// Launches a block for each tile, if there are any: of `packed` where every 16 bytes lie within a row and the range.
+// Launches a block per tile, if any. Uses `packed` if no 16-byte pack crosses the end of a row or of the range.
 template <class Kernel, class Args, class... Rest>
 void launch_tiles(const Context& context, const char* doing, Kernel packed, Kernel single, const Args& args,
                   const AdafactorTiles& tiles, const Rest&... rest) {

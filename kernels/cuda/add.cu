@@ -13,7 +13,7 @@ struct Terms {
   Bf16s<N> x, y;
 };
 
-__global__ void __launch_bounds__(kSweepThreads) add_kernel(AddArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) add_kernel(AddArgs<Bf16> args) {
   const auto fetch = [&]<int N>(Span<N> at) { return Terms<N>{load(args.x, at), load(args.y, at)}; };
   for_each_span<kBf16Pack, kInFlight>(whole_grid(), args.count, fetch, [&](auto at, const auto& in) {
     store(args.out, at, map(at, [&](int i) { return in.x[i] + in.y[i]; }));
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kSweepThreads) add_kernel(AddArgs<Bf16> args) 
 }  // namespace
 
 void add(Context& context, const AddArgs<Bf16>& args) {
-  launch(context, "launching an addition", add_kernel, sweep_blocks(args.count, kBf16Pack * kInFlight), kSweepThreads,
+  launch(context, "launching an addition", add_kernel, grid_size(args.count, kBf16Pack * kInFlight), kBlockThreads,
          args);
 }
 

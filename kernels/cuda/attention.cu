@@ -1,7 +1,7 @@
 // out = softmax(Q * transpose(K) / sqrt(head_size), over the visible keys) * V, and each query's log-sum-exp.
 //
 // A block of four warps owns 128 queries of one head, 32 a warp, and walks the tiles of 64 keys that any of them sees.
-// Tiles of K and V pass through a ring of three, so two are in flight during each product. Scores never leave the
+// Tiles of K and V pass through a ring of three, so two are in flight during each matmul. Scores never leave the
 // registers: each row keeps a running maximum and sum, and its output is rescaled as the maximum grows.
 // Bound by the tensor cores, at 2 * length^2 * head_size FLOPs a head, and 128 / length more on the diagonal.
 //
@@ -9,7 +9,7 @@
 // shared memory keeps two blocks on a multiprocessor.
 #include "kernels/cuda/attention_heads.cuh"
 #include "kernels/cuda/cudnn.hpp"
-#include "kernels/cuda/running_softmax.cuh"
+#include "kernels/cuda/online_softmax.cuh"
 
 namespace snug::cuda {
 namespace {
@@ -37,7 +37,7 @@ __global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention
   auto& shared = shared_memory<Shared>();
   const BandedOrder::Place place = order.place();
   const Head head = sizes.head_of(place.line);
-  const int first_query = (order.steps() - 1 - place.step) * kQueries;  // the longest walks start first
+  const int first_query = (order.steps() - 1 - place.step) * kQueries;  // the queries with the most keys start first
   const int warp_row = warp_index() * kWarpQueries, warp_query = first_query + warp_row;
 
   const int begin = sizes.first_key(args.first_visible, head.sequence, first_query) / kKeys * kKeys;
@@ -57,21 +57,21 @@ __global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention
   }
 
   Accumulator<kWarpQueries, kHead> out;
-  RunningSoftmax<kWarpQueries> softmax;
+  OnlineSoftmax<kWarpQueries> softmax;
 #pragma unroll 1
   for (int key = begin; key < end; key += kKeys) {
     await_tiles<1>();
     fetch(shared.ring[spare], head.key_slot, key + kKeys);
     Accumulator<kWarpQueries, kKeys> scores;
-    scores.template add_product<kHead>(shared.queries.view(warp_row), shared.ring[keys].view());
-    hide_unseen<KeysAre::columns>(scores, warp_query, key, shared.first_keys + warp_row);
-    softmax.raise(scores, sizes.base_2_scale).apply_to(out);
-    softmax.weigh(scores, sizes.base_2_scale);
+    scores.template mma<kHead>(shared.queries.view(warp_row), shared.ring[keys].view());
+    apply_mask<KeysAre::columns>(scores, warp_query, key, shared.first_keys + warp_row);
+    softmax.update_max(scores, sizes.base_2_scale).apply_to(out);
+    softmax.exponentiate(scores, sizes.base_2_scale);
     const auto weights = scores.rounded();
 
     await_tiles<1>();
     fetch(shared.ring[keys], head.value_slot, key + kKeys);
-    out.template add_product<kKeys>(weights, shared.ring[values].view().transposed());
+    out.template mma<kKeys>(weights, shared.ring[values].view().transposed());
 
     const int used = values;
     values = keys, keys = spare, spare = used;

@@ -2,11 +2,11 @@
 //   dV = P' dO,   dK = dS' Q * scale,   dQ = dS K * scale.
 //
 // A block holds 128 keys of one head, with V, dK and dV in its warps' registers, and the queries that see them stream
-// past, 32 a step, each step loading during the one before. Scores are formed transposed, keys by queries, so that P'
+// past, 32 per step of the main loop, double-buffered. Scores are formed transposed, keys by queries, so that P'
 // and dS' are left operands as they stand; only dS' crosses shared memory, for dQ.
 //
-// dQ is a sum over key tiles. A head's tiles are dealt back and forth to `splits` blocks. Each adds them in order into
-// an fp32 plane of its own, and a last kernel adds the planes in order: no atomics, and no block waits for another.
+// dQ is a sum over key tiles. A head's tiles go to `splits` blocks in zigzag order. Each block accumulates into its own
+// fp32 copy of dQ (a plane), and a last kernel adds the planes in order: no atomics, and no block waits for another.
 // Grouped heads' dK and dV are summed the same way. Bound by the tensor cores, at 5 * length^2 * head_size FLOPs a head
 // and 128 / length more on the diagonal; the planes cost a byte for every 160 of those.
 #include "kernels/cuda/attention_backward.cuh"
@@ -27,7 +27,7 @@ constexpr int kWarpColumns = 16;
 template <class Form>
 constexpr int kThreads = (Form::kSize / kWarpColumns) * kLanes;
 
-// A warp takes a run of queries. Padding gets zeros, with which it adds nothing to any gradient.
+// A warp prepares the statistics of a run of 32 queries. Padding gets zeros, so it adds nothing to any gradient.
 template <class Form>
 __global__ __launch_bounds__(kQueries) void attention_backward_prepare(Problem problem) {
   constexpr int kRowLanes = Form::kSize / kBf16Pack;
@@ -107,21 +107,20 @@ class KeyTile {
 #pragma unroll 1
     for (bool more = true; more; query += kQueries) {
       Step<kHead>& step = step_at(query);
-      // Once a query starts past these keys, so do all after it.
+      // If a query's first visible key is past this tile, so is every later query's.
       more = query + kQueries < sizes_.length && step.statistics.first_key[kQueries - 1] < first_key_ + kKeys;
       if (more) fetch(query + kQueries);
       const Weights weights = weigh(step, query);
       step.d_scores.put(weights.d_scores, warp_row());
 
       Accumulator<kQueries, kWarpColumns> earlier, d_queries;
-      if (query < written) plane.load(earlier, query, warp_column);  // it has three products' time to arrive
-      d_values_.template add_product<kQueries>(weights.probabilities, step.d_out.view().transposed());
-      d_keys_.template add_product<kQueries>(weights.d_scores, step.queries.view().transposed());
+      if (query < written) plane.load(earlier, query, warp_column);  // three matmuls hide this load
+      d_values_.template mma<kQueries>(weights.probabilities, step.d_out.view().transposed());
+      d_keys_.template mma<kQueries>(weights.d_scores, step.queries.view().transposed());
 
-      // The only barrier: this step's dS' is whole, and the next step has landed.
+      // The only barrier: this step's dS' is complete, and the next step's tiles have arrived.
       await_tiles();
-      d_queries.template add_product<kKeys>(step.d_scores.view().transposed(),
-                                            shared_.keys.view(0, warp_column).transposed());
+      d_queries.template mma<kKeys>(step.d_scores.view().transposed(), shared_.keys.view(0, warp_column).transposed());
       d_queries.add(earlier);
       plane.store(d_queries, query, warp_column);
     }
@@ -158,13 +157,13 @@ class KeyTile {
 
   __device__ __forceinline__ Weights weigh(Step<kHead>& step, int query) {
     Accumulator<kWarpKeys, kQueries> scores, d_scores;
-    scores.template add_product<kHead>(shared_.keys.view(warp_row()), step.queries.view());
-    hide_unseen<KeysAre::rows>(scores, query, first_key_ + warp_row(), step.statistics.first_key);
+    scores.template mma<kHead>(shared_.keys.view(warp_row()), step.queries.view());
+    apply_mask<KeysAre::rows>(scores, query, first_key_ + warp_row(), step.statistics.first_key);
     scores.for_each([&](float& score, int i, int j) {
       score = ptx::exp2(fmaf(score, sizes_.base_2_scale, -step.statistics.exponent[tile_column(j)]));
       d_scores.at(i, j) = step.statistics.minus_delta[tile_column(j)];
     });
-    d_scores.template add_product<kHead>(values_, step.d_out.view());
+    d_scores.template mma<kHead>(values_, step.d_out.view());
     d_scores.for_each([&](float& d_score, int i, int j) { d_score *= scores.at(i, j); });
     return {scores.rounded(), d_scores.rounded()};
   }
@@ -191,13 +190,13 @@ class KeyTile {
 };
 
 template <class Form>
-__global__ __launch_bounds__(kThreads<Form>, 256 / kThreads<Form>) void attention_backward_products(Problem problem,
-                                                                                                    BandedOrder order) {
+__global__ __launch_bounds__(kThreads<Form>, 256 / kThreads<Form>) void attention_backward_main(Problem problem,
+                                                                                                BandedOrder order) {
   const BandedOrder::Place place = order.place();
   const Head head = problem.sizes.head_of(place.line);
   int written = 0;
   for (int round = 0;; ++round) {
-    const int first_key = back_and_forth(place.step, round, problem.layout.splits) * kKeys;
+    const int first_key = zigzag(place.step, round, problem.layout.splits) * kKeys;
     if (first_key >= problem.sizes.length) return;
     written = KeyTile<Form>(problem, head, first_key).run(place.step, written);
   }
@@ -224,8 +223,8 @@ __global__ __launch_bounds__(kThreads<Form>) void attention_backward_gather(Prob
     const int first_tile = sizes.first_key(problem.args.first_visible, sequence, before) / kKeys;
     const int round = first_tile / splits;
     for (int split = 0; split < splits; ++split) {
-      int tile = back_and_forth(split, round, splits);
-      if (tile < first_tile) tile = back_and_forth(split, round + 1, splits);
+      int tile = zigzag(split, round, splits);
+      if (tile < first_tile) tile = zigzag(split, round + 1, splits);
       if (tile * kKeys <= row) add_share(split, slot);
     }
     sum.scale(sizes.scale);
@@ -253,9 +252,9 @@ void attention_backward(Context& context, const AttentionBackwardArgs<Bf16>& arg
     const char* doing = "starting attention's backward pass";
     launch(context, doing, attention_backward_prepare<Form>, runs * args.shape.heads, kQueries, problem);
     if (args.shape.kernel.family == KernelVariant::Family::sm90) {
-      launch_products_sm90(context, problem);
+      launch_backward_sm90(context, problem);
     } else {
-      launch_tiles<BackwardShared<Form::kSize>>(context, doing, attention_backward_products<Form>, order.blocks(),
+      launch_tiles<BackwardShared<Form::kSize>>(context, doing, attention_backward_main<Form>, order.blocks(),
                                                 kThreads<Form>, problem, order);
     }
     launch(context, doing, attention_backward_gather<Form>, runs * gathered_slots, kThreads<Form>, problem,

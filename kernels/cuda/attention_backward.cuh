@@ -1,4 +1,4 @@
-// What the two kernels for the products of attention's backward pass share. attention_backward.cu has the maths.
+// What the sm_80 and sm_90 main kernels of attention's backward pass share. attention_backward.cu has the maths.
 #pragma once
 
 #include "kernels/cuda/attention_heads.cuh"
@@ -33,6 +33,6 @@ struct AttentionBackwardProblem {
   }
 };
 
-void launch_products_sm90(Context& context, const AttentionBackwardProblem& problem);
+void launch_backward_sm90(Context& context, const AttentionBackwardProblem& problem);
 
 }  // namespace snug::cuda

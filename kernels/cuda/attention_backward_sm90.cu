@@ -1,13 +1,14 @@
-// The products of attention's backward pass on Hopper. attention_backward.cu has the maths, and the kernels that come
-// before and after this one.
+// The main kernel of attention's backward pass on Hopper. attention_backward.cu has the maths, and the kernels that
+// come before and after this one.
 //
-// A block holds 128 keys of one head. One thread feeds it by TMA: K and V, and a ring of steps, each with the Q, dO and
-// statistics of 128 queries at head size 64, or 64 at 128. Two warpgroups take 64 keys each, and keep their dK and dV
-// in registers. P' is formed during the product dO V', and dS' during that for dV. The warpgroups meet once a step, and
-// then each makes a square of dQ from the dS' of both.
+// A block holds 128 keys of one head. A producer thread loads by TMA: K and V, and a ring of stages, each with the Q,
+// dO and statistics of 128 queries at head size 64, or 64 at 128. Two warpgroups take 64 keys each, and keep their dK
+// and dV in registers. Computing P' overlaps the matmul dO V', and computing dS' overlaps the matmul for dV. The
+// warpgroups synchronize once a step, and then each computes a 64 x 64 square of dQ from the dS' of both.
 //
 // TMA adds that square to the split's plane in the background. An element of a plane belongs to one warp, which starts
-// an addition only when its last has ended, so their order is fixed. Bound by the tensor cores, as the sm_80 kernel is.
+// an addition only when its previous one has completed, so their order is fixed. Bound by the tensor cores, as the
+// sm_80 kernel is.
 #include "kernels/cuda/attention_backward.cuh"
 #include "kernels/cuda/ptx/hopper_ring.cuh"
 #include "kernels/cuda/ptx/hopper_warpgroup.cuh"
@@ -50,9 +51,9 @@ struct PerQuery {
   }
 };
 
-// What a warp hands to TMA to write out. A warp reuses it without regard to the others.
+// A warp's staging buffer for TMA stores. Reusing it needs no synchronization with other warps.
 template <int kHead>
-class Outbox {
+class StoreBuffer {
  public:
   // `to` is 16 rows of a plane, which start on a multiple of 16.
   __device__ __forceinline__ void send(GroupSums<kSquare>& sums, float4* to, bool add) {
@@ -99,54 +100,52 @@ struct BackwardShared {
   Ring<Held, 1> held;
   Ring<Step<kHead>, 2> steps;
   SwizzledTile<kKeys, kQueries<kHead>> d_scores[2];  // a warpgroup may write one while the other still reads the last
-  Outbox<kHead> outboxes[kConsumerWarps];
+  StoreBuffer<kHead> store_buffers[kConsumerWarps];
 };
 
 // A block's key tiles and their steps, which the producer and the consumers go through alike.
 template <int kHead>
-struct Walk {
+struct Cursor {
   const Problem& problem;
   const Head head;
   const int split;
-  unsigned round = 0, turn = 0;  // of the rings: the tiles and the steps so far
+  unsigned round = 0, turn = 0;  // key tiles and steps so far, which index the two rings
 
-  __device__ __forceinline__ int first_key() const {
-    return back_and_forth(split, round, problem.layout.splits) * kKeys;
-  }
+  __device__ __forceinline__ int first_key() const { return zigzag(split, round, problem.layout.splits) * kKeys; }
   __device__ __forceinline__ bool has_tile() const { return first_key() < problem.sizes.length; }
 
-  // `last_sees` is the first key of the step's last query. Once a query starts past this tile, so do all after it.
+  // `last_sees` is the first visible key of the step's last query. If it is past this tile, so is every later query's.
   __device__ __forceinline__ bool has_step_after(int query, int last_sees) const {
     return query + kQueries<kHead> < problem.sizes.length && last_sees < first_key() + kKeys;
   }
 };
 
 template <int kHead>
-__device__ __forceinline__ void produce(Walk<kHead> walk, const Maps<kHead>& maps) {
+__device__ __forceinline__ void produce(Cursor<kHead> cursor, const Maps<kHead>& maps) {
   auto& shared = swizzled_memory<BackwardShared<kHead>>();
-  const Problem& problem = walk.problem;
-  const auto corner = [&](int slot, int row) { return MapCorner{row, 0, slot, walk.head.sequence}; };
+  const Problem& problem = cursor.problem;
+  const auto corner = [&](int slot, int row) { return MapCorner{row, 0, slot, cursor.head.sequence}; };
   const auto fetch_step = [&](int query) {
     const auto load = [&](Step<kHead>& step, ptx::Mbarrier& landed) {
-      step.queries.load_async(maps.queries, corner(walk.head.slot, query), landed);
-      step.d_out.load_async(maps.d_out, corner(walk.head.slot, query), landed);
-      ptx::load_bytes(step.runs, &problem.statistics(walk.head.line, query), sizeof(step.runs), landed);
+      step.queries.load_async(maps.queries, corner(cursor.head.slot, query), landed);
+      step.d_out.load_async(maps.d_out, corner(cursor.head.slot, query), landed);
+      ptx::load_bytes(step.runs, &problem.statistics(cursor.head.line, query), sizeof(step.runs), landed);
     };
-    shared.steps.fill(walk.turn++, load, 2 * sizeof(Step<kHead>::queries) + sizeof(Step<kHead>::runs));
+    shared.steps.fill(cursor.turn++, load, 2 * sizeof(Step<kHead>::queries) + sizeof(Step<kHead>::runs));
   };
   const auto last_sees = [&](int query) {
-    return problem.sizes.first_key(problem.args.first_visible, walk.head.sequence, query + kQueries<kHead> - 1);
+    return problem.sizes.first_key(problem.args.first_visible, cursor.head.sequence, query + kQueries<kHead> - 1);
   };
 
-  for (; walk.has_tile(); ++walk.round) {
-    int query = walk.first_key();
+  for (; cursor.has_tile(); ++cursor.round) {
+    int query = cursor.first_key();
     fetch_step(query);  // its stage comes free a step before the keys' does
-    shared.held.fill(walk.round, [&](auto& held, ptx::Mbarrier& landed) {
-      held.keys.load_async(maps.keys, corner(walk.head.key_slot, query), landed);
-      held.values.load_async(maps.keys, corner(walk.head.value_slot, query), landed);
+    shared.held.fill(cursor.round, [&](auto& held, ptx::Mbarrier& landed) {
+      held.keys.load_async(maps.keys, corner(cursor.head.key_slot, query), landed);
+      held.values.load_async(maps.keys, corner(cursor.head.value_slot, query), landed);
     });
 #pragma unroll 1
-    while (walk.has_step_after(query, last_sees(query))) fetch_step(query += kQueries<kHead>);
+    while (cursor.has_step_after(query, last_sees(query))) fetch_step(query += kQueries<kHead>);
   }
 }
 
@@ -158,82 +157,82 @@ class KeyTile {
   using Shared = BackwardShared<kHead>;
 
  public:
-  __device__ __forceinline__ KeyTile(Walk<kHead>& walk, int warp)
-      : walk_(walk),
-        problem_(walk.problem),
+  __device__ __forceinline__ KeyTile(Cursor<kHead>& cursor, int warp)
+      : cursor_(cursor),
+        problem_(cursor.problem),
         shared_(swizzled_memory<Shared>()),
-        held_(shared_.held.await_full(walk.round)),
+        held_(shared_.held.await_full(cursor.round)),
         warp_(warp) {}
 
   // The split's plane holds sums for the steps that start before `written`. Returns the same for the next tile.
   __device__ __forceinline__ int run(int written) {
     // The squares lie one below the other at head size 64, and side by side at 128.
     const int square_row = group_row() % kStep, square_column = group_row() % kHead;
-    const AccumulatorMatrix<kHead> plane = problem_.plane<Form>(walk_.split, walk_.head.line);
-    int query = walk_.first_key();
+    const AccumulatorMatrix<kHead> plane = problem_.plane<Form>(cursor_.split, cursor_.head.line);
+    int query = cursor_.first_key();
 #pragma unroll 1
-    for (bool more = true; more; query += kStep, ++walk_.turn) {
-      Step<kHead>& step = shared_.steps.await_full(walk_.turn);
-      more = walk_.has_step_after(query, first_keys(step)[kStep - 1]);
-      auto& d_scores = shared_.d_scores[walk_.turn % 2];
+    for (bool more = true; more; query += kStep, ++cursor_.turn) {
+      Step<kHead>& step = shared_.steps.await_full(cursor_.turn);
+      more = cursor_.has_step_after(query, first_keys(step)[kStep - 1]);
+      auto& d_scores = shared_.d_scores[cursor_.turn % 2];
       add_step(step, query, d_scores);
       ptx::fence_async_proxy();
       ptx::wait_at_barrier(kScoresBarrier, kConsumers * kGroupThreads);
 
       GroupSums<kSquare> d_queries;
-      start_product<kKeys>(d_queries, d_scores.view(0, square_row).transposed(),
-                           held_.keys.view(0, square_column).transposed(), false);
-      await_products<1>(d_values_, d_keys_);
-      shared_.steps.release(walk_.turn);
-      await_products<0>(d_queries);
-      if (!more) shared_.held.release(walk_.round);
+      start_wgmma<kKeys>(d_queries, d_scores.view(0, square_row).transposed(),
+                         held_.keys.view(0, square_column).transposed(), false);
+      await_wgmma<1>(d_values_, d_keys_);
+      shared_.steps.release(cursor_.turn);
+      await_wgmma<0>(d_queries);
+      if (!more) shared_.held.release(cursor_.round);
       const int row = query + square_row + warp_row() % kGroupRows;
-      outbox().send(d_queries, plane.piece(row, square_column), query < written);
+      store_buffer().send(d_queries, plane.piece(row, square_column), query < written);
     }
     return query;
   }
 
   __device__ __forceinline__ void store(const TensorMap<kWarpRows>& d_qkv) {
-    const Head& head = walk_.head;
-    const int key = walk_.first_key() + warp_row();
+    const Head& head = cursor_.head;
+    const int key = cursor_.first_key() + warp_row();
     d_keys_.scale(problem_.sizes.scale);
     if (problem_.sizes.group > 1) return problem_.store_shares<Form>(head.line, key, d_keys_, d_values_);
-    outbox().send(d_keys_.rounded(), d_qkv, {key, 0, head.key_slot, head.sequence});
-    outbox().send(d_values_.rounded(), d_qkv, {key, 0, head.value_slot, head.sequence});
+    store_buffer().send(d_keys_.rounded(), d_qkv, {key, 0, head.key_slot, head.sequence});
+    store_buffer().send(d_values_.rounded(), d_qkv, {key, 0, head.value_slot, head.sequence});
   }
 
  private:
   __device__ __forceinline__ int warp_row() const { return warp_ * kWarpRows; }
   __device__ __forceinline__ int group_row() const { return warp_ / kGroupWarps * kGroupRows; }
-  __device__ __forceinline__ Outbox<kHead>& outbox() { return shared_.outboxes[warp_]; }
+  __device__ __forceinline__ StoreBuffer<kHead>& store_buffer() { return shared_.store_buffers[warp_]; }
   __device__ __forceinline__ static auto first_keys(Step<kHead>& step) {
     return PerQuery<&Layout::Statistics::first_key>{step.runs};
   }
 
-  // Starts four of a step's products, and leaves this warp's dS' in `shared_d_scores`.
+  // Starts four of a step's matmuls, and leaves this warp's dS' in `shared_d_scores`.
   __device__ __forceinline__ void add_step(Step<kHead>& step, int query, SwizzledTile<kKeys, kStep>& shared_d_scores) {
     const PerQuery<&Layout::Statistics::exponent> exponent{step.runs};
     const PerQuery<&Layout::Statistics::minus_delta> minus_delta{step.runs};
     GroupSums<kStep> scores, d_scores;
-    start_product<kHead>(scores, held_.keys.view(group_row()), step.queries.view(), false);
-    start_product<kHead>(d_scores, held_.values.view(group_row()), step.d_out.view(), false);
+    start_wgmma<kHead>(scores, held_.keys.view(group_row()), step.queries.view(), false);
+    start_wgmma<kHead>(d_scores, held_.values.view(group_row()), step.d_out.view(), false);
 
-    await_products<1>(scores);
-    hide_unseen<KeysAre::rows>(scores, query, walk_.first_key() + warp_row(), first_keys(step));
+    await_wgmma<1>(scores);
+    apply_mask<KeysAre::rows>(scores, query, cursor_.first_key() + warp_row(), first_keys(step));
     scores.for_each([&](float& score, int, int j) {
       score = ptx::exp2(fmaf(score, problem_.sizes.base_2_scale, -exponent[tile_column(j)]));
     });
-    start_product<kStep>(d_values_, scores.rounded(), step.d_out.view().transposed(), true);
+    start_wgmma<kStep>(d_values_, scores.rounded(), step.d_out.view().transposed(), true);
 
-    await_products<1>(d_scores);
+    await_wgmma<1>(d_scores);
     d_scores.for_each(
         [&](float& d_score, int i, int j) { d_score = (d_score + minus_delta[tile_column(j)]) * scores.at(i, j); });
     GroupOperand<kStep> rounded = d_scores.rounded();
     shared_d_scores.put(rounded, warp_row());
-    start_product<kStep>(d_keys_, rounded, step.queries.view().transposed(), true);
+    start_wgmma<kStep>(d_keys_, rounded, step.queries.view().transposed(), true);
   }
 
-  Walk<kHead>& walk_;
+  Cursor<kHead>& cursor_;
   const Problem& problem_;
   Shared& shared_;
   typename Shared::Held& held_;
@@ -243,9 +242,9 @@ class KeyTile {
 
 template <class Form>
 __global__ __launch_bounds__((1 + kConsumers) * kGroupThreads,
-                             1) void attention_backward_products_sm90(const __grid_constant__ Problem problem,
-                                                                      const __grid_constant__ Maps<Form::kSize> maps,
-                                                                      BandedOrder order) {
+                             1) void attention_backward_main_sm90(const __grid_constant__ Problem problem,
+                                                                  const __grid_constant__ Maps<Form::kSize> maps,
+                                                                  BandedOrder order) {
   auto& shared = swizzled_memory<BackwardShared<Form::kSize>>();
   if (threadIdx.x == 0) {
     shared.held.init(kConsumerWarps);
@@ -255,21 +254,21 @@ __global__ __launch_bounds__((1 + kConsumers) * kGroupThreads,
   __syncthreads();
 
   const BandedOrder::Place place = order.place();
-  Walk<Form::kSize> walk{problem, problem.sizes.head_of(place.line), place.step};
+  Cursor<Form::kSize> cursor{problem, problem.sizes.head_of(place.line), place.step};
   const int warp = warp_index();
   if (warp < kGroupWarps) {
     ptx::shrink_registers<kProducerRegisters>();
-    if (warp == 0 && ptx::elect_one()) produce(walk, maps);
+    if (warp == 0 && ptx::elect_one()) produce(cursor, maps);
     return;
   }
 
   ptx::grow_registers<kConsumerRegisters>();
-  for (int written = 0; walk.has_tile(); ++walk.round) {
-    KeyTile<Form> tile(walk, warp - kGroupWarps);
+  for (int written = 0; cursor.has_tile(); ++cursor.round) {
+    KeyTile<Form> tile(cursor, warp - kGroupWarps);
     written = tile.run(written);
     tile.store(maps.d_qkv);
   }
-  shared.outboxes[warp - kGroupWarps].await_empty();
+  shared.store_buffers[warp - kGroupWarps].await_empty();
 }
 
 template <int kHead>
@@ -284,13 +283,13 @@ void launch_at(Context& context, const Problem& problem) {
                          TensorMap<kWarpRows>(matrices(problem.args.d_qkv, qkv.slots))};
   const BandedOrder order = head_order(shape, problem.layout.splits);
   launch_warpgroups<BackwardShared<kHead>>(context, "starting attention's backward pass",
-                                           attention_backward_products_sm90<HeadForm<kHead, true>>, order.blocks(),
+                                           attention_backward_main_sm90<HeadForm<kHead, true>>, order.blocks(),
                                            1 + kConsumers, problem, maps, order);
 }
 
 }  // namespace
 
-void launch_products_sm90(Context& context, const Problem& problem) {
+void launch_backward_sm90(Context& context, const Problem& problem) {
   padded_head_size(problem.args.shape) == 64 ? launch_at<64>(context, problem) : launch_at<128>(context, problem);
 }
 

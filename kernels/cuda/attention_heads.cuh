@@ -9,7 +9,7 @@
 
 namespace snug::cuda {
 
-// The kernels are compiled for three of these.
+// A padded head size and its alignment. The kernels are instantiated for three such forms.
 template <int kPaddedSize, bool kWholeChunks>
 struct HeadForm {
   static constexpr int kSize = kPaddedSize;
@@ -23,7 +23,7 @@ void with_head_form(const AttentionShape& shape, Run run) {
   run(HeadForm<128, false>{});
 }
 
-// One query head of one sequence. A row of qkv is a row of slots, a head in each.
+// One query head of one sequence. A slot is a head's index within a row of qkv.
 struct Head {
   int line;  // its number among those of all sequences
   int sequence;
@@ -58,7 +58,7 @@ struct AttentionSizes {
     return {line, sequence, head, key_slot, key_slot + kv_heads};
   }
 
-  // A query sees the keys from this one to itself. One past the end, as pads a tile, counts as the last.
+  // A query sees the keys from this one to itself. A query past the end, in a tile's padding, counts as the last query.
   __device__ int first_key(const int32_t* first_visible, int sequence, int query) const {
     return first_visible ? first_visible[int64_t{sequence} * length + min(query, length - 1)] : 0;
   }
@@ -95,15 +95,15 @@ void attention_sm90(Context& context, const AttentionArgs<Bf16>& args);
 
 enum class KeysAre { rows, columns };
 
-// Sets to -infinity the scores of a warp that their queries do not see. The scores start at `query` and `key`, and
-// `first_keys`, in shared memory, at `query`. Most tiles skip both passes.
+// Sets a warp's masked scores to -infinity: first the causal mask, then the document mask. Most tiles need neither. The
+// scores start at `query` and `key`. `first_keys` is in shared memory and starts at `query`.
 template <KeysAre kKeysAre, int kRows, int kColumns, class FirstKeys>
-__device__ __forceinline__ void hide_unseen(Accumulator<kRows, kColumns>& scores, int query, int key,
-                                            const FirstKeys& first_keys) {
+__device__ __forceinline__ void apply_mask(Accumulator<kRows, kColumns>& scores, int query, int key,
+                                           const FirstKeys& first_keys) {
   constexpr bool kKeyRows = kKeysAre == KeysAre::rows;
   const auto query_of = [](int i, int j) { return kKeyRows ? tile_column(j) : tile_row(i); };
   const auto key_of = [](int i, int j) { return kKeyRows ? tile_row(i) : tile_column(j); };
-  // Counted from this lane's first, queries and keys are constants: a score costs one comparison at most.
+  // Relative to this lane's first score, the indices are compile-time constants: a score costs one comparison at most.
   if (key + (kKeyRows ? kRows : kColumns) - 1 > query) {
     const int behind = ptx::opaque(query - key) + (query_of(0, 0) - key_of(0, 0));
     scores.for_each([&](float& score, int i, int j) {

@@ -15,7 +15,7 @@ struct AttentionBackwardLayout {
   static constexpr int kQueries = 32;  // in a run; a step is whole runs
   static constexpr int kMostSplits = 16;
 
-  // What the products need to know of a run of queries.
+  // What the main kernel needs to know of a run of queries.
   struct alignas(16) Statistics {
     float exponent[kQueries];  // the log-sum-exp, in base 2
     float minus_delta[kQueries];
@@ -27,7 +27,7 @@ struct AttentionBackwardLayout {
 
   explicit AttentionBackwardLayout(const AttentionShape& shape);
 
-  int step_queries;   // that pass a block's keys at a time
+  int step_queries;   // queries per step of the main loop
   int padded_length;  // whole steps
   int splits;         // blocks that share one head's key tiles
 

@@ -13,7 +13,7 @@ namespace {
 
 // TMA needs each head to start on a multiple of 16 bytes.
 bool suits_sm90(const Machine& machine, const AttentionShape& shape, std::string_view file) {
-  return machine.architecture == 90 && shape.head_size % 8 == 0 && objection_to(file).empty();
+  return machine.architecture == 90 && shape.head_size % 8 == 0 && why_disabled(file).empty();
 }
 
 }  // namespace

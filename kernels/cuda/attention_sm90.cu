@@ -1,26 +1,27 @@
 // Attention's forward pass on Hopper: the maths of attention.cu, in the manner of FlashAttention-3.
 //
-// One block a multiprocessor makes walks: 128 queries of one head, past the tiles of 128 keys that any of them sees.
-// One warp loads the queries and stores the output, another loads K and V, and two warpgroups take 64 queries each.
-// In a step a warpgroup starts two products, this tile's scores and the output of the tile before, and takes the
-// softmax while they run. The warpgroups start theirs in turn, so that one's softmax also hides behind the other's
-// products. Steps run on from one walk into the next, so only a block's first and last product stand alone.
+// A persistent kernel with one block per SM. A work tile is 128 queries of one head, against their visible keys in
+// tiles of 128. One producer warp loads the queries and stores the output, another loads K and V, and two consumer
+// warpgroups take 64 queries each. In each step a warpgroup starts two matmuls, this key tile's scores and the previous
+// one's output, and computes the softmax while they run. The warpgroups take turns (ping-pong), so one's softmax also
+// overlaps the other's matmuls. The pipeline continues across work tiles, so only a block's first and last matmul are
+// not overlapped.
 // Bound by the tensor cores, and at head size 64 as much by the exponentials.
 #include "kernels/cuda/attention_heads.cuh"
+#include "kernels/cuda/online_softmax.cuh"
 #include "kernels/cuda/ptx/hopper_ring.cuh"
 #include "kernels/cuda/ptx/hopper_warpgroup.cuh"
-#include "kernels/cuda/running_softmax.cuh"
 
 namespace snug::cuda {
 namespace {
 
-constexpr int kGroups = 2;  // that multiply; the block's last warpgroup moves the data
+constexpr int kGroups = 2;  // consumer warpgroups; the block's last warpgroup is the producer
 constexpr int kWarps = kGroups * kGroupWarps;
 constexpr int kTile = kGroups * kGroupRows;  // of queries, and of keys
 
-struct Walk {
+struct WorkTile {
   Head head;
-  int first_query;  // and the first of its last tile of keys
+  int first_query;  // also the first key of its last key tile
 };
 
 struct ForwardProblem {
@@ -30,11 +31,11 @@ struct ForwardProblem {
   AttentionSizes sizes;
   BandedOrder order;
 
-  // Walks are dealt to the blocks back and forth, which evens out lengths that change steadily. So bands take their
-  // walks from the longest to the shortest and back again in turn, and the last ends on the shortest.
-  __device__ int index_of(unsigned round) const { return back_and_forth(blockIdx.x, round, gridDim.x); }
-  __device__ bool has_walk(unsigned round) const { return index_of(round) < order.blocks(); }
-  __device__ Walk walk(unsigned round) const {
+  // Work tiles go to the blocks in zigzag order, which balances the load if their lengths change steadily. So the bands
+  // alternate between longest first and shortest first, and the last band ends on its shortest.
+  __device__ int index_of(unsigned round) const { return zigzag(blockIdx.x, round, gridDim.x); }
+  __device__ bool has_work(unsigned round) const { return index_of(round) < order.blocks(); }
+  __device__ WorkTile work(unsigned round) const {
     const BandedOrder::Place place = order.place(index_of(round));
     const int tile = order.bands_after(place) % 2 == 0 ? order.steps() - 1 - place.step : place.step;
     return {sizes.head_of(place.line), tile * kTile};
@@ -45,37 +46,37 @@ template <int kHead>
 struct ForwardShared {
   using Tile = SwizzledTile<kTile, kHead>;
   struct Queries {
-    Tile tile;  // and after the walk, its output
+    Tile tile;  // and once they are done, the output
     int first_keys[kTile];
   };
-  static constexpr unsigned kWalks = 256 / kHead;
+  static constexpr unsigned kQueryStages = 256 / kHead;
 
-  Ring<Queries, kWalks> queries;
+  Ring<Queries, kQueryStages> queries;
   Ring<Tile, 512 / kHead> keys_and_values;  // step s has turns 2 s and 2 s + 1
 };
 
 template <int kHead>
 __device__ __forceinline__ void move_queries(ForwardShared<kHead>& shared, const ForwardProblem& problem) {
-  constexpr unsigned kWalks = ForwardShared<kHead>::kWalks;
-  const auto corner = [](Walk walk) { return MapCorner{walk.first_query, 0, walk.head.slot, walk.head.sequence}; };
-  for (unsigned round = 0; round < kWalks || problem.has_walk(round - kWalks); ++round) {
+  constexpr unsigned kQueryStages = ForwardShared<kHead>::kQueryStages;
+  const auto corner = [](WorkTile work) { return MapCorner{work.first_query, 0, work.head.slot, work.head.sequence}; };
+  for (unsigned round = 0; round < kQueryStages || problem.has_work(round - kQueryStages); ++round) {
     auto& stage = shared.queries.await_empty(round);
-    if (round >= kWalks && ptx::elect_one()) {
-      stage.tile.store_async(problem.out, corner(problem.walk(round - kWalks)));
+    if (round >= kQueryStages && ptx::elect_one()) {
+      stage.tile.store_async(problem.out, corner(problem.work(round - kQueryStages)));
       ptx::wait_for_stores_to_read();
     }
-    if (!problem.has_walk(round)) continue;
+    if (!problem.has_work(round)) continue;
 
-    const Walk walk = problem.walk(round);
+    const WorkTile work = problem.work(round);
 #pragma unroll
     for (int first = 0; first < kTile; first += kLanes) {
       const int row = first + lane_index();
       stage.first_keys[row] =
-          problem.sizes.first_key(problem.first_visible, walk.head.sequence, walk.first_query + row);
+          problem.sizes.first_key(problem.first_visible, work.head.sequence, work.first_query + row);
     }
     __syncwarp();
     if (ptx::elect_one()) {
-      const auto load = [&](auto&, ptx::Mbarrier& landed) { stage.tile.load_async(problem.qkv, corner(walk), landed); };
+      const auto load = [&](auto&, ptx::Mbarrier& landed) { stage.tile.load_async(problem.qkv, corner(work), landed); };
       shared.queries.fill(round, load, sizeof(stage.tile));
     }
     __syncwarp();
@@ -85,32 +86,32 @@ __device__ __forceinline__ void move_queries(ForwardShared<kHead>& shared, const
 template <int kHead>
 __device__ __forceinline__ void load_keys_and_values(ForwardShared<kHead>& shared, const ForwardProblem& problem) {
   unsigned turn = 0;
-  for (unsigned round = 0; problem.has_walk(round); ++round) {
-    const Walk walk = problem.walk(round);
-    const int sequence = walk.head.sequence;
+  for (unsigned round = 0; problem.has_work(round); ++round) {
+    const WorkTile work = problem.work(round);
+    const int sequence = work.head.sequence;
     const auto fetch = [&](int slot, int key) {
       shared.keys_and_values.fill(turn++, [&](auto& tile, ptx::Mbarrier& landed) {
         tile.load_async(problem.qkv, {key, 0, slot, sequence}, landed);
       });
     };
-    const int begin = problem.sizes.first_key(problem.first_visible, sequence, walk.first_query) / kTile * kTile;
-    for (int key = begin; key <= walk.first_query; key += kTile) {
-      fetch(walk.head.key_slot, key);
-      fetch(walk.head.value_slot, key);
+    const int begin = problem.sizes.first_key(problem.first_visible, sequence, work.first_query) / kTile * kTile;
+    for (int key = begin; key <= work.first_query; key += kTile) {
+      fetch(work.head.key_slot, key);
+      fetch(work.head.value_slot, key);
     }
   }
 }
 
-// A warp of one of the warpgroups that multiply.
+// A warp of a consumer warpgroup.
 template <int kHead>
-class Walker {
+class Consumer {
  public:
-  __device__ __forceinline__ Walker(ForwardShared<kHead>& shared, const ForwardProblem& problem, int warp)
+  __device__ __forceinline__ Consumer(ForwardShared<kHead>& shared, const ForwardProblem& problem, int warp)
       : shared_(shared), problem_(problem), group_(warp / kGroupWarps), warp_row_(warp * kWarpRows) {}
 
   __device__ __forceinline__ void run() {
     if (group_ == 1) pass_turn();
-    begin_walk(0);
+    begin_work(0);
     step<false>();
     weights_ = scores_.rounded();
     while (true) {
@@ -118,36 +119,36 @@ class Walker {
         step<true>().apply_to(out_);
         weights_ = scores_.rounded();
       }
-      if (!problem_.has_walk(round_ + 1)) break;
+      if (!problem_.has_work(round_ + 1)) break;
       const Softmax finished = softmax_;
-      begin_walk(round_ + 1);
+      begin_work(round_ + 1);
       step<true>();
-      end_walk(round_ - 1, finished);
+      end_work(round_ - 1, finished);
       weights_ = scores_.rounded();
     }
 
     await_turn();
     start_output();
     if (group_ == 0) pass_turn();
-    await_products<0>(out_);
-    end_walk(round_, softmax_);
+    await_wgmma<0>(out_);
+    end_work(round_, softmax_);
   }
 
  private:
-  using Softmax = RunningSoftmax<kWarpRows>;
+  using Softmax = OnlineSoftmax<kWarpRows>;
 
   __device__ __forceinline__ void await_turn() { ptx::wait_at_barrier(1 + group_, kGroups * kGroupThreads); }
   __device__ __forceinline__ void pass_turn() { ptx::arrive_at_barrier(2 - group_, kGroups * kGroupThreads); }
 
-  __device__ __forceinline__ void begin_walk(unsigned round) {
+  __device__ __forceinline__ void begin_work(unsigned round) {
     round_ = round;
-    first_query_ = problem_.walk(round).first_query;
+    first_query_ = problem_.work(round).first_query;
     key_ = shared_.queries.await_full(round).first_keys[0] & -kTile;
     softmax_ = Softmax();
   }
 
   __device__ __forceinline__ void start_output() {
-    start_product<kTile>(out_, weights_, shared_.keys_and_values.await_full(2 * step_ - 1).view().transposed(), true);
+    start_wgmma<kTile>(out_, weights_, shared_.keys_and_values.await_full(2 * step_ - 1).view().transposed(), true);
   }
 
   // Leaves the next tile's weights in scores_, and with kAddsOutput, adds the values of the tile before to out_.
@@ -156,33 +157,33 @@ class Walker {
     auto& queries = shared_.queries[round_];
     auto& keys = shared_.keys_and_values.await_full(2 * step_);
     await_turn();
-    start_product<kHead>(scores_, queries.tile.view(group_ * kGroupRows), keys.view(), false);
+    start_wgmma<kHead>(scores_, queries.tile.view(group_ * kGroupRows), keys.view(), false);
     if constexpr (kAddsOutput) start_output();
     pass_turn();
 
-    await_products<kAddsOutput ? 1 : 0>(scores_);
+    await_wgmma<kAddsOutput ? 1 : 0>(scores_);
     shared_.keys_and_values.release(2 * step_);
-    hide_unseen<KeysAre::columns>(scores_, first_query_ + warp_row_, key_, queries.first_keys + warp_row_);
-    const auto shrink = softmax_.raise(scores_, problem_.sizes.base_2_scale);
-    softmax_.weigh(scores_, problem_.sizes.base_2_scale);
+    apply_mask<KeysAre::columns>(scores_, first_query_ + warp_row_, key_, queries.first_keys + warp_row_);
+    const auto rescale = softmax_.update_max(scores_, problem_.sizes.base_2_scale);
+    softmax_.exponentiate(scores_, problem_.sizes.base_2_scale);
 
     if constexpr (kAddsOutput) {
-      // ptxas would move the wait for the product above the softmax, but it moves none across a loop. This one ends at
-      // once: the values came long ago.
+      // ptxas would move the wait for the matmul above the softmax, but it moves none across a loop. This mbarrier wait
+      // is such a loop, and ends at once because V has already arrived.
       pin(scores_);
       shared_.keys_and_values.await_full(2 * step_ - 1);
-      await_products<0>(out_);
+      await_wgmma<0>(out_);
       shared_.keys_and_values.release(2 * step_ - 1);
     }
     ++step_, key_ += kTile;
-    return shrink;
+    return rescale;
   }
 
-  // The output overwrites the walk's queries. All four warps have done with those: they have met for a turn since.
-  __device__ __forceinline__ void end_walk(unsigned round, const Softmax& softmax) {
-    const Walk walk = problem_.walk(round);
-    const int length = problem_.sizes.length, query = walk.first_query + warp_row_;
-    softmax.finish(out_, problem_.log_sum_exp + (int64_t{walk.head.line} * length + query), length - query);
+  // The output overwrites the queries. All four warps have finished reading them, having passed a barrier since.
+  __device__ __forceinline__ void end_work(unsigned round, const Softmax& softmax) {
+    const WorkTile work = problem_.work(round);
+    const int length = problem_.sizes.length, query = work.first_query + warp_row_;
+    softmax.finish(out_, problem_.log_sum_exp + (int64_t{work.head.line} * length + query), length - query);
     shared_.queries[round].tile.put(out_.rounded(), warp_row_);
     ptx::fence_async_proxy();
     shared_.queries.release(round);
@@ -193,7 +194,7 @@ class Walker {
   const ForwardProblem& problem_;
   const int group_, warp_row_;
 
-  unsigned round_, step_ = 0;  // walks and steps of this block so far
+  unsigned round_, step_ = 0;  // work tiles and steps of this block so far
   int first_query_, key_;
   Softmax softmax_;
   GroupSums<kTile> scores_;
@@ -215,7 +216,7 @@ __global__ __launch_bounds__((kGroups + 1) * kGroupThreads,
   const int warp = warp_index();
   if (warp < kWarps) {
     ptx::grow_registers<232>();
-    Walker<kHead>(shared, problem, warp).run();
+    Consumer<kHead>(shared, problem, warp).run();
   } else {
     ptx::shrink_registers<40>();
     if (warp == kWarps) move_queries(shared, problem);

@@ -2,7 +2,7 @@
 //
 // The tally gives a block one sequence and 8 experts, which are one sector of each row of probabilities. So the order
 // of a sequence's sums does not depend on what shares its micro-batch. The other two kernels touch a few numbers a
-// sequence, and are bound by their launch.
+// sequence, and are bound by launch latency.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 
@@ -53,12 +53,12 @@ __global__ void __launch_bounds__(kTallyThreads) tally_kernel(TallyArgs args) {
   add_up(probability, 1);
 }
 
-__global__ void __launch_bounds__(kSweepThreads) balance_kernel(BalanceArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) balance_kernel(BalanceArgs args) {
   const int64_t experts = args.shape.experts;
   const double weight = double{args.shape.coefficient} * args.scalars->sequence_scale;
   double loss = 0;
 #pragma unroll 1
-  for (int64_t index = threadIdx.x; index < args.shape.sequences * experts; index += kSweepThreads) {
+  for (int64_t index = threadIdx.x; index < args.shape.sequences * experts; index += kBlockThreads) {
     const int64_t sequence = index / experts;
     const float* chosen = args.tally + sequence * experts + index;
     const double rows = max(args.shape.layers * args.lengths[sequence], int64_t{1});  // padding has chosen nothing
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kSweepThreads) balance_kernel(BalanceArgs args
   if (threadIdx.x == 0) args.totals->balance += loss;
 }
 
-__global__ void __launch_bounds__(kSweepThreads) load_sum_kernel(LoadSumArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) load_sum_kernel(LoadSumArgs args) {
   const int64_t experts = args.shape.columns, expert = whole_grid().rank;
   if (expert >= experts) return;
   double sum = 0;
@@ -89,12 +89,12 @@ void tally(Context& context, const TallyArgs& args) {
 }
 
 void balance(Context& context, const BalanceArgs& args) {
-  launch(context, "launching the balancing loss", balance_kernel, 1, kSweepThreads, args);
+  launch(context, "launching the balancing loss", balance_kernel, 1, kBlockThreads, args);
 }
 
 void load_sum(Context& context, const LoadSumArgs& args) {
-  launch(context, "summing the experts' load", load_sum_kernel, ceil_div(args.shape.columns, kSweepThreads),
-         kSweepThreads, args);
+  launch(context, "summing the experts' load", load_sum_kernel, ceil_div(args.shape.columns, kBlockThreads),
+         kBlockThreads, args);
 }
 
 }  // namespace snug::cuda

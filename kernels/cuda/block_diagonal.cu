@@ -1,5 +1,5 @@
 // Lays the B matrices of several adapters out as the blocks of one, and takes their gradients back out of it.
-// A thread has one element of the stacked matrix, so any rank will do. Both are bound by their launch.
+// A thread has one element of the stacked matrix, so any rank will do. Both are bound by launch latency.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
 
@@ -25,7 +25,7 @@ __device__ Place place_of(const BlockDiagonalShape& shape, int element) {
           (row >= shape.rows[0]) + (row >= shape.rows[0] + shape.rows[1])};
 }
 
-__global__ void __launch_bounds__(kSweepThreads) block_diagonal_kernel(BlockDiagonalArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) block_diagonal_kernel(BlockDiagonalArgs<Bf16> args) {
   const BlockDiagonalShape& shape = args.shape;
   const int element = whole_grid().rank;
   if (element >= stacked_elements(shape)) return;
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kSweepThreads) block_diagonal_kernel(BlockDiag
   }
 }
 
-__global__ void __launch_bounds__(kSweepThreads) block_diagonal_backward_kernel(BlockDiagonalBackwardArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) block_diagonal_backward_kernel(BlockDiagonalBackwardArgs args) {
   const BlockDiagonalShape& shape = args.shape;
   const int element = whole_grid().rank;
   if (element >= stacked_elements(shape)) return;
@@ -48,13 +48,13 @@ __global__ void __launch_bounds__(kSweepThreads) block_diagonal_backward_kernel(
 }  // namespace
 
 void block_diagonal(Context& context, const BlockDiagonalArgs<Bf16>& args) {
-  launch(context, "laying out adapters", block_diagonal_kernel, ceil_div(stacked_elements(args.shape), kSweepThreads),
-         kSweepThreads, args);
+  launch(context, "laying out adapters", block_diagonal_kernel, ceil_div(stacked_elements(args.shape), kBlockThreads),
+         kBlockThreads, args);
 }
 
 void block_diagonal_backward(Context& context, const BlockDiagonalBackwardArgs& args) {
   launch(context, "collecting the adapters' gradients", block_diagonal_backward_kernel,
-         ceil_div(stacked_elements(args.shape), kSweepThreads), kSweepThreads, args);
+         ceil_div(stacked_elements(args.shape), kBlockThreads), kBlockThreads, args);
 }
 
 }  // namespace snug::cuda

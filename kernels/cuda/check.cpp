@@ -6,7 +6,7 @@ namespace snug::cuda {
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // or a caller that goes on would meet it again at its next launch
+  cudaGetLastError();  // clears the error, or the next launch would report it again
   // A card that the build has no machine code for needs PTX, and a driver as new as the toolkit to compile it.
   const bool lacks_code = status == cudaErrorUnsupportedPtxVersion || status == cudaErrorNoKernelImageForDevice;
   run_failed("CUDA failed while {}: {} ({}).{}", doing, cudaGetErrorString(status), cudaGetErrorName(status),

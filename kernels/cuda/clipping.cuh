@@ -1,4 +1,4 @@
-// What the optimizers make of a step's totals. Most cards are slow in double, so one thread of a block calls these.
+// The finiteness check and gradient clipping. Most cards are slow in fp64, so one thread per block calls these.
 #pragma once
 
 #include "base/shapes.hpp"

@@ -29,7 +29,7 @@ __device__ void sum_down(const T* x, MatrixShape shape, Finish finish) {
       if (const int64_t row = first + i * kWarps; row < rows) fetched[i] = load(x + row * shape.columns, own);
     }
 #pragma unroll
-    for (int i = 0; i < kRowsInFlight; ++i) sums += widen(fetched[i]);
+    for (int i = 0; i < kRowsInFlight; ++i) sums += to_float(fetched[i]);
   }
   sum_across_teams<kThreads>(sums, shape.columns - first_column,
                              [&](auto at, const auto& total) { finish(decltype(at){first_column + at.first}, total); });

@@ -83,7 +83,7 @@ Owned<Handle> create(Create make, cublasStatus_t (*destroy)(Handle), Arguments..
 
 template <class T>
 void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute, T value) {
-  check(api().cublasLtMatmulDescSetAttribute(operation, attribute, &value, sizeof(T)), "describing a product");
+  check(api().cublasLtMatmulDescSetAttribute(operation, attribute, &value, sizeof(T)), "describing a matmul");
 }
 
 template <class T>
@@ -117,21 +117,21 @@ struct Problem {
   auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 errs
 };
 
-constexpr int64_t kGeluRowMultiple = 8;  // the library takes no other rows beside a GELU
+constexpr int64_t kGeluRowMultiple = 8;  // the library takes no other rows with a GELU epilogue
 
 bool has_gelu(CublasLt::Epilogue epilogue) {
   return epilogue == CublasLt::Epilogue::gelu || epilogue == CublasLt::Epilogue::gelu_backward;
 }
 
-// The library has two ways to say that it lacks an epilogue. For a plain product the second means a bug.
+// The library has two ways to say that it lacks an epilogue. For a plain matmul the second means a bug.
 bool is_refusal(cublasStatus_t status, const Problem& problem) {
   const bool is_plain = problem.epilogue == CublasLt::Epilogue::none && problem.bias_alignment == 0;
   return status == CUBLAS_STATUS_NOT_SUPPORTED || (status == CUBLAS_STATUS_INVALID_VALUE && !is_plain);
 }
 
-cublasLtEpilogue_t epilogue_of(const CublasLt::Product& product) {
-  const bool has_bias = product.bias != nullptr;
-  switch (product.epilogue) {
+cublasLtEpilogue_t epilogue_of(const CublasLt::Matmul& matmul) {
+  const bool has_bias = matmul.bias != nullptr;
+  switch (matmul.epilogue) {
     case CublasLt::Epilogue::gelu:
       return has_bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
     case CublasLt::Epilogue::gelu_backward:
@@ -145,17 +145,17 @@ cublasLtEpilogue_t epilogue_of(const CublasLt::Product& product) {
   }
 }
 
-// The search reads the alignment of these pointers, and each product has its own.
-void point_epilogue(cublasLtMatmulDesc_t operation, const CublasLt::Product& product) {
-  if (product.bias != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-  if (product.side == nullptr) return;
+// The search reads the alignment of these pointers, and each matmul has its own.
+void point_epilogue(cublasLtMatmulDesc_t operation, const CublasLt::Matmul& matmul) {
+  if (matmul.bias != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias);
+  if (matmul.side == nullptr) return;
   set(operation,
-      has_gelu(product.epilogue) ? CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER : CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-      product.side);
+      has_gelu(matmul.epilogue) ? CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER : CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+      matmul.side);
 }
 
 struct Recipe {
-  Recipe(cublasLtHandle_t handle, const Problem& problem, const CublasLt::Product& product)
+  Recipe(cublasLtHandle_t handle, const Problem& problem, const CublasLt::Matmul& matmul)
       : operation(
             create(api().cublasLtMatmulDescCreate, api().cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F)),
         a(layout(DType::bf16, problem.m, problem.k, problem.a_transposed)),
@@ -163,17 +163,17 @@ struct Recipe {
         out(layout(problem.dtype, problem.m, problem.n, false)) {
     set(operation.get(), CUBLASLT_MATMUL_DESC_TRANSA, problem.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation.get(), CUBLASLT_MATMUL_DESC_TRANSB, problem.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    set(operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(product));
-    if (has_gelu(product.epilogue)) set(operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.n);
-    point_epilogue(operation.get(), product);
+    set(operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(matmul));
+    if (has_gelu(matmul.epilogue)) set(operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.n);
+    point_epilogue(operation.get(), matmul);
     algorithms = search(handle, problem);
   }
 
-  // The heuristic's answers. The first is that at the place which the plan names, or its last if it has fewer.
+  // The heuristic's algorithms, with the plan's candidate moved to the front (or the last one, if there are too few).
   std::vector<cublasLtMatmulAlgo_t> search(cublasLtHandle_t handle, const Problem& problem) const {
     const auto limits = create(api().cublasLtMatmulPreferenceCreate, api().cublasLtMatmulPreferenceDestroy);
     set(limits.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, problem.workspace_bytes);
-    // The parts of a split sum must stay in fp32. A weight's gradient may add them in place, in an order that the
+    // Split-K partial sums must stay in fp32. A weight's gradient may add them in place, in an order that the
     // library fixes: it has few tiles and a long sum, and its parts would not fit the workspace.
     const uint32_t in_place = problem.dtype == DType::f32 ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0;
     const bool may_split = problem.candidate != CublasLt::kUnsplit;
@@ -222,51 +222,51 @@ std::string CublasLt::version() const {
   return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
 }
 
-bool CublasLt::try_multiply(const Context& context, const Product& product) {
-  const MatmulShape& shape = product.shape;
-  if (product.epilogue != Epilogue::none && shape.kernel.family != KernelVariant::Family::library) return false;
-  if (has_gelu(product.epilogue) && shape.n % kGeluRowMultiple != 0) return false;
+bool CublasLt::try_multiply(const Context& context, const Matmul& matmul) {
+  const MatmulShape& shape = matmul.shape;
+  if (matmul.epilogue != Epilogue::none && shape.kernel.family != KernelVariant::Family::library) return false;
+  if (has_gelu(matmul.epilogue) && shape.n % kGeluRowMultiple != 0) return false;
   const float alpha = 1;
-  const float beta = product.addend != nullptr ? 1 : 0;
-  const void* addend = product.addend != nullptr ? product.addend : product.out;
+  const float beta = matmul.addend != nullptr ? 1 : 0;
+  const void* addend = matmul.addend != nullptr ? matmul.addend : matmul.out;
   const Problem problem{.m = shape.m,
                         .n = shape.n,
                         .k = shape.k,
                         .a_transposed = shape.a_transposed,
                         .b_transposed = shape.b_transposed,
-                        .dtype = product.dtype,
-                        .a_alignment = alignment(product.a),
-                        .b_alignment = alignment(product.b),
+                        .dtype = matmul.dtype,
+                        .a_alignment = alignment(matmul.a),
+                        .b_alignment = alignment(matmul.b),
                         .addend_alignment = alignment(addend),
-                        .out_alignment = alignment(product.out),
-                        .bias_alignment = product.bias != nullptr ? alignment(product.bias) : 0,
-                        .epilogue = product.epilogue,
-                        .side_alignment = alignment(product.side),
+                        .out_alignment = alignment(matmul.out),
+                        .bias_alignment = matmul.bias != nullptr ? alignment(matmul.bias) : 0,
+                        .epilogue = matmul.epilogue,
+                        .side_alignment = alignment(matmul.side),
                         .workspace_bytes = static_cast<uint64_t>(matmul_scratch(context.machine, shape)),
                         .candidate = shape.kernel.tiling};
   cublasLtHandle_t handle = state_->handle.get();
-  Recipe& recipe = state_->recipes.try_emplace(problem, handle, problem, product).first->second;
-  point_epilogue(recipe.operation.get(), product);
-  // The heuristic's answer is no promise.
+  Recipe& recipe = state_->recipes.try_emplace(problem, handle, problem, matmul).first->second;
+  point_epilogue(recipe.operation.get(), matmul);
+  // cublasLtMatmul may still refuse an algorithm that the heuristic returned.
   for (auto& algorithms = recipe.algorithms; !algorithms.empty(); algorithms.erase(algorithms.begin())) {
     const cublasStatus_t status =
-        api().cublasLtMatmul(handle, recipe.operation.get(), &alpha, product.b, recipe.b.get(), product.a,
-                             recipe.a.get(), &beta, addend, recipe.out.get(), product.out, recipe.out.get(),
-                             &algorithms.front(), product.workspace, problem.workspace_bytes, context.stream);
+        api().cublasLtMatmul(handle, recipe.operation.get(), &alpha, matmul.b, recipe.b.get(), matmul.a, recipe.a.get(),
+                             &beta, addend, recipe.out.get(), matmul.out, recipe.out.get(), &algorithms.front(),
+                             matmul.workspace, problem.workspace_bytes, context.stream);
     if (is_refusal(status, problem)) continue;
-    check(status, "enqueueing a product");
+    check(status, "enqueueing a matmul");
     return true;
   }
   return false;
 }
 
-void CublasLt::multiply(const Context& context, const Product& product) {
-  if (try_multiply(context, product)) return;
-  const MatmulShape& shape = product.shape;
+void CublasLt::multiply(const Context& context, const Matmul& matmul) {
+  if (try_multiply(context, matmul)) return;
+  const MatmulShape& shape = matmul.shape;
   run_failed(
-      "cuBLASLt {} has no algorithm on this card for a product of [{}, {}] and [{}, {}] into {}. Sizes that are "
+      "cuBLASLt {} has no algorithm on this card for a matmul of [{}, {}] and [{}, {}] into {}. Sizes that are "
       "multiples of 8 have the widest support; a newer cuBLAS may also help.",
-      version(), shape.m, shape.k, shape.k, shape.n, name_of(product.dtype));
+      version(), shape.m, shape.k, shape.k, shape.n, name_of(matmul.dtype));
 }
 
 }  // namespace snug::cuda

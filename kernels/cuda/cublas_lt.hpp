@@ -11,7 +11,7 @@ namespace snug::cuda {
 // One handle on the current device, and the algorithms chosen so far. For one thread at a time.
 class CublasLt {
  public:
-  // What a product does besides, and what that makes of its `side`.
+  // The fused epilogue, and what `side` means for each.
   enum class Epilogue : uint8_t {
     none,
     gelu,           // the sum goes to `side`, and its GELU to `out`
@@ -21,7 +21,7 @@ class CublasLt {
   };
 
   // out = a * b + bias + addend, with a, b and the bias in bf16.
-  struct Product {
+  struct Matmul {
     MatmulShape shape;
     const Bf16 *a, *b;
     const Bf16* bias;    // optional
@@ -33,8 +33,8 @@ class CublasLt {
     const void* side = nullptr;
   };
 
-  // A shape's tiling is a place among the heuristic's answers. This one is the first answer that does not split the sum
-  // over k, for the shapes where those that do leave out its tail.
+  // A shape's tiling is an index into the heuristic's algorithms. This value instead selects the first without split-K,
+  // for shapes on which the split-K algorithms drop the tail of the sum.
   static constexpr uint8_t kUnsplit = 4;
 
   CublasLt();
@@ -43,10 +43,10 @@ class CublasLt {
   // As in "13.1.0".
   std::string version() const;
 
-  // Returns false, having enqueued nothing, if the library has no algorithm for this product.
-  [[nodiscard]] bool try_multiply(const Context& context, const Product& product);
-  // Fails the run instead.
-  void multiply(const Context& context, const Product& product);
+  // Returns false, having enqueued nothing, if the library has no algorithm for this matmul.
+  [[nodiscard]] bool try_multiply(const Context& context, const Matmul& matmul);
+  // As try_multiply, but fails the run if there is no algorithm.
+  void multiply(const Context& context, const Matmul& matmul);
 
  private:
   struct State;

@@ -29,15 +29,15 @@ constexpr int kOldestCudnn = 91002;
 enum TensorId : int64_t { kQuery = 1, kKey, kValue, kOut, kLogSumExp, kDQuery, kDKey, kDValue, kDOut };
 
 CudnnSearch open_cudnn() {
-  constexpr const char* kCure = "cuDNN 9.10.2 or later comes with PyTorch; put its folder in LD_LIBRARY_PATH";
+  constexpr const char* kRemedy = "cuDNN 9.10.2 or later comes with PyTorch; put its folder in LD_LIBRARY_PATH";
   // The main library opens the other on the first call, and aborts if it cannot.
   for (const char* soname : {"libcudnn_graph.so.9", "libcudnn.so.9"}) {
     fe::cudnn_dlhandle = dlopen(soname, RTLD_NOW | RTLD_LOCAL);
-    if (fe::cudnn_dlhandle == nullptr) return {.why_not = fmt::format("{} did not load ({})", soname, kCure)};
+    if (fe::cudnn_dlhandle == nullptr) return {.why_not = fmt::format("{} did not load ({})", soname, kRemedy)};
   }
   const auto version = static_cast<int>(fe::detail::get_backend_version());
   if (version >= kOldestCudnn) return {version};
-  return {.why_not = fmt::format("libcudnn.so.9 gives its version as {} ({})", version, kCure)};
+  return {.why_not = fmt::format("libcudnn.so.9 gives its version as {} ({})", version, kRemedy)};
 }
 
 void require_cudnn() {

@@ -11,10 +11,10 @@ namespace snug::cuda {
 
 struct CudnnSearch {
   int version = 0;      // 91900 for 9.19.0, or 0 if there is none that snug can use
-  std::string why_not;  // and then, what to do about it
+  std::string why_not;  // if there is none: why, and what to do about it
 };
 
-// It needs no card.
+// Loads cuDNN on the first call. Needs no card.
 const CudnnSearch& find_cudnn();
 
 // A handle on the current device, made on first use, and the graphs built so far. For one thread at a time.

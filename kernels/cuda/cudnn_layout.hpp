@@ -1,4 +1,4 @@
-// How attention is put to cuDNN: which shapes it takes, in what slices, and with how much workspace. Pure functions,
+// How attention is mapped to cuDNN: which shapes it takes, in what slices, and with how much workspace. Pure functions,
 // so that a plan needs neither a card nor the library.
 #pragma once
 
@@ -18,7 +18,7 @@ enum class CudnnMode : uint8_t {
 
 inline CudnnMode mode_of(const AttentionShape& shape) { return static_cast<CudnnMode>(shape.kernel.tiling); }
 
-// It knows no first visible positions, so packed rows are ruled out too.
+// cuDNN has no document mask (first_visible), so packed rows are ruled out too.
 bool cudnn_takes(const Machine& machine, const AttentionShape& shape);
 // Only where its backward pass gives the same bits each time.
 bool cudnn_takes_backward(const Machine& machine, const AttentionShape& shape);

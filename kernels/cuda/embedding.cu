@@ -1,7 +1,7 @@
 // Forward: out[token] = token_table[id] + position_table[position]. A warp takes a token, in 16-byte packs.
 //
 // Backward: d_table[id] += d_out[token] over the tokens with that id, for each table, with no atomics:
-//  1. The tokens are sorted by (id, index), so that each id's form one run.
+//  1. The tokens are sorted by (id, index), so that the tokens of each id form one run.
 //  2. A warp walks 128 columns of a tile of 32 sorted tokens. It adds each run that starts there to the table. The end
 //     of a run from an earlier tile goes to the tile's carry instead.
 //  3. The first tile that carries a run adds all its carries to the table.
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads) embedding_kernel(EmbeddingArgs<Bf16>
                         args.position_table != nullptr ? load(args.position_table + position_row, at) : Bf16s<N>{}};
   };
   for_each_span<kPack, kInFlight>({static_cast<int>(threadIdx.x), kLanes}, width, fetch, [&](auto at, const auto& in) {
-    store(args.out + token * width, at, widen(in.token) += widen(in.position));
+    store(args.out + token * width, at, to_float(in.token) += to_float(in.position));
   });
 }
 
@@ -53,7 +53,7 @@ __device__ uint32_t token_of(Key key) { return static_cast<uint32_t>(key); }
 
 enum class Table : uint8_t { tokens, positions };
 
-__global__ void __launch_bounds__(kSweepThreads)
+__global__ void __launch_bounds__(kBlockThreads)
     make_keys_kernel(EmbeddingBackwardArgs<Bf16> args, Table table, int count, Key* keys) {
   const int token = whole_grid().rank;
   if (token >= count) return;
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kSweepThreads)
 
 // Merges each kMergeWays sorted runs of `run` keys, a power of two, into one. A key's new place is the number of
 // smaller keys in those runs, found by binary searches that advance side by side.
-__global__ void __launch_bounds__(kSweepThreads) merge_keys_kernel(const Key* keys, int count, int run, Key* merged) {
+__global__ void __launch_bounds__(kBlockThreads) merge_keys_kernel(const Key* keys, int count, int run, Key* merged) {
   const int index = whole_grid().rank;
   if (index >= count) return;
   const Key key = keys[index];
@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(kThreads) add_runs_kernel(SortedRows rows) {
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      sum += widen(terms[i]);
+      sum += to_float(terms[i]);
       if (destinations[i] == nullptr) continue;
       store(destinations[i], own.at, sum += before[i]);
       sum = {};
@@ -182,10 +182,10 @@ void add_to_table(const Context& context, const EmbeddingBackwardArgs<Bf16>& arg
   auto* spare = reinterpret_cast<Key*>(args.scratch + scratch.key_bytes);
   auto* carries = reinterpret_cast<float*>(args.scratch + 2 * scratch.key_bytes);
 
-  const unsigned key_blocks = ceil_div(count, kSweepThreads);
-  launch(context, "listing tokens", make_keys_kernel, key_blocks, kSweepThreads, args, table, count, keys);
+  const unsigned key_blocks = ceil_div(count, kBlockThreads);
+  launch(context, "listing tokens", make_keys_kernel, key_blocks, kBlockThreads, args, table, count, keys);
   for (int run = 1; run < count; run *= kMergeWays) {
-    launch(context, "sorting tokens", merge_keys_kernel, key_blocks, kSweepThreads, keys, count, run, spare);
+    launch(context, "sorting tokens", merge_keys_kernel, key_blocks, kBlockThreads, keys, count, run, spare);
     std::swap(keys, spare);
   }
 

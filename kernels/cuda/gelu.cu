@@ -16,11 +16,11 @@ constexpr float kCubic = kLinear * 0.044715;
 __device__ float gate(float x) { return __fdividef(1, 1 + __expf(-x * (kLinear + kCubic * x * x))); }
 
 __device__ float slope(float x) {
-  const float open = gate(x);
-  return open + x * open * (1 - open) * (kLinear + 3 * kCubic * x * x);
+  const float s = gate(x);
+  return s + x * s * (1 - s) * (kLinear + 3 * kCubic * x * x);
 }
 
-__global__ void __launch_bounds__(kSweepThreads) gelu_kernel(GeluArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) gelu_kernel(GeluArgs<Bf16> args) {
   for_each_span<kBf16Pack, kInFlight>(
       whole_grid(), args.count, [&](auto at) { return load(args.x, at); },
       [&](auto at, const auto& x) { store(args.out, at, map(at, [&](int i) { return x[i] * gate(x[i]); })); });
@@ -31,7 +31,7 @@ struct BackwardInputs {
   Bf16s<N> d_out, x;
 };
 
-__global__ void __launch_bounds__(kSweepThreads) gelu_backward_kernel(GeluBackwardArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) gelu_backward_kernel(GeluBackwardArgs<Bf16> args) {
   const auto fetch = [&]<int N>(Span<N> at) { return BackwardInputs<N>{load(args.d_out, at), load(args.x, at)}; };
   for_each_span<kBf16Pack, kInFlight>(whole_grid(), args.count, fetch, [&](auto at, const auto& in) {
     store(args.d_x, at, map(at, [&](int i) { return in.d_out[i] * slope(in.x[i]); }));
@@ -41,12 +41,12 @@ __global__ void __launch_bounds__(kSweepThreads) gelu_backward_kernel(GeluBackwa
 }  // namespace
 
 void gelu(Context& context, const GeluArgs<Bf16>& args) {
-  launch(context, "launching GELU", gelu_kernel, sweep_blocks(args.count, kBf16Pack * kInFlight), kSweepThreads, args);
+  launch(context, "launching GELU", gelu_kernel, grid_size(args.count, kBf16Pack * kInFlight), kBlockThreads, args);
 }
 
 void gelu_backward(Context& context, const GeluBackwardArgs<Bf16>& args) {
-  launch(context, "launching GELU's backward pass", gelu_backward_kernel,
-         sweep_blocks(args.count, kBf16Pack * kInFlight), kSweepThreads, args);
+  launch(context, "launching GELU's backward pass", gelu_backward_kernel, grid_size(args.count, kBf16Pack * kInFlight),
+         kBlockThreads, args);
 }
 
 }  // namespace snug::cuda

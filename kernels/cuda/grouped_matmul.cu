@@ -1,20 +1,20 @@
 // out[row] = a[sources[row]] * b[the row's expert], and sum[expert] += transpose(a) * b over the expert's rows.
 //
-// A block makes one 128 x 128 tile of one expert's result (block_product.cuh), and gathers rows as it copies them to
+// A block makes one 128 x 128 tile of one expert's result (block_matmul.cuh), and gathers rows as it copies them to
 // shared memory. The grid follows from the shape alone: blocks read the experts' offsets on the card, and those left
 // without work end at once. No sum is split between blocks, so there are no atomics and no scratch, and a row of `out`
 // is summed in the same order wherever it lies. Bound by the tensor cores, at 2 * rows * n * k FLOPs.
-#include "kernels/cuda/ptx/block_product.cuh"
+#include "kernels/cuda/ptx/block_matmul.cuh"
 #include "kernels/cuda/ptx/row_gather.cuh"
 #include "kernels/cuda/ptx/tile_launch.cuh"
 
 namespace snug::cuda {
 namespace {
 
-using namespace block_product;
+using namespace block_matmul;
 using Matrix = GlobalTile<const Bf16, true>;
 
-// Lines of tiles that sweep the columns together, and so share the right operand in L2.
+// Lines (rows) of tiles that traverse the columns together, and so share the right operand in L2.
 constexpr int kBand = 8;
 
 // An expert's rows are cut into lines of tiles from its own first row, so it has at most one partial line. Leaving a
@@ -33,7 +33,7 @@ __device__ __forceinline__ int expert_of_line(int line, const int32_t* offsets, 
 
 template <bool kTransposed, int kStages>
 union GroupedShared {
-  Pipeline<DepthAcross, std::conditional_t<kTransposed, DepthAcross, DepthDown>, kStages> pipeline;
+  Pipeline<KMajor, std::conditional_t<kTransposed, KMajor, MnMajor>, kStages> pipeline;
   SharedTile<kTile, kTile> out;
 };
 
@@ -47,7 +47,7 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_matmul_kernel(GroupedMatm
   const int first_row = begin + (place.line - first_line(expert, begin)) * kTile, first_column = place.step * kTile;
   if (first_row >= end) return;
 
-  RowGather<DepthAcross, kThreads> a(args.a, k, args.sources);
+  RowGather<KMajor, kThreads> a(args.a, k, args.sources);
   a.look_up(first_row, end);
   const Bf16* weights = args.b + int64_t{expert} * n * k;
   const Matrix b =
@@ -64,8 +64,8 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_matmul_kernel(GroupedMatm
   shared.out.template store<kThreads>(GlobalTile<Bf16, true>{args.out, n, end, n}.from(first_row, first_column));
 }
 
-// matrix[rows, columns] += sums, or = sums, from the corner on. The four lanes of a row fill a sector. A load cannot
-// pass a store, so each waits for memory with as many others as the registers hold.
+// matrix[rows, columns] += sums, or = sums, from the corner on. The four lanes of a row fill a sector. The compiler
+// cannot move a load above a store, so the loads are batched, as many as the registers hold.
 __device__ __forceinline__ void add_to_matrix(Sums& sums, float* matrix, int rows, int columns, WarpCorner corner,
                                               bool overwrites) {
   constexpr int kRowsAtOnce = Sums::kLaneRows / 2;
@@ -90,7 +90,7 @@ __device__ __forceinline__ void add_to_matrix(Sums& sums, float* matrix, int row
 }
 
 template <int kStages>
-using GroupedAddShared = Pipeline<DepthDown, DepthDown, kStages>;
+using GroupedAddShared = Pipeline<MnMajor, MnMajor, kStages>;
 
 // The registers hold the row numbers of one operand only.
 template <bool kGathersA, int kStages>
@@ -103,15 +103,15 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_matmul_add_kernel(Grouped
   const int begin = args.offsets[expert], end = args.offsets[expert + 1];
   if (begin == end && !args.overwrites) return;
 
-  using Gather = RowGather<DepthDown, kThreads>;
+  using Gather = RowGather<MnMajor, kThreads>;
   Gather gathered = kGathersA ? Gather(args.a, n, args.a_sources) : Gather(args.b, k, args.b_sources);
   gathered.look_up(begin, end);
   const Matrix plain = kGathersA ? Matrix{args.b, k, end, k}.from(begin, first_column)
                                  : Matrix{args.a, n, end, n}.from(begin, first_row);
 
   const WarpCorner corner = warp_corner();
-  Sums sums = shared_memory<GroupedAddShared<kStages>>().multiply(
-      corner, end - begin, [&](DepthDown& a, DepthDown& b, int first) {
+  Sums sums =
+      shared_memory<GroupedAddShared<kStages>>().multiply(corner, end - begin, [&](MnMajor& a, MnMajor& b, int first) {
         gathered.load_async(kGathersA ? a : b, kGathersA ? first_row : first_column);
         (kGathersA ? b : a).load_async<kThreads>(plain.from(first));
         gathered.look_up(begin + first + kSlice, end);  // they arrive during this slice's maths

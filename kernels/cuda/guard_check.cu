@@ -8,18 +8,17 @@ namespace {
 
 constexpr int kBytesPerThread = 16;
 
-__global__ void __launch_bounds__(kSweepThreads) guard_check_kernel(GuardCheckArgs args) {
-  const Crew crew = whole_grid();
+__global__ void __launch_bounds__(kBlockThreads) guard_check_kernel(GuardCheckArgs args) {
+  const ThreadGroup threads = whole_grid();
   int damaged = 0;
-  for (int64_t i = crew.rank; i < args.bytes; i += crew.size) damaged += args.gap[i] != kPoison;
+  for (int64_t i = threads.rank; i < args.bytes; i += threads.size) damaged += args.gap[i] != kPoison;
   if (damaged > 0) atomicAdd(args.damaged, damaged);
 }
 
 }  // namespace
 
 void guard_check(Context& context, const GuardCheckArgs& args) {
-  launch(context, "checking a guard", guard_check_kernel, sweep_blocks(args.bytes, kBytesPerThread), kSweepThreads,
-         args);
+  launch(context, "checking a guard", guard_check_kernel, grid_size(args.bytes, kBytesPerThread), kBlockThreads, args);
 }
 
 }  // namespace snug::cuda

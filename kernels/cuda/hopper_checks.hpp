@@ -1,5 +1,5 @@
 // What the build found in the machine code of each *_sm90.cu. Some releases of ptxas reuse the registers of a wgmma
-// that is still running, which spoils results only now and then, so no trial on a card could vouch for a kernel.
+// that is still running, which corrupts results only occasionally, so a trial on a card cannot prove a kernel right.
 #pragma once
 
 #include <cstdlib>
@@ -17,7 +17,7 @@ struct HopperCheck {
 std::span<const HopperCheck> hopper_checks();
 
 // Why the file's kernels must not run; empty if they may.
-inline std::string_view objection_to(std::string_view file) {
+inline std::string_view why_disabled(std::string_view file) {
   for (const char* name : {"CUDA_FORCE_PTX_JIT", "CUDA_FORCE_JIT"}) {
     const char* value = std::getenv(name);
     if (value != nullptr && std::string_view(value) == "1") {

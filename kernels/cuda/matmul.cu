@@ -1,9 +1,9 @@
 // out = a * b + bias + addend and sum += a * b, by cuBLASLt: the bias is its epilogue, the addend its beta * C.
-// GELU, its slope and the sums of an operand's columns are epilogues too, and their own kernels where it has none.
+// GELU, its derivative and an operand's column sums are epilogues too, or separate kernels where cuBLASLt lacks them.
 //
-// Where it has no algorithm with the bias, one sweep adds it. The order matters, because a small bias added to a bf16
-// number alone is rounded away every time. So the bias is written out first, as the product's C; or, with an addend,
-// both are added to the finished product at once.
+// Without a bias epilogue, an elementwise kernel adds the bias. The order matters, because a small bias added to a bf16
+// number alone is rounded away every time. So the bias is written out first, as the matmul's C; or, with an addend,
+// both are added to the matmul's result at once.
 #include "kernels/cuda/column_sum.hpp"
 #include "kernels/cuda/cublas_lt.hpp"
 #include "kernels/cuda/launch.cuh"
@@ -14,12 +14,12 @@ namespace {
 
 // out = bias; or, with an addend, out += bias + addend
 template <int N>
-__global__ void __launch_bounds__(kSweepThreads) bias_kernel(MatmulArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) bias_kernel(MatmulArgs<Bf16> args) {
   const auto fetch = [&](auto at) {
-    auto sum = widen(load(args.bias, decltype(at){at.first % args.shape.n}));
+    auto sum = to_float(load(args.bias, decltype(at){at.first % args.shape.n}));
     if (args.addend != nullptr) {
-      sum += widen(load(args.out, at));
-      sum += widen(load(args.addend, at));
+      sum += to_float(load(args.out, at));
+      sum += to_float(load(args.addend, at));
     }
     return sum;
   };
@@ -29,24 +29,24 @@ __global__ void __launch_bounds__(kSweepThreads) bias_kernel(MatmulArgs<Bf16> ar
 
 void apply_bias(const Context& context, const MatmulArgs<Bf16>& args) {
   launch(context, "adding a bias", args.shape.n % kBf16Pack == 0 ? bias_kernel<kBf16Pack> : bias_kernel<1>,
-         sweep_blocks(args.shape.m * args.shape.n, kBf16Pack), kSweepThreads, args);
+         grid_size(args.shape.m * args.shape.n, kBf16Pack), kBlockThreads, args);
 }
 
 }  // namespace
 
 void matmul(Context& context, const MatmulArgs<Bf16>& args) {
   CublasLt& cublas = *context.cublas;
-  const auto product = [&](const Bf16* bias, const Bf16* addend) {
-    return CublasLt::Product{args.shape, args.a, args.b, bias, DType::bf16, addend, args.out, args.scratch};
+  const auto matmul_with = [&](const Bf16* bias, const Bf16* addend) {
+    return CublasLt::Matmul{args.shape, args.a, args.b, bias, DType::bf16, addend, args.out, args.scratch};
   };
-  if (args.bias == nullptr) return cublas.multiply(context, product(nullptr, args.addend));
-  if (cublas.try_multiply(context, product(args.bias, args.addend))) return;
+  if (args.bias == nullptr) return cublas.multiply(context, matmul_with(nullptr, args.addend));
+  if (cublas.try_multiply(context, matmul_with(args.bias, args.addend))) return;
 
   if (args.addend == nullptr) {
     apply_bias(context, args);
-    cublas.multiply(context, product(nullptr, args.out));
+    cublas.multiply(context, matmul_with(nullptr, args.out));
   } else {
-    cublas.multiply(context, product(nullptr, nullptr));
+    cublas.multiply(context, matmul_with(nullptr, nullptr));
     apply_bias(context, args);
   }
 }
@@ -72,20 +72,20 @@ void matmul_gelu_backward(Context& context, const MatmulGeluBackwardArgs<Bf16>& 
 }
 
 void matmul_add(Context& context, const MatmulAddArgs<Bf16>& args) {
-  const CublasLt::Product product{
+  const CublasLt::Matmul plain{
       args.shape, args.a, args.b, nullptr, DType::f32, args.overwrites ? nullptr : args.sum, args.sum, args.scratch};
   const bool of_a = args.a_sums != nullptr;
   if (float* sums = of_a ? args.a_sums : args.b_sums) {
     const int64_t columns = of_a ? args.shape.m : args.shape.n;
     // The library stores its sums, and these must add up over the micro-batches.
     const auto* stored = reinterpret_cast<float*>(args.scratch + matmul_scratch(context.machine, args.shape));
-    CublasLt::Product fused = product;
+    CublasLt::Matmul fused = plain;
     fused.epilogue = of_a ? CublasLt::Epilogue::a_sums : CublasLt::Epilogue::b_sums;
     fused.side = stored;
     if (context.cublas->try_multiply(context, fused)) return add_partial_sums(context, {{1, columns}, stored, sums});
     column_sum(context, {{args.shape.k, columns}, of_a ? args.a : args.b, sums, args.scratch});
   }
-  context.cublas->multiply(context, product);
+  context.cublas->multiply(context, plain);
 }
 
 }  // namespace snug::cuda

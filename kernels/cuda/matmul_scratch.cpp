@@ -10,7 +10,7 @@ int64_t matmul_scratch(const Machine& machine, const MatmulShape&) {
   return machine.architecture >= 90 ? 32 * kMiB : 4 * kMiB;
 }
 
-// The epilogue leaves its sums behind the workspace. Without one, column_sum has all of it.
+// The epilogue writes its sums after the workspace. Without that epilogue, column_sum uses the whole scratch.
 int64_t matmul_add_sums_scratch(const Machine& machine, const MatmulShape& shape) {
   const int64_t columns = std::max(shape.m, shape.n);
   return std::max(matmul_scratch(machine, shape) + columns * size_of(DType::f32),

@@ -24,18 +24,20 @@ __global__ void __launch_bounds__(kNormThreads, kForwardBlocksPerMultiprocessor)
   const float per_column = 1.0f / width;
   const bool has_residual = args.residual != nullptr;
   const bool centres = args.shape.kind == NormKind::layer;
-  const Bf16* weight = keep_close<N, 0>(args.weight, width);
-  const Bf16* bias = keep_close<N, 1>(args.bias, centres ? width : 0);
+  const Bf16* weight = stage_weight<N, 0>(args.weight, width);
+  const Bf16* bias = stage_weight<N, 1>(args.bias, centres ? width : 0);
 
   const auto fetch = [&](int64_t row, Span<N> at) {
     return Inputs{load(args.x + row * width, at), has_residual ? load(args.residual + row * width, at) : Bf16s<N>{}};
   };
   // Rounded first, because the backward pass sees only the rounded sum.
-  const auto add = [&](const Inputs& in) { return has_residual ? narrow(widen(in.x) += widen(in.residual)) : in.x; };
+  const auto add = [&](const Inputs& in) {
+    return has_residual ? round_to_bf16(to_float(in.x) += to_float(in.residual)) : in.x;
+  };
 
-  for_own_rows<N>(args.shape, fetch, add, [&](int64_t row, auto sweep) {
+  for_own_rows<N>(args.shape, fetch, add, [&](int64_t row, auto pass) {
     float total = 0;
-    sweep([&](int, Span<N> at, const Bf16s<N>& s) {
+    pass([&](int, Span<N> at, const Bf16s<N>& s) {
       if (has_residual) store(args.sum + row * width, at, s);
 #pragma unroll
       for (int i = 0; i < N; ++i) total += s[i];
@@ -45,13 +47,13 @@ __global__ void __launch_bounds__(kNormThreads, kForwardBlocksPerMultiprocessor)
 
     // A pass of its own, as E[s^2] - mean^2 loses its digits when the mean is large.
     float squares = 0;
-    sweep([&](int, Span<N>, const Bf16s<N>& s) {
+    pass([&](int, Span<N>, const Bf16s<N>& s) {
 #pragma unroll
       for (int i = 0; i < N; ++i) squares += (s[i] - mean) * (s[i] - mean);
     });
     const float rstd = rsqrtf(sum_team(squares) * per_column + args.shape.epsilon);
 
-    sweep([&](int, Span<N> at, const Bf16s<N>& s) {
+    pass([&](int, Span<N> at, const Bf16s<N>& s) {
       const Bf16s<N> w = load(weight, at), b = centres ? load(bias, at) : Bf16s<N>{};
       store(args.out + row * width, at, map(at, [&](int i) { return (s[i] - mean) * rstd * w[i] + b[i]; }));
     });
@@ -66,7 +68,7 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(NormBack
   };
   const int64_t width = args.shape.width;
   const float per_column = 1.0f / width;
-  const Bf16* weight = keep_close<N, 0>(args.weight, width);
+  const Bf16* weight = stage_weight<N, 0>(args.weight, width);
   float* partials = reinterpret_cast<float*>(args.scratch);
   WeightGradient<N> d_weight(partials + blockIdx.x * width, args.d_weight != nullptr ? width : 0);
   WeightGradient<N> d_bias(partials + (gridDim.x + blockIdx.x) * width, args.d_bias != nullptr ? width : 0);
@@ -81,17 +83,17 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(NormBack
   const auto unchanged = [](const Inputs& in) { return in; };
 
   Floats<2> statistics = fetch_statistics(first_own_row());
-  for_own_rows<N>(args.shape, fetch, unchanged, [&](int64_t row, auto sweep) {
+  for_own_rows<N>(args.shape, fetch, unchanged, [&](int64_t row, auto pass) {
     const float mean = statistics[0], rstd = statistics[1];
     statistics = fetch_statistics(row + own_row_stride());
     const auto normalised = [&](const Inputs& in, int i) { return (in.s[i] - mean) * rstd; };
 
     Floats<2> totals{};  // of g, and of g * n
-    sweep([&](int slot, Span<N> at, const Inputs& in) {
+    pass([&](int slot, Span<N> at, const Inputs& in) {
       const Bf16s<N> w = load(weight, at);
       const Floats<N> d_out_n = map(at, [&](int i) { return in.d_out[i] * normalised(in, i); });
       d_weight.add(slot, at, d_out_n);
-      d_bias.add(slot, at, widen(in.d_out));
+      d_bias.add(slot, at, to_float(in.d_out));
 #pragma unroll
       for (int i = 0; i < N; ++i) totals += {{in.d_out[i] * w[i], d_out_n[i] * w[i]}};
     });
@@ -99,7 +101,7 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(NormBack
     const float mean_g = args.shape.kind == NormKind::layer ? totals[0] * per_column : 0;
     const float mean_g_n = totals[1] * per_column;
 
-    sweep([&](int, Span<N> at, const Inputs& in) {
+    pass([&](int, Span<N> at, const Inputs& in) {
       const Bf16s<N> w = load(weight, at);
       store(args.d_x + row * width, at, map(at, [&](int i) {
               return (in.d_out[i] * w[i] - mean_g - normalised(in, i) * mean_g_n) * rstd + in.d_residual[i];

@@ -1,7 +1,7 @@
-// How a norm walks its rows, whatever its maths.
+// The tiling that the norms' forward and backward kernels share.
 //
-// A team of threads takes a row, and a block of up to 512 threads as many teams as fit. Blocks stay for the whole
-// tensor, so that they read the weights once and leave one partial gradient each.
+// A team of threads takes a row, and a block of up to 512 threads as many teams as fit. Blocks are persistent, so that
+// they read the weights once and leave one partial gradient each.
 //
 // With N = 8, a thread holds two 16-byte packs of each input in registers, and loads the next row's while it works on
 // this one's. That covers the multiples of 8 up to 8,192. Other widths take N = 1: a block is one team, and every pass
@@ -58,9 +58,9 @@ __device__ void for_own_columns(int64_t width, Visit visit) {
 __device__ inline int64_t first_own_row() { return blockIdx.x * blockDim.y + threadIdx.y; }
 __device__ inline int64_t own_row_stride() { return gridDim.x * blockDim.y; }
 
-// Calls process(row, sweep) for each row of this team. sweep(visit) is one pass over the row: it calls
+// Calls process(row, pass) for each row of this team. pass(visit) is one pass over the row: it calls
 // visit(slot, at, prepare(fetch(row, at))). All teams make as many calls, for the sake of the block's barriers, so the
-// last row may lie past the end; its sweeps visit nothing.
+// last row may lie past the end; its passes visit nothing.
 template <int N, class Fetch, class Prepare, class Process>
 __device__ void for_own_rows(const NormShape& shape, Fetch fetch, Prepare prepare, Process process) {
   const auto for_columns = [&](int64_t row, auto visit) {
@@ -85,9 +85,10 @@ __device__ void for_own_rows(const NormShape& shape, Fetch fetch, Prepare prepar
   }
 }
 
-// Where to read a weight from for the rest of the kernel. kIndex tells a kernel's weights apart.
+// Copies a weight to shared memory if rows are held in registers, and returns where to read it from. kIndex tells a
+// kernel's weights apart.
 template <int N, int kIndex>
-__device__ const Bf16* keep_close(const Bf16* weight, int64_t width) {
+__device__ const Bf16* stage_weight(const Bf16* weight, int64_t width) {
   if constexpr (kRowIsHeld<N>) {
     __shared__ Bf16s<N> copy[kWidestHeldRow / N];
 #pragma unroll 1

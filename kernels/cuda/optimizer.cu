@@ -2,8 +2,8 @@
 //   m += (g - m) * (1 - beta1);  v = v * beta2 + g^2 * (1 - beta2)
 //   p = p * (1 - lr * decay) - lr / correction1 * m / (sqrt(v / correction2) + epsilon)
 //
-// All sweep the flat buffers in 16-byte packs, and are bound by memory: 4 bytes a parameter for the norm, 10 for the
-// ascent, 30 for the update. The squares of a pack are summed in fp32, and all else in double.
+// All are grid-stride loops over the flat buffers in 16-byte packs, and are bound by memory: 4 bytes a parameter for
+// the norm, 10 for the ascent, 30 for the update. The squares of a pack are summed in fp32, and all else in double.
 #include <math_constants.h>
 
 #include "kernels/cuda/clipping.cuh"
@@ -17,7 +17,7 @@ namespace {
 constexpr int kSquaresInFlight = 4;
 constexpr int kUpdatesInFlight = 2;
 
-// Hands in this block's sum, and tells whether all others have handed in theirs.
+// Writes this block's partial sum, and returns whether it is the last block to do so.
 __device__ bool arrives_last(const SquareSumArgs& args, double sum) {
   __shared__ bool is_last;
   if (threadIdx.x == 0) {
@@ -31,7 +31,7 @@ __device__ bool arrives_last(const SquareSumArgs& args, double sum) {
   return is_last;
 }
 
-__global__ void __launch_bounds__(kSweepThreads) square_sum_kernel(SquareSumArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) square_sum_kernel(SquareSumArgs args) {
   double sum = 0;
   const auto fetch = [&](auto at) { return load(args.x, at); };
   for_each_span<kFloatPack, kSquaresInFlight>(whole_grid(), args.count, fetch, [&]<int N>(Span<N>, const Floats<N>& x) {
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kSweepThreads) square_sum_kernel(SquareSumArgs
   // In the order of the blocks, not of their arrival, so that the bits repeat.
   const auto* partials = reinterpret_cast<const double*>(args.scratch);
   sum = 0;
-  for (unsigned part = threadIdx.x; part < gridDim.x; part += kSweepThreads) sum += __ldcg(partials + part);
+  for (unsigned part = threadIdx.x; part < gridDim.x; part += kBlockThreads) sum += __ldcg(partials + part);
   sum = sum_team(sum);
   if (threadIdx.x == 0) args.totals->grad_squares += sum;
 }
@@ -60,7 +60,7 @@ struct Slope {
   Floats<N> gradient, master;
 };
 
-__global__ void __launch_bounds__(kSweepThreads) ascend_kernel(AscendArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) ascend_kernel(AscendArgs args) {
   __shared__ float shared_length;
   if (threadIdx.x == 0) {
     const StepTotals totals = *args.totals;
@@ -104,7 +104,7 @@ struct Parameters {
   Floats<N> gradient, master, first, second;
 };
 
-__global__ void __launch_bounds__(kSweepThreads) adamw_kernel(AdamWArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) adamw_kernel(AdamWArgs args) {
   // By one thread, because most cards are slow in double.
   __shared__ Step shared_step;
   if (threadIdx.x == 0) shared_step = read_step(args);
@@ -132,16 +132,16 @@ __global__ void __launch_bounds__(kSweepThreads) adamw_kernel(AdamWArgs args) {
   });
 }
 
-// Few enough that each spreads its wait for the totals over several rounds.
+// Few enough blocks that each amortizes its read of the totals over several iterations.
 unsigned update_blocks(const Context& context, int64_t count) {
-  return sweep_blocks(count, kFloatPack * kUpdatesInFlight, 12 * context.multiprocessors);
+  return grid_size(count, kFloatPack * kUpdatesInFlight, 12 * context.multiprocessors);
 }
 
 }  // namespace
 
 void square_sum(Context& context, const SquareSumArgs& args) {
-  const unsigned parts = sweep_blocks(args.count, kFloatPack * kSquaresInFlight, kMostSquareSumParts);
-  launch(context, "summing squares", square_sum_kernel, parts, kSweepThreads, args);
+  const unsigned parts = grid_size(args.count, kFloatPack * kSquaresInFlight, kMostSquareSumParts);
+  launch(context, "summing squares", square_sum_kernel, parts, kBlockThreads, args);
 }
 
 void latch_failure(Context& context, const LatchFailureArgs& args) {
@@ -149,11 +149,11 @@ void latch_failure(Context& context, const LatchFailureArgs& args) {
 }
 
 void ascend(Context& context, const AscendArgs& args) {
-  launch(context, "launching the ascent", ascend_kernel, update_blocks(context, args.count), kSweepThreads, args);
+  launch(context, "launching the ascent", ascend_kernel, update_blocks(context, args.count), kBlockThreads, args);
 }
 
 void adamw(Context& context, const AdamWArgs& args) {
-  launch(context, "launching AdamW", adamw_kernel, update_blocks(context, args.count), kSweepThreads, args);
+  launch(context, "launching AdamW", adamw_kernel, update_blocks(context, args.count), kBlockThreads, args);
 }
 
 }  // namespace snug::cuda

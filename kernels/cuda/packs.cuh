@@ -1,4 +1,4 @@
-// Runs of neighbouring elements that move in one access. A kernel body written over a Span<N> serves the wide accesses
+// Vectorized loads and stores: a pack is N adjacent elements. Code written over a Span<N> serves the wide accesses
 // and, with N = 1, the sizes that they do not divide.
 #pragma once
 
@@ -63,17 +63,17 @@ __device__ Floats<N> map(Span<N>, Element element) {
 }
 
 template <int N>
-__device__ Floats<N> widen(const Bf16s<N>& pack) {
+__device__ Floats<N> to_float(const Bf16s<N>& pack) {
   return map(Span<N>{}, [&](int i) { return pack[i]; });
 }
 
 template <int N>
-__device__ Floats<N> widen(const Floats<N>& pack) {
+__device__ Floats<N> to_float(const Floats<N>& pack) {
   return pack;
 }
 
 template <int N>
-__device__ Bf16s<N> narrow(const Floats<N>& pack) {
+__device__ Bf16s<N> round_to_bf16(const Floats<N>& pack) {
   Bf16s<N> result;
   if constexpr (N == 1) {
     result.bits = __bfloat16_as_ushort(__float2bfloat16_rn(pack[0]));
@@ -117,7 +117,7 @@ __device__ void store(Bf16* array, Span<N> at, const Bf16s<N>& pack) {
 
 template <int N>
 __device__ void store(Bf16* array, Span<N> at, const Floats<N>& pack) {
-  store(array, at, narrow(pack));
+  store(array, at, round_to_bf16(pack));
 }
 
 template <int N>
@@ -126,24 +126,24 @@ __device__ void store(float* array, Span<N> at, const Floats<N>& pack) {
 }
 
 // The threads that share an array, and this one's place among them.
-struct Crew {
+struct ThreadGroup {
   int rank, size;
 };
 
-__device__ inline Crew whole_block() { return {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)}; }
+__device__ inline ThreadGroup whole_block() { return {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)}; }
 
-__device__ inline Crew whole_grid() {
+__device__ inline ThreadGroup whole_grid() {
   return {static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x), static_cast<int>(gridDim.x * blockDim.x)};
 }
 
 // Calls use(at, fetch(at)) over `count` elements: in spans of N, and one by one for the few left over. A thread fetches
 // kInFlight spans before it uses the first, which the compiler cannot arrange, as a store might change the next load.
 template <int N, int kInFlight, class Fetch, class Use>
-__device__ void for_each_span(Crew crew, int64_t count, Fetch fetch, Use use) {
+__device__ void for_each_span(ThreadGroup threads, int64_t count, Fetch fetch, Use use) {
   const int64_t whole = count - count % N;
-  const int64_t stride = int64_t{crew.size} * N;
+  const int64_t stride = int64_t{threads.size} * N;
 #pragma unroll 1
-  for (int64_t first = int64_t{crew.rank} * N; first < whole; first += kInFlight * stride) {
+  for (int64_t first = int64_t{threads.rank} * N; first < whole; first += kInFlight * stride) {
     decltype(fetch(Span<N>{})) fetched[kInFlight] = {};
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
@@ -154,14 +154,14 @@ __device__ void for_each_span(Crew crew, int64_t count, Fetch fetch, Use use) {
       if (first + i * stride < whole) use(Span<N>{first + i * stride}, fetched[i]);
     }
   }
-  if (const Span<1> at{whole + crew.rank}; at.first < count) use(at, fetch(at));
+  if (const Span<1> at{whole + threads.rank}; at.first < count) use(at, fetch(at));
 }
 
-inline constexpr int kSweepThreads = 256;
+inline constexpr int kBlockThreads = 256;
 
-// Blocks of kSweepThreads for a whole_grid() sweep in which a thread takes `per_thread` elements at a time.
-inline unsigned sweep_blocks(int64_t count, int per_thread, int64_t most = 1 << 16) {
-  return std::clamp<int64_t>(ceil_div(count, kSweepThreads * per_thread), 1, most);
+// The number of blocks of kBlockThreads for a grid-stride loop in which a thread takes `per_thread` elements at a time.
+inline unsigned grid_size(int64_t count, int per_thread, int64_t most = 1 << 16) {
+  return std::clamp<int64_t>(ceil_div(count, kBlockThreads * per_thread), 1, most);
 }
 
 }  // namespace snug::cuda

@@ -11,9 +11,9 @@ inline constexpr unsigned kAllLanes = 0xffffffff;
 
 __device__ inline int thread_in_block() { return threadIdx.y * blockDim.x + threadIdx.x; }
 
-// Whole warps for a block that sweeps one row, in which a thread takes `per_thread` elements at a time.
+// Whole warps for a block that loops over one row, in which a thread takes `per_thread` elements at a time.
 inline unsigned threads_for_a_row(int64_t columns, int per_thread) {
-  return std::min<int64_t>(round_up(ceil_div(columns, per_thread), kLanes), kSweepThreads);
+  return std::min<int64_t>(round_up(ceil_div(columns, per_thread), kLanes), kBlockThreads);
 }
 
 template <class T>

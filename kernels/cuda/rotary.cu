@@ -1,6 +1,6 @@
 // Forward:  y = x, or with a weight n * weight, where n = x * rstd. Each pair (a, b) of y becomes
 //           (a cos - b sin, b cos + a sin), at the angle position * frequency.
-// Backward: d = d_out turned the other way. With a weight: g = d * weight;  d_x = (g - n * mean(g * n)) * rstd;
+// Backward: d = d_out rotated the other way. With a weight: g = d * weight;  d_x = (g - n * mean(g * n)) * rstd;
 //           d_weight += d * n, over the tokens and the heads.
 //
 // A block keeps to one head, and a team of its threads takes one token at a time. A thread holds the same pairs
@@ -26,10 +26,10 @@ struct Pairs {
   Pack a, b;
 };
 
-// The hardware's sine is good only near zero. 2 pi in two floats takes whole turns off to within 2^-22 radians.
-__device__ float within_a_turn(float angle) {
-  constexpr double kTurn = 6.283185307179586;
-  constexpr float kHigh = kTurn, kLow = kTurn - kHigh, kInverse = 1 / kTurn;
+// The hardware's sine is good only near zero. This reduces modulo 2 pi, held in two floats, to within 2^-22 radians.
+__device__ float reduce_angle(float angle) {
+  constexpr double kTwoPi = 6.283185307179586;
+  constexpr float kHigh = kTwoPi, kLow = kTwoPi - kHigh, kInverse = 1 / kTwoPi;
   const float turns = rintf(angle * kInverse);
   return fmaf(-turns, kLow, fmaf(-turns, kHigh, angle));
 }
@@ -82,16 +82,16 @@ class OwnPairs {
   }
 
   template <class Pack>
-  __device__ Pairs<Floats<N>> turn(const Pairs<Pack>& x, float steps) const {
-    Pairs<Floats<N>> turned;
+  __device__ Pairs<Floats<N>> rotate(const Pairs<Pack>& x, float steps) const {
+    Pairs<Floats<N>> rotated;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const float angle = within_a_turn(__fmul_rn(steps, frequencies_[i]));
+      const float angle = reduce_angle(__fmul_rn(steps, frequencies_[i]));
       const float sine = __sinf(angle), cosine = __cosf(angle);
-      turned.a[i] = x.a[i] * cosine - x.b[i] * sine;
-      turned.b[i] = x.b[i] * cosine + x.a[i] * sine;
+      rotated.a[i] = x.a[i] * cosine - x.b[i] * sine;
+      rotated.b[i] = x.b[i] * cosine + x.a[i] * sine;
     }
-    return turned;
+    return rotated;
   }
 
  private:
@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kThreads, kForwardBlocksPerMultiprocessor) rot
   own.for_each_token([&](int token) {
     const Pairs<Bf16s<N>> x = own.read(args.qkv, token);
     const float position = own.position(token);
-    Pairs<Floats<N>> y{widen(x.a), widen(x.b)};
+    Pairs<Floats<N>> y{to_float(x.a), to_float(x.b)};
     if (weight != nullptr) {
       float squares = 0;
 #pragma unroll
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kThreads, kForwardBlocksPerMultiprocessor) rot
         y.b[i] *= rstd * w.b[i];
       }
     }
-    own.write(args.out, token, own.turn(y, position));
+    own.write(args.out, token, own.rotate(y, position));
   });
 }
 
@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(kThreads) rotary_backward_kernel(RotaryBackwar
   Pairs<Floats<N>> d_weight{};
   own.for_each_token([&](int token) {
     const Pairs<Bf16s<N>> x = own.read(args.qkv, token);
-    Pairs<Floats<N>> d = own.turn(own.read(args.d_out, token), -own.position(token));
+    Pairs<Floats<N>> d = own.rotate(own.read(args.d_out, token), -own.position(token));
     Floats<2> totals{};  // of x * x, and of g * x
 #pragma unroll
     for (int i = 0; i < N; ++i) {
@@ -204,7 +204,7 @@ void rotary(Context& context, const RotaryArgs<Bf16>& args) {
 
 void rotary_backward(Context& context, const RotaryBackwardArgs<Bf16>& args) {
   if (args.query_weight == nullptr) {
-    // A turn alone is undone by the opposite turn.
+    // Without a norm, the backward pass is the opposite rotation.
     RotaryShape opposite = args.shape;
     for (float& frequency : opposite.frequencies) frequency = -frequency;
     return rotary(context, {opposite, args.d_out, args.first_visible, nullptr, nullptr, args.d_qkv});

@@ -4,8 +4,8 @@
 //  1. A block takes a part of the tokens, a team of lanes to a token. It chooses, and counts each expert's tokens.
 //  2. A warp takes an expert, and turns its counts into the number of its rows before each part.
 //  3. A warp takes a part, and walks its pairs in order, giving each the next row of its expert.
-// The only atomics count integers. These kernels move a few numbers a token and are bound by their launch. The combine
-// is bound by memory, at 2 bytes an element of each row that it reads or writes.
+// The only atomics count integers. These kernels move a few numbers a token and are bound by launch latency. The
+// combine is bound by memory, at 2 bytes an element of each row that it reads or writes.
 #include <bit>
 
 #include "kernels/cuda/launch.cuh"
@@ -68,21 +68,21 @@ __device__ void choose_for_token(const RouteArgs<Bf16>& args, const Sort& sort, 
     if (choice == lane) chosen = latest;
   }
 
-  const Floats<kOwn> odds = map(Span<kOwn>{}, [&](int i) { return owns(i) ? expf(logit_of(keys[i]) - largest) : 0; });
-  float all_odds = 0;
+  const Floats<kOwn> exps = map(Span<kOwn>{}, [&](int i) { return owns(i) ? expf(logit_of(keys[i]) - largest) : 0; });
+  float exp_sum = 0;
 #pragma unroll
-  for (int i = 0; i < kOwn; ++i) all_odds += odds[i];
-  all_odds = sum_team(all_odds);
-  const float own_odds = lane < top_k ? expf(logit_of(chosen) - largest) : 0;
-  const float divisor = args.shape.renormalizes ? sum_team(own_odds) : all_odds;
+  for (int i = 0; i < kOwn; ++i) exp_sum += exps[i];
+  exp_sum = sum_team(exp_sum);
+  const float own_exp = lane < top_k ? expf(logit_of(chosen) - largest) : 0;
+  const float divisor = args.shape.renormalizes ? sum_team(own_exp) : exp_sum;
 
 #pragma unroll
   for (int i = 0; i < kOwn; ++i) {
-    if (owns(i)) args.probabilities[at(i).first] = odds[i] / all_odds;
+    if (owns(i)) args.probabilities[at(i).first] = exps[i] / exp_sum;
   }
   if (!exists || lane >= top_k) return;
   args.choices[token * top_k + lane] = expert_of(chosen);
-  sort.weights[token * top_k + lane] = own_odds / divisor;
+  sort.weights[token * top_k + lane] = own_exp / divisor;
   atomicAdd(&counts[expert_of(chosen)], 1);
 }
 
@@ -208,7 +208,7 @@ __global__ void __launch_bounds__(kCombineThreads) combine_kernel(CombineArgs<Bf
   const int own_place = lane < top_k ? args.places[token * top_k + lane] : 0;
 
   Floats<kBf16Pack> sum{};
-  if (has_columns && args.addend != nullptr) sum = widen(load(args.addend + token * width, at));
+  if (has_columns && args.addend != nullptr) sum = to_float(load(args.addend + token * width, at));
 #pragma unroll 1
   for (int first = 0; first < top_k; first += kInFlight) {
     Bf16s<kBf16Pack> rows[kInFlight] = {};
@@ -218,7 +218,7 @@ __global__ void __launch_bounds__(kCombineThreads) combine_kernel(CombineArgs<Bf
       if (has_columns && first + i < top_k) rows[i] = load(args.rows + place * width, at);
     }
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) sum += widen(rows[i]);
+    for (int i = 0; i < kInFlight; ++i) sum += to_float(rows[i]);
   }
   if (has_columns) store(args.out + token * width, at, sum);
 }

@@ -1,7 +1,7 @@
-// The small steps of a vocab that is split over ranks.
+// Small kernels for a vocab that is split over ranks.
 //
-// slice_ids and vocab_merge give a thread a row, and are bound by their launch. narrow sweeps in packs of four
-// where both arrays start on one, and is bound by memory, at 6 bytes an element.
+// slice_ids and vocab_merge give a thread a row, and are bound by launch latency. Rounding to bf16 is a grid-stride
+// loop, in packs of four where both arrays are aligned, and is bound by memory, at 6 bytes an element.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
 
@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kInFlight = 4;
 
-__global__ void __launch_bounds__(kSweepThreads) slice_ids_kernel(SliceIdsArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) slice_ids_kernel(SliceIdsArgs args) {
   const int row = whole_grid().rank;
   if (row >= args.rows) return;
   const int32_t id = args.ids[row];
@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kSweepThreads) slice_ids_kernel(SliceIdsArgs a
   args.out[row] = id == kNoTarget ? kNoTarget : index >= 0 && index < args.count ? index : args.count;
 }
 
-__global__ void __launch_bounds__(kSweepThreads) merge_slices_kernel(VocabMergeArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) merge_slices_kernel(VocabMergeArgs args) {
   const int row = whole_grid().rank;
   if (row >= args.rows) return;
   const float* log_sums = args.parts + row;
@@ -37,10 +37,10 @@ __global__ void __launch_bounds__(kSweepThreads) merge_slices_kernel(VocabMergeA
 }
 
 template <int kPack>
-__global__ void __launch_bounds__(kSweepThreads) narrow_kernel(NarrowArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) round_to_bf16_kernel(NarrowArgs args) {
   for_each_span<kPack, kInFlight>(
       whole_grid(), args.count, [&](auto at) { return load(args.from, at); },
-      [&](auto at, const auto& pack) { store(args.to, at, widen(pack)); });
+      [&](auto at, const auto& pack) { store(args.to, at, to_float(pack)); });
 }
 
 template <class T>
@@ -51,18 +51,18 @@ bool starts_a_pack(const T* array) {
 }  // namespace
 
 void slice_ids(Context& context, const SliceIdsArgs& args) {
-  launch(context, "finding ids in a slice", slice_ids_kernel, ceil_div(args.rows, kSweepThreads), kSweepThreads, args);
+  launch(context, "finding ids in a slice", slice_ids_kernel, ceil_div(args.rows, kBlockThreads), kBlockThreads, args);
 }
 
 void vocab_merge(Context& context, const VocabMergeArgs& args) {
-  launch(context, "merging the slices' statistics", merge_slices_kernel, ceil_div(args.rows, kSweepThreads),
-         kSweepThreads, args);
+  launch(context, "merging the slices' statistics", merge_slices_kernel, ceil_div(args.rows, kBlockThreads),
+         kBlockThreads, args);
 }
 
 void narrow(Context& context, const NarrowArgs& args) {
   const bool packed = starts_a_pack(args.from) && starts_a_pack(args.to);
-  launch(context, "rounding to bf16", packed ? narrow_kernel<kFloatPack> : narrow_kernel<1>,
-         sweep_blocks(args.count, (packed ? kFloatPack : 1) * kInFlight), kSweepThreads, args);
+  launch(context, "rounding to bf16", packed ? round_to_bf16_kernel<kFloatPack> : round_to_bf16_kernel<1>,
+         grid_size(args.count, (packed ? kFloatPack : 1) * kInFlight), kBlockThreads, args);
 }
 
 }  // namespace snug::cuda

@@ -19,7 +19,7 @@ struct Inputs {
 
 __device__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
-__global__ void __launch_bounds__(kSweepThreads) swiglu_kernel(SwiGluArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(SwiGluArgs<Bf16> args) {
   const int64_t row = blockIdx.x, columns = args.shape.columns;
   const Bf16* x = args.x + 2 * row * columns;
   const float scale = args.scales != nullptr ? args.scales[row] : 1;
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kSweepThreads) swiglu_kernel(SwiGluArgs<Bf16> 
   });
 }
 
-__global__ void __launch_bounds__(kSweepThreads) swiglu_backward_kernel(SwiGluBackwardArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(SwiGluBackwardArgs<Bf16> args) {
   const int64_t row = blockIdx.x, columns = args.shape.columns;
   const Bf16* x = args.x + 2 * row * columns;
   Bf16* d_x = args.d_x + 2 * row * columns;

@@ -1,10 +1,11 @@
-// The loss head on one chunk of rows, in three products:
+// The loss head on one chunk of rows, in three matmuls:
 //   logits = hidden * weight^T;  loss = log_sum_exp(logits) - logits[target]
 //   d_logits = (exp(logits - log_sum_exp) - one_hot(target)) * loss_scale, written over the logits
 //   d_hidden = d_logits * weight;  d_weight += d_logits^T * hidden
 //
-// Beside the products, a block takes a row of logits in 16-byte packs, four in flight a thread. Both kernels are bound
-// by memory: 2 bytes a logit for the statistics (which vocab_fused.cu takes in its product instead), 4 for d_logits.
+// Beside the matmuls, a block takes a row of logits in 16-byte packs, four in flight a thread. Both kernels are bound
+// by memory: 2 bytes a logit for the statistics (which vocab_fused.cu computes in its matmul's epilogue instead), 4 for
+// d_logits.
 #include <cfloat>
 
 #include "kernels/cuda/launch.cuh"
@@ -17,7 +18,7 @@ namespace {
 constexpr int kInFlight = 4;
 
 // One pass: a thread rescales its sum whenever its largest logit grows.
-__global__ void __launch_bounds__(kSweepThreads) logit_statistics_kernel(VocabStatisticsArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) logit_statistics_kernel(VocabStatisticsArgs<Bf16> args) {
   const int64_t row = blockIdx.x;
   const Bf16* logits = args.logits + row * args.shape.padded_vocab;
   float largest = -FLT_MAX;
@@ -41,16 +42,16 @@ __global__ void __launch_bounds__(kSweepThreads) logit_statistics_kernel(VocabSt
   }
 }
 
-__global__ void __launch_bounds__(kSweepThreads) loss_sum_kernel(LossSumArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) loss_sum_kernel(LossSumArgs args) {
   double sum = 0;
-  for (int64_t row = threadIdx.x; row < args.rows; row += kSweepThreads) {
+  for (int64_t row = threadIdx.x; row < args.rows; row += kBlockThreads) {
     if (args.targets[row] != kNoTarget) sum += double{args.log_sum_exp[row]} - args.target_logit[row];
   }
   sum = sum_team(sum);
   if (threadIdx.x == 0) args.totals->loss += sum;
 }
 
-__global__ void __launch_bounds__(kSweepThreads) logit_gradients_kernel(VocabGradientsArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) logit_gradients_kernel(VocabGradientsArgs<Bf16> args) {
   const int64_t row = blockIdx.x;
   Bf16* logits = args.logits + row * args.shape.padded_vocab;
   const int32_t target = args.targets[row];
@@ -88,14 +89,14 @@ void vocab_statistics(Context& context, const VocabStatisticsArgs<Bf16>& args) {
 }
 
 void loss_sum(Context& context, const LossSumArgs& args) {
-  launch(context, "summing the loss", loss_sum_kernel, 1, kSweepThreads, args);
+  launch(context, "summing the loss", loss_sum_kernel, 1, kBlockThreads, args);
 }
 
 void vocab_gradients(Context& context, const VocabGradientsArgs<Bf16>& args) {
   const VocabShape& shape = args.shape;
   launch(context, "taking the logits' gradients", logit_gradients_kernel, shape.rows, row_threads(shape), args);
-  const KernelVariant products{KernelVariant::Family::library, shape.kernel.tiling};
-  const MatmulShape to_hidden{.m = shape.rows, .n = shape.width, .k = shape.padded_vocab, .kernel = products};
+  const KernelVariant matmuls{KernelVariant::Family::library, shape.kernel.tiling};
+  const MatmulShape to_hidden{.m = shape.rows, .n = shape.width, .k = shape.padded_vocab, .kernel = matmuls};
   if (args.wide_d_hidden != nullptr) {
     matmul_add(context, {.shape = to_hidden,
                          .a = args.logits,
@@ -110,7 +111,7 @@ void vocab_gradients(Context& context, const VocabGradientsArgs<Bf16>& args) {
   if (args.d_weight == nullptr) return;
   matmul_add(
       context,
-      {.shape = {.m = shape.padded_vocab, .n = shape.width, .k = shape.rows, .a_transposed = true, .kernel = products},
+      {.shape = {.m = shape.padded_vocab, .n = shape.width, .k = shape.rows, .a_transposed = true, .kernel = matmuls},
        .a = args.logits,
        .b = args.hidden,
        .sum = args.d_weight,

@@ -1,19 +1,19 @@
 // logits = hidden * transpose(weight), and log_sum_exp = log(sum(exp(logits))) over each row's real columns.
 //
-// A block makes 128 x 128 logits (block_product.cuh). The finished tile passes through shared memory as bf16: from
+// A block makes 128 x 128 logits (block_matmul.cuh). The finished tile passes through shared memory as bf16: from
 // there it is stored, and each thread takes one row's maximum and sum of exponentials. A second kernel merges those
 // over the tiles. Bound by the tensor cores, at 2 * rows * padded_vocab * width FLOPs.
 #include <cfloat>
 
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/ptx/block_product.cuh"
+#include "kernels/cuda/ptx/block_matmul.cuh"
 #include "kernels/cuda/ptx/tile_launch.cuh"
 #include "kernels/cuda/vocab_tiles.cuh"
 
 namespace snug::cuda {
 namespace {
 
-using namespace block_product;
+using namespace block_matmul;
 static_assert(kTile == kVocabMultiple);
 
 constexpr int kMergeWarps = 16;
@@ -21,7 +21,7 @@ constexpr int kMergeThreads = kMergeWarps * kLanes;
 
 template <int kStages>
 union ProjectShared {
-  Pipeline<DepthAcross, DepthAcross, kStages> pipeline;
+  Pipeline<KMajor, KMajor, kStages> pipeline;
   SharedTile<kTile, kTile> logits;
 };
 
@@ -36,7 +36,7 @@ __global__ __launch_bounds__(kThreads, 2) void vocab_project(VocabStatisticsArgs
   using Input = GlobalTile<const Bf16, kAligned>;
   const Input hidden = Input{args.hidden, width, rows, width}.from(first_row);
   const Input weight = Input{args.weight + int64_t{first_column} * width, width, kTile, width};
-  Sums logits = shared.pipeline.multiply(corner, width, [&](DepthAcross& left, DepthAcross& right, int first) {
+  Sums logits = shared.pipeline.multiply(corner, width, [&](KMajor& left, KMajor& right, int first) {
     left.load_async<kThreads>(hidden.from(0, first));
     right.load_async<kThreads>(weight.from(0, first));
   });

@@ -1,4 +1,4 @@
-// The sm80 and sm90 variants of vocab_statistics: snug's own product, which takes the softmax statistics as it goes.
+// The sm80 and sm90 variants of vocab_statistics: snug's own matmul, which takes the softmax statistics as it goes.
 #pragma once
 
 #include "kernels/cuda/kernels.hpp"

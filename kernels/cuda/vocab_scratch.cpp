@@ -6,7 +6,7 @@ namespace snug::cuda {
 
 std::vector<KernelVariant> vocab_variants(const Machine& machine, const VocabShape& shape) {
   std::vector<KernelVariant> variants;
-  if (machine.architecture == 90 && shape.width % 8 == 0 && objection_to("vocab_sm90").empty()) {
+  if (machine.architecture == 90 && shape.width % 8 == 0 && why_disabled("vocab_sm90").empty()) {
     variants = {{KernelVariant::Family::sm90, 0}, {KernelVariant::Family::sm90, 1}};
   }
   variants.push_back({KernelVariant::Family::sm80});

@@ -1,6 +1,6 @@
 // The fused vocab projection on Hopper: the maths of vocab_fused.cu, whose second kernel merges these tiles too.
 //
-// One block a multiprocessor makes tiles of 128 rows and 256 columns (tiling 0) or 128 (tiling 1). A thread loads
+// One persistent block per SM computes tiles of 128 rows and 256 columns (tiling 0) or 128 (tiling 1). A thread loads
 // slices of 64 of the width, and two warpgroups multiply 64 rows each. They put the rounded tile into shared memory and
 // go straight on to the next, while three more warps store it and take its statistics.
 // Bound by the tensor cores, at 2 * rows * padded_vocab * width FLOPs.
@@ -11,7 +11,7 @@
 namespace snug::cuda {
 namespace {
 
-constexpr int kGroups = 2;  // that multiply
+constexpr int kGroups = 2;  // consumer warpgroups
 constexpr int kWarps = kGroups * kGroupWarps;
 constexpr int kSumWarps = kGroupWarps - 1;  // of one more warpgroup, whose last warp loads
 constexpr int kRows = kGroups * kGroupRows;
@@ -66,15 +66,15 @@ __device__ __forceinline__ void multiply(ProjectShared<kColumns>& shared, const 
                                          int warp) {
   GroupSums<kColumns> sums;
   unsigned turn = 0;
-  // A stage is freed as soon as it can be. While one warpgroup waits, the other's products fill the tensor cores.
+  // A stage is freed as soon as it can be. While one warpgroup waits, the other's matmuls fill the tensor cores.
   const auto multiply_slice = [&](bool add) {
     auto& stage = shared.slices.await_full(turn);
-    start_product<kSlice>(sums, stage.hidden.view(warp / kGroupWarps * kGroupRows), stage.weight.view(), add);
-    await_products<0>(sums);
+    start_wgmma<kSlice>(sums, stage.hidden.view(warp / kGroupWarps * kGroupRows), stage.weight.view(), add);
+    await_wgmma<0>(sums);
     shared.slices.release(turn++);
   };
   problem.for_each_tile([&](unsigned round, int, int) {
-    multiply_slice(false);  // apart, so that ptxas sees that the last tile's sums are dead
+    multiply_slice(false);  // peeled, so that ptxas sees that the previous tile's sums are dead
 #pragma unroll 1
     for (int slice = 1; slice < problem.slices; ++slice) multiply_slice(true);
     shared.logits.await_empty(round).put(sums.rounded(), warp * kWarpRows);

@@ -38,7 +38,7 @@ __device__ __forceinline__ void sum_tile_row(const VocabStatisticsArgs<Bf16>& ar
     for (int column = 0; column < kColumns; ++column) logits[column] = column < columns ? logits[column] : -INFINITY;
   }
 
-  // Four chains each, or every operation would wait for the one before.
+  // Four independent accumulators each, or every operation would wait for the one before.
   float largest[4] = {logits[0], logits[1], logits[2], logits[3]}, sums[4] = {};
 #pragma unroll
   for (int column = 4; column < kColumns; ++column) largest[column % 4] = fmaxf(largest[column % 4], logits[column]);
@@ -51,7 +51,7 @@ __device__ __forceinline__ void sum_tile_row(const VocabStatisticsArgs<Bf16>& ar
                                                                             (sums[0] + sums[1]) + (sums[2] + sums[3])};
 }
 
-// Row tiles that sweep the vocab together: 2,048 rows stay in L2, and the weight leaves memory once for them.
+// Row tiles that traverse the vocab together: 2,048 rows stay in L2, and the weight leaves memory once for them.
 inline constexpr int kVocabBand = 16;
 
 // Writes the logits and the tiles' sums.

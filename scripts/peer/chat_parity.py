@@ -32,7 +32,7 @@ MOST_GAIN_LOST = 0.05
 # With more sequences than this, snug does not keep them in the order of their rows.
 MOST_SEQUENCES = 128
 TUNED_OPS = ["attention", "attention_backward", "vocab_statistics"]
-HOPPER_KERNELS = ["attention_forward_sm90", "attention_backward_products_sm90", "vocab_project_sm90"]
+HOPPER_KERNELS = ["attention_forward_sm90", "attention_backward_main_sm90", "vocab_project_sm90"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,8 +37,8 @@ uint8_t cuda_unsplit_algorithm() { return cuda::CublasLt::kUnsplit; }
 std::vector<std::string> rejected_hopper_kernels() {
   std::vector<std::string> sentences;
   for (const cuda::HopperCheck& check : cuda::hopper_checks()) {
-    const std::string_view objection = cuda::objection_to(check.file);
-    if (!objection.empty()) sentences.push_back(fmt::format("{} will not run: {}", check.file, objection));
+    const std::string_view reason = cuda::why_disabled(check.file);
+    if (!reason.empty()) sentences.push_back(fmt::format("{} will not run: {}", check.file, reason));
   }
   return sentences;
 }

@@ -20,7 +20,7 @@ COLUMNS = (
     Column("serialised", at_most=0),
     Column("exponentials during a product", ".0%", at_least=0.9),
 )
-WITH_SOFTMAX = {"attention_forward_sm90", "attention_backward_products_sm90"}
+WITH_SOFTMAX = {"attention_forward_sm90", "attention_backward_main_sm90"}
 INSTALLED_TOOLS = ROOT / ".deps/disassembler/nvidia/cu13/bin"
 INSTRUCTION = re.compile(r"/\*(?P<address>[0-9a-f]+)\*/\s+(?:@\S+\s+)?(?P<name>[\w.]+)(?P<operands>[^;]*);")
 PRODUCT, WAIT, EXPONENTIAL = "HGMMA", "WARPGROUP.DEPBAR", "MUFU.EX2"

@@ -65,7 +65,7 @@ def attention(head_size: int, *, sm90: bool) -> Workload:
     shape = f"{LENGTH} tokens, head {head_size}" + (", sm90" if sm90 else "")
     suffix = "_sm90" if sm90 else ""
     product = heads * 2 * (LENGTH * LENGTH // 2) * head_size  # over the causal half
-    backward = (f"attention_backward_products{suffix}", "attention_backward_prepare", "attention_backward_gather")
+    backward = (f"attention_backward_main{suffix}", "attention_backward_prepare", "attention_backward_gather")
     ops = (
         Op(f"attention {shape}", (f"attention_forward{suffix}",), needed_flops=2 * product),
         Op(f"attention backward {shape}", backward, needed_flops=5 * product),

@@ -49,7 +49,7 @@ struct Sabotage : ::testing::Test {
 
 TEST_F(Sabotage, HopperKernelsThatAreWrongCrashOrHangGiveWayAndTheRunIsRight) {
   const Training run({"debug.gradients=true", "kernels.tune_timeout_s=8"},
-                     h100({"--hang", "attention_forward_sm90", "--crash", "attention_backward_products_sm90", "--spoil",
+                     h100({"--hang", "attention_forward_sm90", "--crash", "attention_backward_main_sm90", "--spoil",
                            "vocab_project_sm90"}));
   EXPECT_TRUE(ended(run.outcome, 0, {kAllOnSm80}));
   for (const char* warning :

@@ -1,4 +1,4 @@
-// The PTX that only sm_90a has, but for its products (hopper_wgmma.cuh).
+// The PTX that only sm_90a has, except wgmma (hopper_wgmma.cuh).
 #pragma once
 
 #include "kernels/cuda/ptx/instructions.cuh"
@@ -22,7 +22,7 @@ __device__ __forceinline__ void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// Barriers 1 to 15, for some of a block's warps. One opens when `threads` have come, to wait or only to arrive.
+// Named barriers 1 to 15, for some of a block's warps. A barrier completes when `threads` have waited or arrived.
 __device__ __forceinline__ void wait_at_barrier(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
@@ -30,7 +30,7 @@ __device__ __forceinline__ void arrive_at_barrier(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-// TMA and wgmma reach shared memory by a path of their own. This shows them what this thread has written there.
+// TMA and wgmma reach shared memory through the async proxy. This makes this thread's writes visible to them.
 __device__ __forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // A barrier in shared memory. A phase ends when all arrivals, and all the bytes that they announced, have come.
@@ -65,7 +65,7 @@ class Mbarrier {
   uint64_t state_;
 };
 
-// Starts to copy the box at these coordinates of a tensor map, innermost first. All its bytes count at `landed`.
+// Starts to copy the box at these coordinates of a tensor map, innermost first. `landed` tracks its bytes.
 __device__ __forceinline__ void load_box(void* shared, const void* map, int4 at, Mbarrier& landed) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"

@@ -1,4 +1,4 @@
-// Stages in shared memory that producers fill and consumers empty, in turns that both sides count from 0.
+// A producer-consumer pipeline in shared memory. Both sides count their turns from 0; turn t uses stage t % kStages.
 #pragma once
 
 #include "kernels/cuda/ptx/hopper_instructions.cuh"

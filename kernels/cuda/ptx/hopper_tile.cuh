@@ -14,8 +14,7 @@ namespace snug::cuda {
 inline constexpr int kPanelRowBytes = kPanelColumns * sizeof(Bf16);
 inline constexpr int kSwizzleBytes = 8 * kPanelRowBytes;  // after which the permutation repeats
 
-// An operand of start_product: a SwizzledTile from some corner on, with the summed index along its rows; or the
-// transpose of that.
+// An operand of start_wgmma: a SwizzledTile from some corner on, K-major; or the transpose of that.
 template <int kPanelBytes, bool kIsTransposed>
 struct SwizzledView {
   static constexpr bool kTransposed = kIsTransposed;
@@ -57,7 +56,7 @@ struct alignas(kSwizzleBytes) SwizzledTile {
     return &panels[column / kPanelColumns][row][(column / kBf16Pack ^ row) % kRowChunks];
   }
 
-  // `row` is a multiple of 8. `column` is one of 64, or one of 16 if the product stays within that panel.
+  // `row` is a multiple of 8. `column` is one of 64, or one of 16 if the matmul stays within that panel.
   __device__ __forceinline__ SwizzledView<kRows * kPanelRowBytes, false> view(unsigned row = 0, unsigned column = 0) {
     const uint32_t chunks = (column / kPanelColumns * kRows + row) * kRowChunks + column % kPanelColumns / kBf16Pack;
     // In a cluster an address also names its block, in bits that a descriptor has other uses for.

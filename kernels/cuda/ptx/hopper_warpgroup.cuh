@@ -1,6 +1,6 @@
-// Warpgroups: four warps that multiply together, while they get on with other work.
+// Warpgroups: four warps that issue asynchronous matmuls (wgmma) together.
 //
-// A product has 64 rows. Warp w of the group holds rows 16 w to 16 w + 15 of the sums, and of a left operand in
+// A matmul has 64 rows. Warp w of the group holds rows 16 w to 16 w + 15 of the sums, and of a left operand in
 // registers, just as an Accumulator and a RegisterTile of 16 rows do.
 #pragma once
 
@@ -33,32 +33,32 @@ __device__ __forceinline__ void pin(GroupOperand<kDepth>& operand) {
   });
 }
 
-// Starts sums = a[64, kDepth] * transpose(b[kColumns, kDepth]) + (add ? sums : 0), as one group of products. `b` is a
-// SwizzledView, and `a` is one too or a GroupOperand. None of the three may be touched before await_products.
+// Starts sums = a[64, kDepth] * transpose(b[kColumns, kDepth]) + (add ? sums : 0), as one group of matmuls. `b` is a
+// SwizzledView, and `a` is one too or a GroupOperand. None of the three may be touched before await_wgmma.
 template <int kDepth, int kColumns, class Left, class Right>
-__device__ __forceinline__ void start_product(GroupSums<kColumns>& sums, Left&& a, Right b, bool add) {
+__device__ __forceinline__ void start_wgmma(GroupSums<kColumns>& sums, Left&& a, Right b, bool add) {
   using A = std::remove_cvref_t<Left>;
   constexpr bool kInRegisters = std::is_same_v<A, GroupOperand<kDepth>>;
   if constexpr (kInRegisters) pin(a);
   pin(sums);
-  ptx::fence_products();
+  ptx::wgmma_fence();
 #pragma unroll
   for (int k = 0; k < kDepth; k += 16) {
     if constexpr (kInRegisters) {
-      ptx::start_product<Right::kTransposed>(sums.pieces[0], a.fragments[0][k / 16].squares, b.descriptor(k),
-                                             add || k > 0);
+      ptx::start_wgmma<Right::kTransposed>(sums.pieces[0], a.fragments[0][k / 16].squares, b.descriptor(k),
+                                           add || k > 0);
     } else {
-      ptx::start_product<A::kTransposed, Right::kTransposed>(sums.pieces[0], a.descriptor(k), b.descriptor(k),
-                                                             add || k > 0);
+      ptx::start_wgmma<A::kTransposed, Right::kTransposed>(sums.pieces[0], a.descriptor(k), b.descriptor(k),
+                                                           add || k > 0);
     }
   }
-  ptx::commit_products();
+  ptx::wgmma_commit();
 }
 
-// Waits for all but the newest kInFlight calls of start_product. `finished` are the sums that may then be used.
+// Waits for all but the newest kInFlight calls of start_wgmma. `finished` are the sums that may then be used.
 template <int kInFlight, class... Sums>
-__device__ __forceinline__ void await_products(Sums&... finished) {
-  ptx::wait_for_products<kInFlight>();
+__device__ __forceinline__ void await_wgmma(Sums&... finished) {
+  ptx::wgmma_wait<kInFlight>();
   (pin(finished), ...);
 }
 

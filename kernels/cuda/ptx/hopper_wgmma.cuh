@@ -5,19 +5,19 @@
 
 namespace snug::cuda::ptx {
 
-// Comes between other use of registers and the products that read or write them.
-__device__ __forceinline__ void fence_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+// Comes between other use of registers and the matmuls that read or write them.
+__device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-// Closes a group: the products that the warpgroup has started since the last one.
-__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+// Closes a group: the matmuls that the warpgroup has started since the last one.
+__device__ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits for all but the newest kInFlight groups.
 template <int kInFlight>
-__device__ __forceinline__ void wait_for_products() {
+__device__ __forceinline__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kInFlight) : "memory");
 }
 
-// The compiler takes a product to end where it starts. It moves no use of a pinned register across this point.
+// The compiler does not know that wgmma is asynchronous. It moves no use of a pinned register across this point.
 __device__ __forceinline__ void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 __device__ __forceinline__ void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 
@@ -44,7 +44,7 @@ __device__ __forceinline__ void pin(uint32_t& value) { asm volatile("" : "+r"(va
 // memory; `a` does too, or is a fragment. IN0 to IN6 name the operands that follow the sums.
 #define SNUG_WGMMA(N, IN0, IN1, IN2, IN3, IN4, IN5, IN6)                                                          \
   template <bool kTransposeA, bool kTransposeB>                                                                   \
-  __device__ __forceinline__ void start_product(float (&sum)[N / 8][4], uint64_t a, uint64_t b, bool add) {       \
+  __device__ __forceinline__ void start_wgmma(float (&sum)[N / 8][4], uint64_t a, uint64_t b, bool add) {       \
     asm volatile("{ .reg .pred p; setp.ne.b32 p, " IN0 ", 0;\n"                                                   \
                  "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" SNUG_NAMES_##N "}, "                \
                  IN1 ", " IN2 ", p, 1, 1, " IN3 ", " IN4 "; }"                                                    \
@@ -52,7 +52,7 @@ __device__ __forceinline__ void pin(uint32_t& value) { asm volatile("" : "+r"(va
                  : "r"(int{add}), "l"(a), "l"(b), "n"(int{kTransposeA}), "n"(int{kTransposeB}));                  \
   }                                                                                                               \
   template <bool kTransposeB>                                                                                     \
-  __device__ __forceinline__ void start_product(float (&sum)[N / 8][4], const uint32_t (&a)[4], uint64_t b,       \
+  __device__ __forceinline__ void start_wgmma(float (&sum)[N / 8][4], const uint32_t (&a)[4], uint64_t b,       \
                                                 bool add) {                                                       \
     asm volatile("{ .reg .pred p; setp.ne.b32 p, " IN0 ", 0;\n"                                                   \
                  "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" SNUG_NAMES_##N "}, "                \

@@ -9,7 +9,7 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// The same value, with its origin hidden. The compiler cannot then work out all that follows from it ahead of a loop,
+// An optimization barrier that returns `value`. It stops the compiler from hoisting what depends on it out of a loop,
 // where each result would hold a register that the tiles need.
 template <class Word>
 __device__ __forceinline__ Word opaque(Word value) {

@@ -1,4 +1,4 @@
-// Matrices that a warp holds in its registers, and their product on the tensor cores.
+// Matrices that a warp holds in its registers, and matmuls of them on the tensor cores.
 //
 // All are made of 8 x 8 squares. Of each square, lane l holds row l / 4, columns 2 (l % 4) and the next, so a row is
 // spread over a quad of four lanes. Every loop here unrolls: registers cannot be indexed at run time.
@@ -29,7 +29,7 @@ __device__ __forceinline__ float across_row(float value, Combine combine) {
   return combine(value, from_partner(value, 2));
 }
 
-// In a * transpose(b), a is the left operand and b the right. Both have the summed index along their rows.
+// In a * transpose(b), a is the left operand and b the right. Both are K-major.
 enum class Side { left, right };
 
 // 16 x 16 bf16: four squares, in the order that mma wants for that side.
@@ -111,7 +111,7 @@ struct Accumulator {
 
   // this += a[kRows, kDepth] * transpose(b[kColumns, kDepth]). An operand is a RegisterTile or a SharedView.
   template <int kDepth, class Left, class Right>
-  __device__ __forceinline__ void add_product(const Left& a, const Right& b) {
+  __device__ __forceinline__ void mma(const Left& a, const Right& b) {
 #pragma unroll
     for (int k = 0; k < kDepth; k += 16) {
       Fragment<Side::left> left[kRows / 16];

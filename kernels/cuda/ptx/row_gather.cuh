@@ -5,7 +5,7 @@
 
 namespace snug::cuda {
 
-// Each thread keeps the numbers of the rows that it copies. Looking them up is a step apart, so that it can be done
+// Each thread keeps the numbers of the rows that it copies. Looking them up is a separate call, so that it can be done
 // once for many loads, or a load ahead.
 template <class Tile, int kThreads>
 class RowGather {

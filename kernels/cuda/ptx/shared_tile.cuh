@@ -1,6 +1,6 @@
 // bf16 matrices in shared memory.
 //
-// Rows are packed, and the chunks of a row are permuted by an XOR with the row's number. So the same chunk of eight
+// Rows are packed, and the chunks of a row are swizzled by an XOR with the row's number. So the same chunk of eight
 // adjacent rows, which is what ldmatrix reads, covers all 32 banks; and so do eight adjacent chunks, which is what a
 // copy writes.
 #pragma once
@@ -10,7 +10,7 @@
 
 namespace snug::cuda {
 
-// An operand of Accumulator::add_product: a SharedTile from some corner on, or the transpose of that.
+// An operand of Accumulator::mma: a SharedTile from some corner on, or the transpose of that.
 template <class Tile, bool kTransposed>
 struct SharedView {
   Tile& tile;
@@ -41,7 +41,7 @@ struct alignas(128) SharedTile {
   Chunk chunks[kRows * kRowChunks];
 
   // The chunk at (row + lane_row, column + lane_column). `row` is a multiple of 8, and the two columns have no bit in
-  // common. With the lane's share apart, the rest of an address is a constant in the instruction.
+  // common. Keeping the lane's offset separate makes the rest of the address an immediate operand.
   __device__ __forceinline__ Chunk* chunk(unsigned row, unsigned column, unsigned lane_row, unsigned lane_column) {
     const unsigned swizzle = kColumns == 32 ? lane_row / 2 % 4 : lane_row % 8;
     const unsigned of_lane = (lane_row * kRowChunks + (lane_column / kBf16Pack ^ swizzle)) * sizeof(Chunk);

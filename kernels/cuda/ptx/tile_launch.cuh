@@ -11,7 +11,7 @@
 
 namespace snug::cuda {
 
-// Divides numbers from 0 to 2^31 - 1 with a product and a shift. Unlike `/`, these exist for uniform registers, so a
+// Divides numbers from 0 to 2^31 - 1 with a multiply and a shift. Unlike `/`, these exist for uniform registers, so a
 // block's place, and all that follows from it, leaves the threads' registers to the tiles.
 class Divisor {
  public:
@@ -26,8 +26,8 @@ class Divisor {
   uint32_t shift_, multiplier_;
 };
 
-// Deals the tiles of a [lines, steps] grid to a one-dimensional launch, so that blocks which run together share data
-// in L2: a band of lines takes step 0, then step 1 and so on, before the next band starts.
+// Threadblock swizzling: maps the tiles of a [lines, steps] grid to a one-dimensional launch, so that blocks which run
+// together share data in L2: a band of lines takes step 0, then step 1 and so on, before the next band starts.
 class BandedOrder {
  public:
   struct Place {
@@ -60,9 +60,9 @@ class BandedOrder {
   Divisor by_band_blocks_, by_band_, by_last_band_;
 };
 
-// What `hand` gets in this round, when things are dealt to `hands` from the first to the last and back again.
-__device__ __forceinline__ int back_and_forth(int hand, int round, int hands) {
-  return round * hands + (round % 2 == 0 ? hand : hands - 1 - hand);
+// The item that `worker` gets in this round, if items go to the workers from first to last, then from last to first.
+__device__ __forceinline__ int zigzag(int worker, int round, int workers) {
+  return round * workers + (round % 2 == 0 ? worker : workers - 1 - worker);
 }
 
 // The block's shared memory, in a kernel started by launch_tiles<Shared>.

@@ -181,14 +181,14 @@ __global__ void multiply_ones(float* sums, uint32_t twos) {
   uint32_t a[4] = {twos, twos, twos, twos};
   const auto rewrite = [&] { asm volatile("or.b32 %0, %0, 0;" : "+r"(a[0])); };
   rewrite();
-  ptx::fence_products();
+  ptx::wgmma_fence();
   if (kSlip == kRegistersUnfenced) rewrite();
-  ptx::start_product<false>(d, a, ptx::shared_address(b) / 16 | 8 << 16 | 16ULL << 32, false);
-  ptx::commit_products();
+  ptx::start_wgmma<false>(d, a, ptx::shared_address(b) / 16 | 8 << 16 | 16ULL << 32, false);
+  ptx::wgmma_commit();
   if (kSlip == kRegisterRewritten) rewrite();
   if (kSlip == kOperandRewritten) __syncthreads();
   if (kSlip == kOperandRewritten && threadIdx.x == 0) *const_cast<volatile uint32_t*>(&b[5].x) = 0;
-  ptx::wait_for_products<kSlip == kSumsReadEarly ? 1 : 0>();
+  ptx::wgmma_wait<kSlip == kSumsReadEarly ? 1 : 0>();
   ptx::pin(d[3][3]);
   sums[threadIdx.x] = d[3][3];
   if (threadIdx.x == 0) *const_cast<volatile uint32_t*>(&b[5].x) = 0;
@@ -235,10 +235,10 @@ __global__ void multiply_during_load(const float* zeros) {
   for (int i = 0; i < 2; ++i) {
     landed[i].wait(0);
     const uint64_t operand = ptx::shared_address(operands[i]) / 16 | 8 << 16 | 16ULL << 32;
-    ptx::fence_products();
-    ptx::start_product<false, false>(d, operand, operand, false);
-    ptx::commit_products();
-    ptx::wait_for_products<0>();
+    ptx::wgmma_fence();
+    ptx::start_wgmma<false, false>(d, operand, operand, false);
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<0>();
   }
 }
 

@@ -1,4 +1,4 @@
-// The main loop of a matrix product: a block of four warps makes 128 x 128 sums, 64 x 64 a warp. It walks the depth in
+// A matmul's main loop: a block of four warps computes a 128 x 128 tile, 64 x 64 per warp. It walks k (the depth) in
 // slices of 32, with up to three in flight to shared memory and the next operands in flight to registers.
 #pragma once
 
@@ -7,24 +7,24 @@
 #include "kernels/cuda/ptx/shared_tile.cuh"
 #include "kernels/cuda/shared_memory.hpp"
 
-namespace snug::cuda::block_product {
+namespace snug::cuda::block_matmul {
 
 inline constexpr int kTile = 128;
 inline constexpr int kWarpTile = 64;
 inline constexpr int kThreads = 128;
 inline constexpr int kSlice = 32;
 
-// Calls run(stages) with the most stages, of 16 KiB each, that leave two blocks on a multiprocessor. They change no
-// bit.
+// Calls run(stages) with the most stages, of 16 KiB each, that leave two blocks on a multiprocessor. The result does
+// not depend on their number.
 template <class Run>
 void with_stages(const Machine& machine, Run run) {
   if (has_little_shared_memory(machine)) return run(std::integral_constant<int, 3>{});
   run(std::integral_constant<int, 4>{});
 }
 
-// An operand's slice lies as its matrix does: with the summed index along the rows, or down the columns.
-using DepthAcross = SharedTile<kTile, kSlice>;
-using DepthDown = SharedTile<kSlice, kTile>;
+// An operand's slice keeps the layout of its matrix: K-major or MN-major.
+using KMajor = SharedTile<kTile, kSlice>;
+using MnMajor = SharedTile<kSlice, kTile>;
 
 using Sums = Accumulator<kWarpTile, kWarpTile>;
 
@@ -38,7 +38,7 @@ __device__ __forceinline__ WarpCorner warp_corner() {
   return {warp / 2 * kWarpTile, warp % 2 * kWarpTile};
 }
 
-// It lives in shared memory.
+// A multistage cp.async pipeline, which lives in shared memory.
 template <class Left, class Right, int kStages>
 class Pipeline {
  public:
@@ -72,11 +72,11 @@ class Pipeline {
 #pragma unroll 1
     for (; slice * kSlice < depth; ++slice, in_use = stage(1)) {
       const Operands back = operands(0, 16);
-      start(kStages - 1);  // over the slice before, which every warp had read by the last barrier
-      sums.add_product<16>(front.left, front.right);
+      start(kStages - 1);  // overwrites the previous slice, which all warps read before the last barrier
+      sums.mma<16>(front.left, front.right);
       await_tiles<kStages - 2>();
       front = operands(1, 0);
-      sums.add_product<16>(back.left, back.right);
+      sums.mma<16>(back.left, back.right);
     }
     await_tiles();
     return sums;
@@ -89,10 +89,8 @@ class Pipeline {
     RegisterTile<kWarpTile, 16, Side::right> right;
   };
 
-  __device__ __forceinline__ static auto view(DepthAcross& slice, int line, int depth) {
-    return slice.view(line, depth);
-  }
-  __device__ __forceinline__ static auto view(DepthDown& slice, int line, int depth) {
+  __device__ __forceinline__ static auto view(KMajor& slice, int line, int depth) { return slice.view(line, depth); }
+  __device__ __forceinline__ static auto view(MnMajor& slice, int line, int depth) {
     return slice.view(depth, line).transposed();
   }
 
@@ -102,4 +100,4 @@ class Pipeline {
   } stages_[kStages];
 };
 
-}  // namespace snug::cuda::block_product
+}  // namespace snug::cuda::block_matmul

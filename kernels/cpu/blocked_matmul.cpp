@@ -1,13 +1,13 @@
-// The product walks the depth in slices. The left operand's slice is packed once, the right one's a block of columns at
-// a time, and a tile of sums stays in registers while its six lines, in L1, meet that block, in L2. Rows are gathered
-// as they are packed, which any fast product must do anyway.
+// A BLIS-style matmul, in slices along k (the depth). The left operand's slice is packed once, and the right operand's
+// a block of columns at a time. The microkernel keeps a tile of sums in registers, and multiplies six rows in L1 by
+// that block in L2. Rows are gathered during packing, which any fast matmul must do anyway.
 // Bound by the FMA units, at 2 * rows * columns * depth operations.
-#include "kernels/cpu/blocked_product.hpp"
+#include "kernels/cpu/blocked_matmul.hpp"
 
 #include <cstring>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/blocked_product.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/blocked_matmul.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/simd-inl.hpp"
@@ -23,7 +23,7 @@ constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
 static_assert(kLeftLines % kTileRows == 0 && kRightLines % kWidestTile == 0 && kWidestTile % kTileColumns == 0);
 
-// Rows lie too far apart for the hardware to guess the next, so each is asked for this many rows ahead.
+// Rows lie too far apart for the hardware prefetcher, so each is prefetched this many rows ahead.
 constexpr int64_t kRowsAhead = 8;
 
 // to[i * stride + j] = from[j][first + i], for i and j below 4.
@@ -44,9 +44,9 @@ HWY_INLINE void transpose_four(const float* const (&from)[4], int64_t first, flo
   write(3, Four{ab_high[2], ab_high[3], cd_high[2], cd_high[3]});
 }
 
-// These cut `lines` lines of a slice into panels of [depth, kWidth]. The first is for lines that have the depth across.
+// These two pack `lines` lines of a slice into panels of [depth, kWidth]. The first is for K-major operands.
 template <int64_t kWidth>
-void turn_into_panels(Operand slice, int64_t lines, int64_t depth, float* panels) {
+void transpose_into_panels(Operand slice, int64_t lines, int64_t depth, float* panels) {
   const auto place_of = [=](int64_t line) { return panels + line / kWidth * kWidth * kPackedLine + line % kWidth; };
   const int64_t fast_lines = kWidth % 4 == 0 ? lines / 4 * 4 : 0;
   const int64_t fast_depth = depth / kLineFloats * kLineFloats;
@@ -96,10 +96,10 @@ void copy_into_panels(Operand slice, int64_t lines, int64_t depth, float* panels
 template <int64_t kWidth>
 void pack_panels(const Operand& slice, int64_t lines, int64_t depth, float* panels) {
   if (lines % kWidth != 0) std::fill_n(panels + lines / kWidth * kWidth * kPackedLine, depth * kWidth, 0.0f);
-  (slice.depth_across ? turn_into_panels<kWidth> : copy_into_panels<kWidth>)(slice, lines, depth, panels);
+  (slice.k_major ? transpose_into_panels<kWidth> : copy_into_panels<kWidth>)(slice, lines, depth, panels);
 }
 
-// The left operand is read an element at a time, so lines that have the depth across need not be turned.
+// The left operand is read an element at a time, so K-major lines need no transpose.
 void pack_lines(const Operand& slice, int64_t lines, int64_t depth, float* packed) {
   for (int64_t line = 0; line < lines; ++line) {
     const float* from = slice.row(line);
@@ -124,7 +124,7 @@ HWY_NOINLINE void store_partial_tile(const float (&sums)[kTileRows][kTileColumns
   }
 }
 
-template <bool kLeftAcross>
+template <bool kLeftKMajor>
 HWY_INLINE void multiply_tile(const float* left, const float* right, int64_t depth, const Result& out) {
   Vector tile[kTileRows][kTileVectors];
 #pragma GCC unroll 8
@@ -138,10 +138,10 @@ HWY_INLINE void multiply_tile(const float* left, const float* right, int64_t dep
     }
   }
 #pragma GCC unroll 4
-  for (int64_t d = 0; d < depth; ++d, left += kLeftAcross ? 1 : kTileRows, right += kTileColumns) {
+  for (int64_t d = 0; d < depth; ++d, left += kLeftKMajor ? 1 : kTileRows, right += kTileColumns) {
 #pragma GCC unroll 8
     for (int row = 0; row < kTileRows; ++row) {
-      const Vector factor = splat(left[kLeftAcross ? row * kPackedLine : row]);
+      const Vector factor = splat(left[kLeftKMajor ? row * kPackedLine : row]);
 #pragma GCC unroll 4
       for (int v = 0; v < kTileVectors; ++v) tile[row][v] = hn::MulAdd(factor, load(right, {v * kLanes}), tile[row][v]);
     }
@@ -164,7 +164,7 @@ HWY_INLINE void multiply_tile(const float* left, const float* right, int64_t dep
   if (!is_whole) store_partial_tile(sums, out);
 }
 
-template <bool kLeftAcross>
+template <bool kLeftKMajor>
 HWY_NOINLINE void multiply_packed(const float* left, const float* right, int64_t depth, Result out) {
   constexpr int64_t kPanel = kTileRows * kPackedLine;
   const int64_t share = round_up(kPanel / ceil_div(out.columns, kTileColumns), kLineFloats);
@@ -175,7 +175,7 @@ HWY_NOINLINE void multiply_packed(const float* left, const float* right, int64_t
       for (const int64_t end = std::min(fetched + share, kPanel); fetched < end; fetched += kLineFloats) {
         __builtin_prefetch(left + kPanel + fetched);
       }
-      multiply_tile<kLeftAcross>(left, right + column * kPackedLine, depth,
+      multiply_tile<kLeftKMajor>(left, right + column * kPackedLine, depth,
                                  out.part(row, column, kTileRows, kTileColumns));
     }
   }
@@ -183,15 +183,15 @@ HWY_NOINLINE void multiply_packed(const float* left, const float* right, int64_t
 
 }  // namespace
 
-// Of up to kLeftLines rows.
-void multiply_band(const blocked::Product& band, float* packed) {
-  const bool across = band.left.depth_across;
+// A band has up to kLeftLines rows.
+void multiply_band(const blocked::Matmul& band, float* packed) {
+  const bool k_major = band.left.k_major;
   Result out = band.out;
   float* right = packed + packed_left_floats(out.rows);
-  // An empty sum takes a turn too, unless its result is there already.
+  // With a depth of 0 the loop still runs once to write the result, unless the addend is the result itself.
   for (int64_t first = 0; first < band.depth || out.addend != out.data; first += kSlice) {
     const int64_t depth = std::min(kSlice, band.depth - first);
-    if (across) {
+    if (k_major) {
       pack_lines(band.left.from(0, first), out.rows, depth, packed);
     } else {
       pack_panels<kTileRows>(band.left.from(0, first), out.rows, depth, packed);
@@ -199,7 +199,7 @@ void multiply_band(const blocked::Product& band, float* packed) {
     for (int64_t column = 0; column < out.columns; column += kRightLines) {
       const Result block = out.part(0, column, out.rows, kRightLines);
       pack_panels<kTileColumns>(band.right.from(column, first), block.columns, depth, right);
-      (across ? multiply_packed<true> : multiply_packed<false>)(packed, right, depth, block);
+      (k_major ? multiply_packed<true> : multiply_packed<false>)(packed, right, depth, block);
     }
     out.addend = out.data;
     out.addend_stride = out.stride;
@@ -217,16 +217,16 @@ namespace snug::cpu {
 HWY_EXPORT(multiply_band);
 HWY_EXPORT(is_avx2);
 
-void blocked::multiply(const Product& product, float* packed) {
-  const int64_t rows = product.out.rows;
+void blocked::multiply(const Matmul& matmul, float* packed) {
+  const int64_t rows = matmul.out.rows;
   if (rows == 0) return;
   const int64_t band_rows = round_up(ceil_div(rows, ceil_div(rows, kLeftLines)), kTileRows);
   for (int64_t row = 0; row < rows; row += band_rows) {
-    HWY_DYNAMIC_DISPATCH(multiply_band)(product.part(row, 0, band_rows, product.out.columns), packed);
+    HWY_DYNAMIC_DISPATCH(multiply_band)(matmul.part(row, 0, band_rows, matmul.out.columns), packed);
   }
 }
 
-bool blocked::beats_the_library() { return HWY_DYNAMIC_DISPATCH(is_avx2)(); }
+bool blocked::is_faster_than_onednn() { return HWY_DYNAMIC_DISPATCH(is_avx2)(); }
 
 }  // namespace snug::cpu
 #endif

@@ -1,4 +1,4 @@
-// One thread's matrix product, on packed blocks. Every element is summed in the same order wherever it lies, so its
+// A single-threaded matmul on packed blocks. Every element is summed in the same order wherever it lies, so its
 // bits depend neither on its neighbours nor on how the result is cut up; a BLAS promises no such thing.
 #pragma once
 
@@ -27,15 +27,15 @@ struct Operand {
   const float* data;
   int64_t stride;
   const int32_t* sources;  // of the rows in memory; optional
-  bool depth_across;       // a row in memory is one line, or else one step of the depth
+  bool k_major;            // a row in memory is one line; otherwise it is one index of the depth
 
   const float* row(int64_t index) const { return data + (sources != nullptr ? sources[index] : index) * stride; }
 
   Operand from(int64_t line, int64_t depth) const {
-    const int64_t down = depth_across ? line : depth;
-    const int64_t across = depth_across ? depth : line;
-    if (sources != nullptr) return {data + across, stride, sources + down, depth_across};
-    return {data + down * stride + across, stride, nullptr, depth_across};
+    const int64_t down = k_major ? line : depth;
+    const int64_t across = k_major ? depth : line;
+    if (sources != nullptr) return {data + across, stride, sources + down, k_major};
+    return {data + down * stride + across, stride, nullptr, k_major};
   }
 };
 
@@ -57,19 +57,19 @@ struct Result {
 };
 
 // out = left * right + out.addend
-struct Product {
+struct Matmul {
   Operand left, right;
   int64_t depth;
   Result out;
 
-  Product part(int64_t row, int64_t column, int64_t most_rows, int64_t most_columns) const {
+  Matmul part(int64_t row, int64_t column, int64_t most_rows, int64_t most_columns) const {
     return {left.from(row, 0), right.from(column, 0), depth, out.part(row, column, most_rows, most_columns)};
   }
 };
 
-void multiply(const Product& product, float* packed);
+void multiply(const Matmul& matmul, float* packed);
 
 // Whether this is faster than oneDNN on the instruction set in use. That was measured for AVX2 alone.
-bool beats_the_library();
+bool is_faster_than_onednn();
 
 }  // namespace snug::cpu::blocked

@@ -1,4 +1,4 @@
-// The softmax of a warp's rows of scores, a tile of keys at a time, in base 2.
+// The online softmax of a warp's rows of scores, a tile of keys at a time, in base 2.
 #pragma once
 
 #include <cfloat>
@@ -8,7 +8,7 @@
 namespace snug::cuda {
 
 template <int kRows>
-class RunningSoftmax {
+class OnlineSoftmax {
  public:
   // One for each of a lane's rows.
   struct Factors {
@@ -20,31 +20,31 @@ class RunningSoftmax {
     }
   };
 
-  __device__ __forceinline__ RunningSoftmax() {
+  __device__ __forceinline__ OnlineSoftmax() {
     // Finite, so that a row which has seen no key yet subtracts no infinity from another.
     for_each_row([&](int i) { exponent_[i] = -FLT_MAX, sum_[i] = 0; });
   }
 
-  // Raises each row's exponent to its largest scaled score. The result brings the output so far to that exponent.
+  // Raises each row's exponent to its largest scaled score. Returns the factors that rescale the output so far.
   template <class Scores>
-  __device__ __forceinline__ Factors raise(Scores& scores, float scale) {
+  __device__ __forceinline__ Factors update_max(Scores& scores, float scale) {
     float largest[kRows / 8];
     for_each_row([&](int i) { largest[i] = scores.at(i, 0); });
     scores.for_each([&](float score, int i, int) { largest[i] = fmaxf(largest[i], score); });
-    Factors shrink;
+    Factors rescale;
     for_each_row([&](int i) {
       const float of_tile = across_row(largest[i], [](float a, float b) { return fmaxf(a, b); });
       const float exponent = fmaxf(exponent_[i], of_tile * scale);
-      shrink.of_row[i] = ptx::exp2(exponent_[i] - exponent);
+      rescale.of_row[i] = ptx::exp2(exponent_[i] - exponent);
       exponent_[i] = exponent;
-      sum_[i] *= shrink.of_row[i];
+      sum_[i] *= rescale.of_row[i];
     });
-    return shrink;
+    return rescale;
   }
 
   // Turns the same scores into weights, 2^(score * scale - exponent).
   template <class Scores>
-  __device__ __forceinline__ void weigh(Scores& scores, float scale) {
+  __device__ __forceinline__ void exponentiate(Scores& scores, float scale) {
     scores.for_each([&](float& score, int i, int) {
       score = ptx::exp2(fmaf(score, scale, -exponent_[i]));
       sum_[i] += score;
