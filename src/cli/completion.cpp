@@ -6,6 +6,7 @@
 
 #include "completion_scripts.hpp"
 #include "config/config.hpp"
+#include "models/family.hpp"
 
 namespace snug {
 namespace {
@@ -26,6 +27,7 @@ struct Offers {
 
 // The values that an option's description names, without its examples.
 std::vector<std::string> named_values(const Option& option) {
+  if (option.key == "model.family") return family_names();
   if (option.accepts == kind::Boolean{}.describe()) return {"true", "false"};
   const std::vector<std::string> pieces =
       CLI::detail::split(option.accepts.substr(0, option.accepts.find("such as")), '"');

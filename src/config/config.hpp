@@ -18,7 +18,6 @@
 namespace snug {
 
 enum class ModelInit { pretrained, random };
-enum class ModelFamily { gpt2, llama, qwen2, qwen3, qwen3_moe, mixtral };
 enum class LongRows { cut, drop };
 enum class DeviceChoice { cuda, cpu };
 enum class OptimizerName { adamw, adafactor };
@@ -39,14 +38,10 @@ struct ModelConfig : Section {
   std::optional<ModelInit> init = optional(
       "init", kind::Choice<ModelInit>{{"pretrained", ModelInit::pretrained}, {"random", ModelInit::random}},
       "Whether the weights of `from` are read, as they are by default, or drawn as `transformers` draws them.");
-  std::optional<ModelFamily> family = optional("family",
-                                               kind::Choice<ModelFamily>{{"gpt2", ModelFamily::gpt2},
-                                                                         {"llama", ModelFamily::llama},
-                                                                         {"qwen2", ModelFamily::qwen2},
-                                                                         {"qwen3", ModelFamily::qwen3},
-                                                                         {"qwen3_moe", ModelFamily::qwen3_moe},
-                                                                         {"mixtral", ModelFamily::mixtral}},
-                                               "The architecture of a model given by its sizes. By default, `gpt2`.");
+  // src/models knows the families, and checks the name.
+  std::optional<std::string> family =
+      optional("family", kind::Name{R"(a `model_type` that snug trains, such as "llama")"},
+               "The architecture of a model given by its sizes. By default, `gpt2`.");
   std::optional<int64_t> layers = optional("layers", kind::Integer{1, 4096}, "Transformer blocks.");
   std::optional<int64_t> width = optional("width", kind::Integer{1, 1 << 18}, "The size of the hidden state.");
   std::optional<int64_t> heads = optional("heads", kind::Integer{1, 4096}, "Attention heads. They divide the width.");
@@ -63,7 +58,7 @@ struct ModelConfig : Section {
   std::optional<bool> tied_head = optional(
       "tied_head", kind::Boolean{}, "Whether the vocab projection is the embedding. By default, only for `gpt2`.");
   std::optional<int64_t> experts = optional("experts", kind::Integer{1, kMostExperts},
-                                            "The experts in each block of `mixtral` and `qwen3_moe`. By default, 8.");
+                                            "The experts in each block, in a family that has them. By default, 8.");
   std::optional<int64_t> experts_per_token = optional("experts_per_token", kind::Integer{1, kMostExpertsPerToken},
                                                       "How many of them a token takes. By default, 2.");
   std::optional<double> router_aux_loss_coef =

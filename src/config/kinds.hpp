@@ -149,6 +149,14 @@ struct Paths {
   std::string print(const Type& value) const;
 };
 
+struct Name {
+  using Type = std::string;
+  const char* description;
+  std::optional<Type> parse(const Given& given) const { return given.text(); }
+  std::string describe() const { return description; }
+  std::string print(const Type& value) const { return quote(value); }
+};
+
 struct Names {
   using Type = std::vector<std::string>;
   std::optional<Type> parse(const Given& given) const;

@@ -9,6 +9,7 @@
 #include "job/lora.hpp"
 #include "job/ranks.hpp"
 #include "job/tokenizer_match.hpp"
+#include "models/family.hpp"
 #include "optim/optimizers.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/watchdog.hpp"
@@ -45,7 +46,7 @@ void require_given_settings(const Config& config, const Model& model) {
   const ModelConfig& given = config.model;
   const ModelSizes& sizes = model.sizes();
   const ModelDetails details = model.details();
-  if (given.family) require("model.family", std::optional(name_of(*given.family)), model.family());
+  require("model.family", given.family, std::string(model.family()));
   require("model.layers", given.layers, sizes.layers);
   require("model.width", given.width, sizes.width);
   require("model.heads", given.heads, sizes.heads);
@@ -60,13 +61,12 @@ void require_given_settings(const Config& config, const Model& model) {
 }
 
 // Then a hub model can be planned and timed without the network, and before its licence is accepted.
-bool spells_out_hub_model(const ModelConfig& model) {
-  // Most Qwen3 models have heads of a size of their own, which [model] cannot say.
-  if (model.family == ModelFamily::qwen3 || model.family == ModelFamily::qwen3_moe) return false;
+bool spells_out_hub_model(const ModelConfig& model, const Family& family) {
+  if (family.needs_config_json) return false;
   std::error_code unreadable;
   return model.from && !fs::exists(model.from->path, unreadable) && model.family && model.layers && model.width &&
          model.heads && model.vocab && model.kv_heads && model.inner && model.tied_head &&
-         (model.family != ModelFamily::mixtral || (model.experts && model.experts_per_token));
+         (!family.has_experts || (model.experts && model.experts_per_token));
 }
 
 }  // namespace
@@ -96,7 +96,8 @@ Job::Job(Config loaded, const World& ranks, Use use)
   require_same_settings(world, config);
   threads = config.train.threads ? static_cast<int>(*config.train.threads) : share_threads(world);
 
-  if (use == Use::sizes_only && spells_out_hub_model(config.model)) {
+  const Family& family = given_family(config);  // refuses a misspelt name before any download
+  if (use == Use::sizes_only && spells_out_hub_model(config.model, family)) {
     log::info("going by the config's sizes, which `snug train` checks against {}", config.model.from->name);
   } else if (const auto& from = config.model.from) {
     const Wanted wanted = use == Use::sizes_only                                  ? Wanted::config

@@ -1,3 +1,4 @@
+file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
 snug_library(snug_models
-  SOURCES gpt2.cpp gpt2_files.cpp hf_config.cpp llama.cpp llama_files.cpp model.cpp rope_settings.cpp
+  SOURCES decoder.cpp decoder_family.cpp hf_config.cpp model.cpp rope_settings.cpp ${families}
   PUBLIC snug_graph snug_config)

@@ -31,6 +31,7 @@ class HfConfig {
 
   // A refusal names the field's `origin`, if it has one, in place of the file.
   void set(const char* key, Json value, std::string origin = "");
+  void copy(const char* from, const char* to) { set(to, fields_.at(from)); }
   void erase(const char* key) { fields_.erase(key); }
 
   [[noreturn]] void refuse(const char* key, std::string_view why) const;

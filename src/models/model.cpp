@@ -6,21 +6,32 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "models/gpt2_files.hpp"
-#include "models/llama_files.hpp"
+#include "base/spelling.hpp"
+#include "models/family.hpp"
 
 namespace snug {
 namespace {
 
-// In the order of ModelFamily.
-constexpr std::array<std::string_view, 6> kModelTypes = {"gpt2", "llama", "qwen2", "qwen3", "qwen3_moe", "mixtral"};
+const std::vector<Family>& all_families() {
+  static const std::vector<Family> all = {
+#define SNUG_FAMILY(name) families::name(),
+#include "models/families/list.inc"
+#undef SNUG_FAMILY
+  };
+  return all;
+}
 
-std::unique_ptr<Model> make_model(ModelFamily family, HfConfig config, std::optional<double> balance_coefficient) {
+const Family* find_family(const std::string& model_type) {
+  const auto found = std::ranges::find(all_families(), model_type, &Family::model_type);
+  return found == all_families().end() ? nullptr : &*found;
+}
+
+std::unique_ptr<Model> make_model(const Family& family, HfConfig config, std::optional<double> balance_coefficient) {
   if (config.has("quantization_config")) {
     config.refuse("quantization_config", "snug reads no quantised weights. Start from the model they were made of");
   }
   if (balance_coefficient) config.set(kBalanceCoefficientKey, *balance_coefficient);
-  return family == ModelFamily::gpt2 ? make_gpt2(std::move(config)) : make_llama(family, std::move(config));
+  return family.make_model(std::move(config));
 }
 
 }  // namespace
@@ -31,25 +42,32 @@ std::vector<Parameter> parameters_of(const Model& model, const Lora& lora) {
   return recorder.finish().parameters;
 }
 
-std::string_view name_of(ModelFamily family) { return kModelTypes.at(static_cast<size_t>(family)); }
+std::vector<std::string> family_names() {
+  std::vector<std::string> names;
+  for (const Family& family : all_families()) names.push_back(family.model_type);
+  return names;
+}
+
+const Family& given_family(const Config& config) {
+  const std::string name = config.model.family.value_or("gpt2");
+  if (const Family* family = find_family(name)) return *family;
+  const auto near = nearest_word(name, family_names());
+  bad_input("{}: the value must be {}.{}", config.blame("model.family"), kind::join_with_or(family_names()),
+            near ? fmt::format(" Did you mean {}?", *near) : "");
+}
 
 std::unique_ptr<Model> model_from_json(const std::string& config_json, const std::string& file,
                                        std::optional<double> balance_coefficient) {
   HfConfig config(parse_json_object(config_json, file), file);
   const std::string type = config.text("model_type", "");
   if (type.empty()) bad_input("{} has no model_type. Is this a Hugging Face model folder?", file);
-  const auto* const found = std::find(kModelTypes.begin(), kModelTypes.end(), type);
-  if (found == kModelTypes.end()) {
-    bad_input("{}: model_type \"{}\" is not supported. snug trains: {}.", file, type, fmt::join(kModelTypes, ", "));
-  }
-  return make_model(static_cast<ModelFamily>(found - kModelTypes.begin()), std::move(config), balance_coefficient);
+  if (const Family* family = find_family(type)) return make_model(*family, std::move(config), balance_coefficient);
+  bad_input("{}: model_type \"{}\" is not supported. snug trains: {}.", file, type, fmt::join(family_names(), ", "));
 }
 
 std::unique_ptr<Model> model_from_sizes(const Config& config, const ModelSizes& sizes) {
-  const ModelFamily family = config.model.family.value_or(ModelFamily::gpt2);
-  return make_model(family,
-                    family == ModelFamily::gpt2 ? gpt2_config(config.model, sizes) : llama_config(config, sizes),
-                    config.model.router_aux_loss_coef);
+  const Family& family = given_family(config);
+  return make_model(family, family.config_from_sizes(config, sizes), config.model.router_aux_loss_coef);
 }
 
 }  // namespace snug

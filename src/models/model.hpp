@@ -46,9 +46,6 @@ class Model {
 // In the model's order. Without `lora`, they are those of its own files.
 std::vector<Parameter> parameters_of(const Model& model, const Lora& lora = {});
 
-// Its model_type in config.json.
-std::string_view name_of(ModelFamily family);
-
 // `file` names the text in messages. What changes the maths and is not supported is refused.
 // A `balance_coefficient` takes the place of the file's own.
 std::unique_ptr<Model> model_from_json(const std::string& config_json, const std::string& file,

@@ -27,20 +27,23 @@ Workload random_gpt2(Dice& dice) {
           .purpose = static_cast<Purpose>(dice.between(0, 2))};
 }
 
-Llama random_llama(Dice& dice, const Workload& workload) {
+DecoderSpec random_llama(Dice& dice, const Workload& workload) {
   const ModelSizes& sizes = workload.sizes;
-  Llama llama = llama_of(sizes, dice.one_in(2) ? 1 : sizes.heads, 8 * dice.between(1, 40));
+  DecoderSpec llama = llama_of(sizes, dice.one_in(2) ? 1 : sizes.heads, 8 * dice.between(1, 40));
   llama.tied_head = workload.tied_head;
-  llama.qkv_bias = dice.one_in(2);
-  llama.head_norms = dice.one_in(2);
+  const bool qkv_bias = dice.one_in(2);
+  const bool head_norms = dice.one_in(2);
+  for (LayerSpec& layer : llama.layers) {
+    layer.qkv_bias = qkv_bias;
+    layer.head_norms = head_norms;
+  }
   if (dice.one_in(2)) return llama;
   // The first layer has experts, and so have most of the others.
-  while (std::ssize(llama.is_sparse) < sizes.layers)
-    llama.is_sparse.push_back(llama.is_sparse.empty() || !dice.one_in(4));
-  llama.experts = {.layers = std::count(llama.is_sparse.begin(), llama.is_sparse.end(), true),
+  for (LayerSpec& layer : llama.layers) layer.is_sparse = &layer == &llama.layers.front() || !dice.one_in(4);
+  llama.experts = {.layers = std::ranges::count(llama.layers, true, &LayerSpec::is_sparse),
                    .experts = dice.between(2, 6),
                    .top_k = dice.between(1, 2),
-                   .inner = llama.inner};
+                   .inner = llama.layers.front().inner};
   return llama;
 }
 

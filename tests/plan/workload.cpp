@@ -15,18 +15,22 @@ Lora lora_of(const Workload& workload) {
           .tokens = {{"model.embed_tokens", ids}, {"transformer.wte", ids}, {"lm_head", ids}}};
 }
 
+std::unique_ptr<Model> gpt2_of(const Workload& workload) {
+  Config config;
+  config.model.tied_head = workload.tied_head;
+  return model_from_sizes(config, workload.sizes);
+}
+
 }  // namespace
 
-Llama llama_of(const ModelSizes& sizes, int64_t kv_heads, int64_t inner) {
+DecoderSpec llama_of(const ModelSizes& sizes, int64_t kv_heads, int64_t inner) {
   const int64_t head_size = sizes.width / sizes.heads;
+  const LayerSpec layer{kv_heads, head_size, std::vector(head_size / 2, 1.0f), inner};
   return {.sizes = sizes,
-          .kv_heads = kv_heads,
-          .head_size = head_size,
-          .inner = inner,
           .epsilon = 1e-5f,
           .init_spread = 0.02f,
-          .frequencies = std::vector(head_size / 2, 1.0f),
-          .tied_head = false};
+          .tied_head = false,
+          .layers = std::vector(sizes.layers, layer)};
 }
 
 Request Workload::request() const {
@@ -38,7 +42,7 @@ Request Workload::request() const {
   // This keeps the optimizer alive for as long as the request.
   const auto record = [*this, rule, dtype = target.dtype](int64_t sequences) {
     Recorder recorder({dtype, sequences, sizes.context, vocab_rows, packed, lora_of(*this)});
-    llama ? record_llama(recorder, *llama) : record_gpt2(recorder, {sizes, 4 * sizes.width, 1e-5f, 0.02f, tied_head});
+    llama ? record_decoder(recorder, *llama) : gpt2_of(*this)->record(recorder);
     return recorder.finish();
   };
   return {target,         host,   record, rule.get(),  batch_size, sizes.context,

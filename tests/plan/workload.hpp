@@ -1,7 +1,6 @@
 #pragma once
 
-#include "models/gpt2.hpp"
-#include "models/llama.hpp"
+#include "models/decoder.hpp"
 #include "plan/policy.hpp"
 #include "plan/request.hpp"
 
@@ -13,7 +12,7 @@ inline constexpr ModelSizes kGpt2Large{36, 1280, 20, 50257, 1024};
 inline constexpr ModelSizes kGpt2Xl{48, 1600, 25, 50257, 1024};
 
 // With an MLP of width `inner`, and nothing that Llama 3 lacks.
-Llama llama_of(const ModelSizes& sizes, int64_t kv_heads, int64_t inner);
+DecoderSpec llama_of(const ModelSizes& sizes, int64_t kv_heads, int64_t inner);
 
 // A GPT-2 to plan for, on sequences as long as its context.
 struct Workload {
@@ -29,7 +28,7 @@ struct Workload {
   bool split_vocab = false;
   bool packed = false;
   Purpose purpose = Purpose::train;
-  std::optional<Llama> llama;  // in its place, with the same sizes
+  std::optional<DecoderSpec> llama;  // in its place, with the same sizes
   int64_t lora_rank = 0;
   std::optional<Ascent> ascent;
   bool varies_lora = false;  // adapters on a few layers only, and trained rows in each table

@@ -1,14 +1,62 @@
-#include "models/gpt2_files.hpp"
-
+// GPT-2 records its own maths. It shares no layer with the decoder: its positions, norms, MLP, parameter names, weight
+// layout and initialization all differ, and each would be a switch there that only GPT-2 sets.
 #include <fmt/format.h>
 
-#include "models/gpt2.hpp"
+#include <cmath>
+
+#include "graph/layers.hpp"
+#include "models/family.hpp"
 
 namespace snug {
 namespace {
 
 constexpr std::string_view kPrefix = "transformer.";
 constexpr std::array kDropoutKeys = {"attn_pdrop", "embd_pdrop", "resid_pdrop"};
+
+struct Gpt2 {
+  ModelSizes sizes;
+  int64_t inner;  // the width of the MLP
+  float epsilon;
+  float init_spread;
+  bool tied_head;
+};
+
+Tensor block(const Scope& s, const Gpt2& m, const Tensor& x) {
+  const int64_t width = m.sizes.width;
+  const Init in = normal(m.init_spread);
+  const Init out = normal(m.init_spread / std::sqrt(2.0f * m.sizes.layers));  // two residual adds a layer
+
+  Tensor h = norm(s / "ln_1", x, {m.epsilon});
+  h = linear(s / "attn.c_attn", h, 3 * width, {.init = in, .inputs_first = true});
+  h = attention(s / "attn", h, {.heads = m.sizes.heads, .first_visible = s.recorder().first_visible()});
+  h = linear(s / "attn.c_proj", h, width, {.init = out, .inputs_first = true});
+
+  const auto [stream, normed] = add_norm(s / "ln_2", h, x, {m.epsilon});
+  h = linear(s / "mlp.c_fc", normed, m.inner, {.init = in, .inputs_first = true});
+  h = gelu(s / "mlp.act", h);
+  return linear(s / "mlp.c_proj", h, width, {.init = out, .inputs_first = true, .residual = stream});
+}
+
+void record_gpt2(Recorder& recorder, const Gpt2& model) {
+  const auto [layers, width, heads, vocab, context] = model.sizes;
+  const Init init = normal(model.init_spread);
+  const Scope body(recorder, "transformer");
+  const Scope head(recorder, "lm_head");
+
+  recorder.begin_stage("embedding");
+  const VocabTable table = vocab_table(body / "wte", vocab, width, init);
+  Tensor x = embedding(body / "wpe", table, recorder.tokens(),
+                       {.positions = context, .init = init, .first_visible = recorder.first_visible()});
+
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    recorder.begin_stage("block " + std::to_string(layer));
+    x = block(body / "h" / std::to_string(layer), model, x);
+  }
+
+  recorder.begin_stage("head");
+  x = norm(body / "ln_f", x, {model.epsilon});
+  vocab_loss(head, x, model.tied_head ? table : vocab_table(head, vocab, width, init));
+}
 
 // The fallbacks are those of transformers' GPT2Config.
 Gpt2 read_gpt2(const HfConfig& config) {
@@ -81,11 +129,7 @@ class Gpt2Model final : public Model {
   Gpt2 model_;
 };
 
-}  // namespace
-
-std::unique_ptr<Model> make_gpt2(HfConfig config) { return std::make_unique<Gpt2Model>(std::move(config)); }
-
-HfConfig gpt2_config(const ModelConfig& given, const ModelSizes& sizes) {
+HfConfig gpt2_config(const Config& config, const ModelSizes& sizes) {
   Json fields = {{"model_type", "gpt2"},
                  {"n_layer", sizes.layers},
                  {"n_embd", sizes.width},
@@ -93,13 +137,19 @@ HfConfig gpt2_config(const ModelConfig& given, const ModelSizes& sizes) {
                  {"n_positions", sizes.context},
                  {"vocab_size", sizes.vocab},
                  {"activation_function", "gelu_new"}};
-  if (given.inner) fields["n_inner"] = *given.inner;
-  if (given.tied_head) fields["tie_word_embeddings"] = *given.tied_head;
+  if (config.model.inner) fields["n_inner"] = *config.model.inner;
+  if (config.model.tied_head) fields["tie_word_embeddings"] = *config.model.tied_head;
   for (const char* key : kDropoutKeys) fields[key] = 0.0;
   // transformers would take GPT-2's own end-of-text id, which a smaller vocab does not have.
   constexpr int64_t kGpt2EndOfText = 50256;
   if (sizes.vocab <= kGpt2EndOfText) fields["bos_token_id"] = fields["eos_token_id"] = nullptr;
   return {std::move(fields), "[model]"};
+}
+
+}  // namespace
+
+Family families::gpt2() {
+  return {"gpt2", [](HfConfig config) { return std::make_unique<Gpt2Model>(std::move(config)); }, gpt2_config};
 }
 
 }  // namespace snug

@@ -1,0 +1,184 @@
+#include "models/decoder_family.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/units.hpp"
+#include "models/rope_settings.hpp"
+
+namespace snug {
+namespace {
+
+constexpr std::string_view kBodyPrefix = "model.";
+constexpr int64_t kMostLayersOrHeads = 4096;
+
+LayerSpec read_layer(const DecoderFamily& family, const HfConfig& config, const ModelSizes& sizes) {
+  LayerSpec layer{.inner = read_width(config, "intermediate_size", family.inner)};
+  const int64_t heads = sizes.heads;
+  const bool has_default = family.kv_heads > 0 && !config.is_null("num_key_value_heads");
+  layer.kv_heads = config.size("num_key_value_heads", has_default ? family.kv_heads : heads, kMostLayersOrHeads);
+  if (heads % layer.kv_heads != 0) {
+    config.refuse("num_key_value_heads", fmt::format("the key and value heads must divide the {} heads", heads));
+  }
+  layer.head_size =
+      config.size("head_dim", family.head_size > 0 ? family.head_size : sizes.width / heads, kLargestSize);
+  if (layer.head_size == 0 || layer.head_size % 2 != 0 || layer.head_size > 2 * kMostRotaryPairs ||
+      layer.kv_heads * layer.head_size % kJoinMultiple != 0) {
+    config.refuse(config.has("head_dim") ? "head_dim" : "num_attention_heads",
+                  fmt::format("a head has size {}, and all keys together {}. snug's kernels take an even size up to "
+                              "{}, and a multiple of {} together",
+                              layer.head_size, layer.kv_heads * layer.head_size, 2 * kMostRotaryPairs, kJoinMultiple));
+  }
+  return layer;
+}
+
+ExpertOptions read_experts(const DecoderFamily& family, const HfConfig& config, float init_spread) {
+  const auto [key, alias] = family.experts_keys;
+  const ExpertOptions options{
+      .experts = config.size(alias, config.size(key, family.experts, kMostExperts), kMostExperts),
+      .top_k = config.size("num_experts_per_tok", family.top_k, kMostExpertsPerToken),
+      .balance_coefficient = static_cast<float>(config.number(kBalanceCoefficientKey, 0.001)),
+      .init = normal(init_spread)};
+  if (options.top_k > options.experts) {
+    config.refuse("num_experts_per_tok", fmt::format("there are only {} experts", options.experts));
+  }
+  return options;
+}
+
+// The fields that every family has.
+DecoderSpec read_decoder(const DecoderFamily& family, const HfConfig& config) {
+  if (const std::string activation = config.text("hidden_act", "silu"); activation != "silu" && activation != "swish") {
+    config.refuse("hidden_act", "snug has only \"silu\" for this family");
+  }
+  const ModelSizes sizes{.layers = config.size("num_hidden_layers", family.sizes.layers, kMostLayersOrHeads),
+                         .width = read_width(config, "hidden_size", family.sizes.width, 1 << 18),
+                         .heads = config.size("num_attention_heads", family.sizes.heads, kMostLayersOrHeads),
+                         .vocab = config.size("vocab_size", family.sizes.vocab, kLargestSize),
+                         .context = config.size("max_position_embeddings", family.sizes.context, kLargestSize)};
+  DecoderSpec model{.sizes = sizes,
+                    .epsilon = static_cast<float>(config.number("rms_norm_eps", family.epsilon)),
+                    .init_spread = static_cast<float>(config.number("initializer_range", 0.02)),
+                    .tied_head = config.flag("tie_word_embeddings", false),
+                    .padding_id = config.index("pad_token_id", sizes.vocab).value_or(-1),
+                    .layers = std::vector(sizes.layers, read_layer(family, config, sizes))};
+  if (family.experts > 0) model.experts = read_experts(family, config, model.init_spread);
+  return model;
+}
+
+class DecoderModel final : public Model {
+ public:
+  DecoderModel(const DecoderFamily& family, HfConfig config)
+      : family_(family), config_(std::move(config)), model_(read_decoder(family, config_)) {
+    const RopeSettings rope(config_, family.theta, model_.sizes.context);
+    for (LayerSpec& layer : model_.layers) layer.frequencies = rope.frequencies(layer.head_size);
+    family.read(config_, model_);
+    rope.write(config_);
+    const int64_t sparse_layers = std::ranges::count(model_.layers, true, &LayerSpec::is_sparse);
+    if (sparse_layers == 0) model_.experts.reset();
+    if (!model_.experts) return;
+    model_.experts->layers = sparse_layers;
+    config_.set(family.experts_keys[0], model_.experts->experts);
+    config_.erase(family.experts_keys[1]);
+  }
+
+  std::string_view family() const override { return family_.model_type; }
+  const ModelSizes& sizes() const override { return model_.sizes; }
+  void record(Recorder& recorder) const override { record_decoder(recorder, model_); }
+
+  ModelDetails details() const override {
+    const LayerSpec& layer = model_.layers.front();
+    const std::optional<ExpertOptions>& experts = model_.experts;
+    if (!experts) return {layer.head_size, layer.inner, model_.tied_head, layer.kv_heads};
+    return {layer.head_size, experts->inner, model_.tied_head, layer.kv_heads, experts->experts, experts->top_k};
+  }
+
+  std::vector<std::string> dropout_settings() const override {
+    const double rate = config_.number("attention_dropout", 0);
+    if (rate == 0) return {};
+    return {fmt::format("attention_dropout = {}", rate)};
+  }
+
+  std::vector<std::string> stored_names(const std::string& parameter) const override {
+    std::vector<std::string> names = {parameter};
+    if (parameter.starts_with(kBodyPrefix)) names.push_back(parameter.substr(kBodyPrefix.size()));
+    if (model_.tied_head && parameter == "model.embed_tokens.weight") names.emplace_back("lm_head.weight");
+    return names;
+  }
+
+  bool is_leftover(const std::string& stored_name) const override {
+    return stored_name.ends_with("rotary_emb.inv_freq");
+  }
+
+  std::string config_json(DType dtype, std::optional<int32_t> end_of_text) const override {
+    return config_.rewritten(family_.architecture, dtype, end_of_text);
+  }
+
+ private:
+  DecoderFamily family_;
+  HfConfig config_;
+  DecoderSpec model_;
+};
+
+HfConfig decoder_config(const DecoderFamily& family, const Config& config, const ModelSizes& sizes) {
+  const ModelConfig& given = config.model;
+  // Left out, the special ids would be those of the family's own tokenizer.
+  HfConfig fields({{"model_type", family.model_type},
+                   {"hidden_act", "silu"},
+                   {"rms_norm_eps", family.epsilon},
+                   {"bos_token_id", nullptr},
+                   {"eos_token_id", nullptr}},
+                  "[model]");
+  const auto set = [&](const char* field, const char* key, const Json& value) {
+    fields.set(field, value, config.blame(key));
+  };
+  const int64_t inner = given.inner.value_or(round_up(8 * sizes.width / 3, 64));
+  set("num_hidden_layers", "model.layers", sizes.layers);
+  set("hidden_size", "model.width", sizes.width);
+  set("num_attention_heads", "model.heads", sizes.heads);
+  set("head_dim", "model.heads", sizes.width / sizes.heads);
+  set("num_key_value_heads", "model.kv_heads", given.kv_heads.value_or(sizes.heads));
+  set("intermediate_size", "model.inner", inner);
+  set("vocab_size", "model.vocab", sizes.vocab);
+  set("max_position_embeddings", "model.context", sizes.context);
+  set("tie_word_embeddings", "model.tied_head", given.tied_head.value_or(false));
+  if (family.experts > 0) {
+    const int64_t experts = given.experts.value_or(8);
+    set(family.experts_keys[0], "model.experts", experts);
+    set("num_experts_per_tok", "model.experts_per_token",
+        given.experts_per_token.value_or(std::min<int64_t>(2, experts)));
+  }
+  if (family.write != nullptr) family.write(fields);
+  return fields;
+}
+
+}  // namespace
+
+Family decoder_family(const DecoderFamily& family) {
+  const auto make_model = [family](HfConfig config) {
+    return std::make_unique<DecoderModel>(family, std::move(config));
+  };
+  return {family.model_type, make_model, std::bind_front(decoder_config, family), family.experts > 0,
+          family.needs_config_json};
+}
+
+int64_t read_width(const HfConfig& config, const char* key, int64_t fallback, int64_t most) {
+  const int64_t width = config.size(key, fallback, most);
+  if (width % kJoinMultiple == 0) return width;
+  config.refuse(key, fmt::format("snug's kernels take a multiple of {}, such as {}", kJoinMultiple,
+                                 round_up(width, kJoinMultiple)));
+}
+
+bool has_short_window(const HfConfig& config, const ModelSizes& sizes, int64_t fallback) {
+  return !config.is_null("sliding_window") && config.size("sliding_window", fallback, kLargestSize) < sizes.context;
+}
+
+void refuse_windowed_layers(const HfConfig& config, const ModelSizes& sizes) {
+  if (!config.flag("use_sliding_window", false) || !has_short_window(config, sizes, 4096)) return;
+  const Json types = config.list("layer_types");
+  const bool all_are_full = types.empty() ? config.number("max_window_layers", 28) >= static_cast<double>(sizes.layers)
+                                          : std::count(types.begin(), types.end(), "full_attention") == sizes.layers;
+  if (!all_are_full) config.refuse("use_sliding_window", kNoWindows);
+}
+
+}  // namespace snug
