@@ -35,7 +35,7 @@ template <class... Args>
   throw Error(ExitStatus::failed, fmt::format(message, std::forward<Args>(args)...));
 }
 
-// For what only a bug in snug can break.
+// Asserts an invariant that only a bug in snug can break.
 inline void ensure(bool holds, const char* rule) {
   if (!holds) run_failed("internal error: {}. This is a bug in snug; please report it.", rule);
 }

@@ -1,4 +1,4 @@
-// Tells what a file really is, for the message that refuses it.
+// Detects a file's real format, for the error message that rejects it.
 #pragma once
 
 #include <optional>
@@ -11,10 +11,10 @@ namespace snug {
 struct FileType {
   std::string_view name;  // "a gzip archive"
   std::string_view cure;  // "Unpack it first."
-  bool is_prose = false;  // whether one might want to train on it as it is
+  bool is_prose = false;  // whether it is text that a user might want to train on
 };
 
-// Goes by the first bytes, and knows the formats that people mistake for text, tokens or weights.
+// Checks the magic bytes of the formats that people mistake for text, tokens or weights.
 std::optional<FileType> recognize(std::string_view head);
 std::optional<FileType> recognize(const InputFile& file);
 

@@ -1,4 +1,4 @@
-// Files whose every failure is an Error that names the file. A failed read is bad input; a failed write fails the run.
+// File I/O that throws an Error naming the file. A failed read is bad input; a failed write fails the run.
 #pragma once
 
 #include <cstddef>
@@ -52,10 +52,10 @@ class OutputFile {
   int descriptor_;
 };
 
-// A dangling link counts, so that reading it fails and says why.
+// Like fs::exists, but true for a dangling link too, so that reading it fails and says why.
 bool is_there(const fs::path& path);
 void write_file(const fs::path& path, std::string_view content);
-// Makes a folder and its parents. A place where none can be made is bad input.
+// Makes a folder and its parents. Failure is bad input.
 void make_folder(const fs::path& path);
 // Waits until a file's content, or a folder's list of names, is on disk.
 void sync_to_disk(const fs::path& path);

@@ -1,4 +1,4 @@
-// A quick 64-bit hash, to tell whether two copies of something are the same. It is no defence against forgery.
+// A fast, non-cryptographic 64-bit hash, to tell whether two copies of something are the same.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace snug {
 
-// Pass the fingerprint of what came before to chain pieces.
+// To hash data in chunks, pass the previous chunk's fingerprint as `before`.
 uint64_t fingerprint(const void* bytes, int64_t size, uint64_t before = 0);
 inline uint64_t fingerprint(std::string_view text) { return fingerprint(text.data(), std::ssize(text)); }
 

@@ -8,7 +8,7 @@ namespace snug {
 
 using Json = nlohmann::json;
 
-// Anything but an object, or one that is nested beyond reason, is bad input. `what` names the text in the message.
+// Invalid JSON, a value that is not an object, or very deep nesting is bad input. `what` names the text in the message.
 Json parse_json_object(std::string_view text, std::string_view what);
 
 }  // namespace snug

@@ -83,7 +83,7 @@ void write(Level level, std::string_view message) {
   if (!showing.empty()) draw(showing);
 }
 
-// Counts bytes, of which no character has fewer than it has columns.
+// Widths are measured in bytes, which is safe: no character takes more columns than bytes.
 std::string ProgressLine::render(std::optional<int> columns) const {
   for (std::vector<Detail> kept = details;;) {
     std::string rest;

@@ -17,7 +17,7 @@ enum class Level { info, warning, error };
 // A warning is written once, however many ranks raise it.
 void write(Level level, std::string_view message);
 
-// The text with its control characters and stray bytes spelled out, so that it cannot steer a terminal.
+// Escapes control characters and invalid UTF-8, so that the text cannot inject terminal escape sequences.
 std::string printable(std::string_view text);
 
 // For all ranks but the first: information and progress are dropped, and warnings go to `send`.
@@ -26,7 +26,7 @@ void forward_warnings(std::function<void(std::string_view)> send);
 struct ProgressLine {
   struct Detail {
     std::string text;
-    int priority;  // on a narrow terminal, the lowest goes first
+    int priority;  // on a narrow terminal, the lowest is dropped first
   };
 
   std::string label;
@@ -37,11 +37,11 @@ struct ProgressLine {
   std::string render(std::optional<int> columns) const;
 };
 
-// On a terminal, a line that the next one replaces and that messages are written above. In a log, a plain line.
+// On a terminal, redraws one line in place, below any messages. In a log, writes a plain line.
 void progress(const ProgressLine& line);
 // Seconds that should pass between two progress lines.
 double progress_period();
-// Both end the line on a terminal: the first takes it away, and the second leaves it standing.
+// On a terminal, these end the progress line, by erasing it or by leaving it on the screen.
 void erase_progress();
 void keep_progress();
 

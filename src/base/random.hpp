@@ -14,7 +14,7 @@ constexpr uint64_t random_bits(uint64_t key, uint64_t index) {
   return bits ^ (bits >> 31);
 }
 
-// A stream of its own for each named use of a seed.
+// Derives an independent key for each named use of a seed.
 constexpr uint64_t random_key(uint64_t seed, std::string_view name) {
   uint64_t key = random_bits(seed, 0);
   for (const char letter : name) key = random_bits(key, static_cast<unsigned char>(letter));

@@ -15,8 +15,9 @@ namespace {
 constexpr Character kInvalid{0, 0};
 constexpr size_t kLongestCharacter = 4;  // bytes, in both encodings
 
-// The signature of UTF-16 without a byte order mark: a Latin-1 character and then a separator, or nothing but Latin-1.
-// UTF-8 text has no zeros, and in the other byte order a separator is a character that no text has.
+// Detects UTF-16 without a byte order mark: a Latin-1 character followed by a separator, or only Latin-1 characters.
+// UTF-8 text cannot match, since it has no zero bytes. Nor can the other byte order, in which a separator reads as a
+// character that no text has.
 bool has_utf16_signature(std::string_view head, size_t low_byte) {
   const auto is_latin = [&](size_t at) { return head[at + low_byte] != 0 && head[at + 1 - low_byte] == 0; };
   bool is_all_latin = head.size() >= 2;
@@ -43,7 +44,7 @@ size_t find_nul(std::string_view bytes, size_t unit) {
   return at;
 }
 
-// Converts the valid start of `bytes`, and returns its length.
+// Converts the longest valid prefix of `bytes`, and returns its length.
 size_t convert(iconv_t converter, std::string_view bytes, std::string& converted) {
   converted.resize(bytes.size() / 2 * 3);
   char* from = const_cast<char*>(bytes.data());  // iconv only reads it
@@ -73,7 +74,7 @@ Character last_character(std::string_view text) {
 
 size_t valid_utf8_bytes(std::string_view bytes) {
   for (size_t at = 0;;) {
-    // Most text is ASCII that needs no look.
+    // Fast path: most text is ASCII.
     while (at < bytes.size() && static_cast<signed char>(bytes[at]) >= 0) ++at;
     const int length = first_character(bytes.substr(at)).bytes;
     if (length == 0) return at;

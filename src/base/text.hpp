@@ -19,15 +19,15 @@ struct Character {
 // Of UTF-8 text.
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);
-// The length of the longest start of `bytes` that is valid UTF-8.
+// The length of the longest prefix of `bytes` that is valid UTF-8.
 size_t valid_utf8_bytes(std::string_view bytes);
 
-// Decodes a file of UTF-8 or UTF-16 piece by piece. Bytes that are no text are refused with the file and their offset.
+// Decodes a UTF-8 or UTF-16 file incrementally. Invalid bytes are bad input, reported with the file and the offset.
 class TextDecoder {
  public:
   static constexpr int64_t kHeadBytes = 4 * kKiB;
 
-  // `head` is the file's first kHeadBytes, which say its encoding. `name` opens every message.
+  // `head` is the file's first kHeadBytes, from which the encoding is detected. Every message starts with `name`.
   TextDecoder(std::string name, std::string_view head);
 
   // Appends the whole characters of the file's next bytes, and keeps the rest for the next call.

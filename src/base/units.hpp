@@ -20,7 +20,8 @@ std::string format_count(int64_t count);                    // "50,257"
 std::string format_duration(double seconds);                // "3h50m"
 std::string counted(int64_t count, std::string_view noun);  // "1 row", "2,048 rows"
 
-// "7GiB", "1.5 GB" or "512B". KiB and its kin count in 1024s, KB and its kin in 1000s; a bare "7G" could be either.
+// "7GiB", "1.5 GB" or "512B". KiB, MiB, ... are powers of 1024 and KB, MB, ... of 1000. A bare "7G" is ambiguous, and
+// is rejected.
 std::optional<int64_t> parse_bytes(std::string_view text);
 
 }  // namespace snug

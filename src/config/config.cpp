@@ -16,7 +16,7 @@ bool contains(const std::vector<std::string>& words, std::string_view word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-// The declared keys, taken apart.
+// The declared keys, split into sections and names.
 struct Keys {
   std::vector<std::string> whole, sections, names;
 
@@ -46,7 +46,8 @@ struct Keys {
     return found;
   }
 
-  // The right name in another section is likelier than a near one in this section, and that than a near one elsewhere.
+  // Suggests, in this order: the exact name in another section, a similar name in this section, a similar name
+  // elsewhere.
   std::string suggestion(const std::string& section, const std::string& name) const {
     std::vector<std::string> keys = keys_named(name);
     if (const auto near = nearest_word(name, names_in(section)); near && keys.empty()) keys = {section + "." + *near};
@@ -100,7 +101,7 @@ void check_model(const Config& config) {
   }
 }
 
-// The key that was given later is likelier to be the one that is meant.
+// The user probably means the key that was given later, so the message suggests unsetting the earlier one.
 [[noreturn]] void refuse_both(const Config& config, const char* key, const char* other, const char* what) {
   bad_input("{}: {} is already given ({}). Remove one of the two, as with --unset {}.", config.blame(key), what,
             config.blame(other), config.settings->is_given_before(key, other) ? key : other);

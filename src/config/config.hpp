@@ -257,8 +257,8 @@ struct Config {
   const std::vector<Option>& options() const { return settings->options(); }
 };
 
-// Reads a TOML file and applies `overrides`, each "KEY=VALUE" as given to --set. Whatever is wrong with them, short of
-// what only the model or the data can tell, is bad input.
+// Reads a TOML file and applies `overrides`, each "KEY=VALUE" as given to --set. It reports as bad input every error
+// that can be found without reading the model or the data.
 Config load_config(const fs::path& path, const std::vector<std::string>& overrides = {});
 // The same with any mix of --set and --unset, in the order of the command line.
 Config load_config_with(const fs::path& path, const std::vector<Assignment>& overrides);

@@ -20,7 +20,7 @@
 
 namespace snug {
 
-// A value as the user gave it, before its option has looked at it.
+// A raw value from the config or the command line, before its option parses it.
 struct Given {
   using Scalar = std::variant<std::monostate, bool, int64_t, double, std::string>;
 
@@ -34,7 +34,7 @@ struct Given {
   std::optional<std::string> text() const;
 };
 
-// Something that has a name, and may be on disk.
+// A value that may be a name, such as a hub id, or a path on disk.
 struct Location {
   std::string name;  // as given
   fs::path path;     // the name taken as a path
@@ -141,7 +141,7 @@ struct Path {
   std::string print(const Type& value) const { return quote(value.string()); }
 };
 
-// An address, such as hf://datasets/OWNER/NAME, stays as it is.
+// A URI, such as hf://datasets/OWNER/NAME, is not resolved as a path.
 struct Paths {
   using Type = std::vector<fs::path>;
   std::optional<Type> parse(const Given& given) const;
@@ -201,7 +201,7 @@ class Choice {
   std::vector<std::pair<std::string_view, Enum>> choices_;
 };
 
-// Another kind that may have no value: where it is left out or, with `takes_auto`, given as "auto".
+// Makes a kind optional: there is no value if the option is left out or, with `takes_auto`, given as "auto".
 template <class Kind>
 struct Maybe {
   using Type = std::optional<typename Kind::Type>;

@@ -1,4 +1,4 @@
-// Joins what the user gave to the options that the sections declare.
+// Matches the user's assignments to the options that the sections declare.
 #pragma once
 
 #include <memory>
@@ -41,10 +41,10 @@ class Settings {
 
   bool is_given(std::string_view key) const { return find(key) != nullptr; }
   std::string blame(std::string_view key) const;
-  // Of two keys that are both given.
+  // Both keys must be given.
   bool is_given_before(std::string_view key, std::string_view other) const { return find(key) < find(other); }
 
-  // For an option whose default only the model can tell. `value` is TOML.
+  // For an option whose default depends on the model. `value` is TOML.
   void set_default(std::string_view key, std::string value);
 
   // Records an option and returns its value.

@@ -17,15 +17,15 @@ namespace {
 constexpr int64_t kChecksumBlockBytes = 16 * kKiB;
 static_assert(CheckedFile::kPieceBytes % kChecksumBlockBytes == 0);
 
-// An open file outlives its name, so the run goes on when that is removed or given to a new file. But a process may
-// often have only 1,024 open, so any more than this are opened for each read.
+// An open file stays readable after it is deleted or replaced, so the run can go on. But the limit on descriptors is
+// often 1,024, so files beyond this number are reopened for each read.
 constexpr int kMostKeptOpen = 256;
 std::atomic<int> files_kept_open = 0;
 
 }  // namespace
 
-CheckedFile::CheckedFile(InputFile file, int64_t first, int64_t bytes, std::string_view cure, const Inspect& inspect)
-    : path_(file.path()), first_(first), bytes_(bytes), cure_(cure) {
+CheckedFile::CheckedFile(InputFile file, int64_t first, int64_t bytes, std::string_view advice, const Inspect& inspect)
+    : path_(file.path()), first_(first), bytes_(bytes), advice_(advice) {
   checksums_.reserve(ceil_div(bytes, kChecksumBlockBytes));
   std::string piece;
   for (int64_t offset = 0; offset < bytes; offset += kPieceBytes) {
@@ -64,7 +64,7 @@ void CheckedFile::read(int64_t offset, void* destination, int64_t bytes) const {
       done += count;
     }
   } catch (const Error& error) {
-    run_failed("{} {}", error.what(), cure_);
+    run_failed("{} {}", error.what(), advice_);
   }
 }
 

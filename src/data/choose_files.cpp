@@ -17,7 +17,7 @@ namespace {
 using Words = std::initializer_list<std::string_view>;
 using Files = std::vector<fs::path>;
 
-// So many files of one kind are no strays.
+// With this many files of one kind, they are probably meant as data.
 constexpr size_t kMany = 10;
 
 bool is_one_of(std::string_view word, Words words) {
@@ -52,7 +52,7 @@ Label label_of_word(std::string_view word) {
   return is_one_of(word, {"test", "testing"}) ? Label::test : Label::none;
 }
 
-// What a path says of its split. The deepest of its parts that names one decides.
+// The split that a path names. The deepest component that names one decides.
 struct SplitName {
   Label label = Label::none;
   std::string pattern;   // the words around the label, which the other splits of the same data share
@@ -83,8 +83,8 @@ struct SplitName {
   }
 };
 
-// Files by the split that their names give them. A word such as "test" counts if it stands alone, or in the place of
-// another file's "train".
+// Groups files by the split in their names. A word such as "test" counts only if it is the whole name, or if another
+// file has the same name with "train" in its place.
 struct Splits {
   Files train, val, test, doubtful, others;
   std::set<std::string> train_patterns;
@@ -108,7 +108,7 @@ struct Splits {
   }
 };
 
-// What describes a data set or made it.
+// Documentation, metadata, and the scripts that built the data set.
 bool is_about_the_data(const fs::path& name) {
   const std::string file = in_lower_case(name.filename());
   const std::string stem = file.substr(0, file.find('.'));
@@ -119,7 +119,7 @@ bool is_about_the_data(const fs::path& name) {
                           "requirements.txt", "thumbs.db"}) ||
          is_one_of(fs::path(file).extension().string(),
                    {".py", ".sh", ".ipynb", ".toml", ".yaml", ".yml", ".lock", ".log", ".png", ".jpg", ".svg"}) ||
-         (file.starts_with("cache-") && file.ends_with(".arrow"));  // what `datasets` keeps of a map()
+         (file.starts_with("cache-") && file.ends_with(".arrow"));  // the cached result of a map() in `datasets`
 }
 
 enum class FileKind { prose, rows, tokens };
@@ -137,7 +137,8 @@ Files those_of(Files files, const Predicate& is_wanted) {
   return files;
 }
 
-// As WikiText's: wiki.train.txt beside wiki.test.txt. Source code with train.cpp and a test is no such thing.
+// Whether plain text files are named by split, as WikiText's wiki.train.txt and wiki.test.txt are. Source files such as
+// train.cpp and test.cpp do not count.
 bool has_splits_of_prose(const Files& names) {
   const Files texts = those_of(names, [](const fs::path& name) { return !is_about_the_data(name); });
   const auto is_plain = [](const fs::path& name) {
@@ -184,13 +185,14 @@ Files files_of_split(const Files& names, Split split, const std::string& origin)
       origin, list);
 }
 
-// A prepared folder holds the text and its tokens, or rows and the notes on them.
+// A preprocessed folder may hold both a text and its tokens, or rows and notes about them, and only one kind is the
+// data.
 void require_one_kind(const Files& names, const std::string& origin) {
   constexpr const char* kNames[] = {"text", "rows", "tokens"};
   std::map<FileKind, Files> by_kind;
   for (const fs::path& name : names) by_kind[kind_of(name)].push_back(name);
   if (by_kind.size() < 2) return;
-  // Many of each are a corpus that was gathered in two formats.
+  // Many files of each kind suggest one corpus that was collected in two formats.
   const auto is_plenty = [](const auto& some) { return some.first != FileKind::tokens && some.second.size() >= kMany; };
   if (std::all_of(by_kind.begin(), by_kind.end(), is_plenty)) return;
   std::string list;

@@ -1,5 +1,5 @@
-// Which of the files in a folder are the data. It goes by their names alone, so a Hub data set's files can be chosen
-// before any is downloaded.
+// Selects the data files of a folder. It uses only their names, so a Hub data set's files can be chosen before any is
+// downloaded.
 #pragma once
 
 #include <string>
@@ -11,9 +11,9 @@ namespace snug {
 
 enum class Split { train, val };
 
-// `names` are relative to the folder. A folder of prose is all prose. Of a data set's folder, only the files of the
-// split are taken, without its README and the like. Backups never are. A folder that could mean several things is bad
-// input, which `origin` opens.
+// `names` are relative to the folder. From a folder of plain text, all text files are taken. From a data set's folder,
+// only the split's files are, without the README and the like. Backups are never taken. An ambiguous folder is bad
+// input, and the message starts with `origin`.
 std::vector<fs::path> choose_files(std::vector<fs::path> names, Split split, const std::string& origin);
 
 // As notes.txt.bak or notes.txt~.

@@ -57,7 +57,8 @@ uint64_t Corpus::sampled_fingerprint() const { return hash_tokens(true); }
 
 uint64_t Corpus::fingerprint() const {
   if (tokens() <= kHashedRanges * kHashedChunk) return sampled_fingerprint();
-  // The key comes from the checksums of this start, so it changes with any byte, whatever a file's times say.
+  // The cache key comes from the checksums taken when the files were opened, so any changed byte changes it, whatever
+  // the modification times say.
   uint64_t key = snug::fingerprint("the fingerprint of a corpus");
   for (const TokenArray& part : parts_) {
     const std::array<int64_t, 4> source = {static_cast<int64_t>(part.file->fingerprint()), part.count, part.width,

@@ -8,7 +8,7 @@
 
 namespace snug {
 
-// Arrays of tokens, end to end. Copies share the tokens.
+// A concatenation of token arrays. Copies share the tokens.
 class Corpus {
  public:
   void append(TokenArray part);
@@ -16,9 +16,11 @@ class Corpus {
   int64_t tokens() const { return starts_.back(); }
   Corpus slice(int64_t first, int64_t count) const;
 
-  // Of all tokens and their number. That of a large corpus is kept in the token cache, to save reading it again.
+  // A hash of all tokens and their count. For a large corpus it is stored in the token cache, to save reading them
+  // again.
   uint64_t fingerprint() const;
-  // What older checkpoints hold. It is the same up to 4 Mi tokens, and covers only that many of a larger corpus.
+  // The hash that older checkpoints store. It equals fingerprint() up to 4 Mi tokens, and samples that many from a
+  // larger corpus.
   uint64_t sampled_fingerprint() const;
 
   void read(int64_t first, std::span<int32_t> ids) const;

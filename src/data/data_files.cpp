@@ -16,7 +16,7 @@ namespace {
 
 using Paths = std::vector<fs::path>;
 
-// Adds the chosen ones of `names` to `found`, and the others to what it passes over.
+// Adds each of `names` to found.files if it is chosen, and otherwise to found.passed_over.
 void add_choice(const fs::path& folder, const Paths& names, const Paths& chosen, FoundFiles& found) {
   const std::set<fs::path> is_chosen(chosen.begin(), chosen.end());
   for (const fs::path& name : names)
@@ -33,14 +33,14 @@ FoundFiles find_on_the_hub(const std::string& address, Split split, const std::s
 }
 
 FoundFiles find_on_disk(fs::path pattern, Split split, const std::string& origin, const fs::path& config_file) {
-  // A last * or ** matches all that is in a folder, and so says no more than the folder's name does.
+  // A trailing * or ** matches everything in a folder, so it is treated like the folder's name.
   const bool names_folders = pattern.filename() == "*" || pattern.filename() == "**";
   if (names_folders) pattern = pattern.parent_path();
   if (names_folders && pattern.filename() == "**") pattern = pattern.parent_path();
   if (pattern.empty()) pattern = ".";
   FoundFiles found;
   std::error_code ignored;
-  // The folders that match are judged together, from the last one that the pattern spells out.
+  // Files are chosen across all matching folders at once, by their paths below the pattern's last literal folder.
   fs::path root;
   for (auto part = pattern.begin(); part != pattern.end() && fs::is_directory(root / *part, ignored); ++part)
     root /= *part;
@@ -127,7 +127,7 @@ DataFiles list_data_files(const Config& config, bool reads_train, bool reads_val
     }
     return lists;
   };
-  // Both lists are looked up first, so that a slip in a name shows before hours of tokenizing.
+  // Both lists are resolved first, so that a typo in a name is reported before hours of tokenizing.
   std::vector<Paths> train = find(reads_train ? config.data.train : Paths(), Split::train, "data.train");
   std::vector<Paths> val = find(config.data.val, Split::val, "data.val");
   std::set<FileIdentity> held_out;

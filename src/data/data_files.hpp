@@ -1,4 +1,4 @@
-// From the entries of data.train and data.val to files, each with what it holds.
+// Resolves the entries of data.train and data.val to files, and detects what each holds.
 #pragma once
 
 #include <span>
@@ -15,8 +15,9 @@ struct FoundFiles {
   std::vector<fs::path> passed_over;  // found in a folder, and not data
 };
 
-// `entry` is a file, a folder, a glob, or the hf:// address of a data set, whose chosen files are downloaded. A folder
-// gives its files as choose_files() has it, but never `config_file`. Finding none is bad input, which `origin` opens.
+// `entry` is a file, a folder, a glob, or the hf:// URI of a data set, whose chosen files are downloaded.
+// choose_files() selects from a folder, but never `config_file`. Finding no file is bad input, and the message starts
+// with `origin`.
 FoundFiles find_data(const fs::path& entry, Split split, const std::string& origin, const fs::path& config_file = {});
 
 struct DataFile {
@@ -48,7 +49,7 @@ struct DataFiles {
   std::vector<fs::path> passed_over;
 };
 
-// Each file comes once, and none of data.val is trained on, unless there is no other.
+// Duplicates are removed. Files of data.val are removed from data.train, unless that would leave nothing to train on.
 DataFiles list_data_files(const Config& config, bool reads_train, bool reads_val);
 
 }  // namespace snug

@@ -27,7 +27,7 @@ class Loader {
 
   Source open(const std::string& key, const std::vector<DataFile>& files) const {
     Source source{key};
-    std::vector<DataFile> documents;  // all between two token files share an entry in the cache
+    std::vector<DataFile> documents;  // those between two token files share one cache entry
     for (const DataFile& file : files) {
       if (file.holds == DataFile::Holds::masked_rows) source.row_files.push_back(file);
       if (file.holds == DataFile::Holds::documents) documents.push_back(file);
@@ -116,7 +116,7 @@ class Loader {
   int threads_;
 };
 
-// Without shares, all entries are one part.
+// Each entry is its own part if data.mix is given. Otherwise all entries form one part.
 std::vector<std::vector<DataFile>> parts_of(const std::vector<std::vector<DataFile>>& entries, const Config& config) {
   std::vector<std::vector<DataFile>> parts;
   for (size_t at = 0; at < entries.size(); ++at) {

@@ -18,13 +18,13 @@ struct Dataset {
   std::optional<Batches> train;
   std::optional<Batches> val;  // never shuffled
 
-  // Whether the plan needs `first_visible`. Both parts can be served with it, and without it only if this is false.
+  // Whether the plan needs `first_visible`. A plan that has it can run both splits, packed or not.
   bool is_packed() const { return (train && train->is_packed()) || (val && val->is_packed()); }
 };
 
-// Tokenizes what the cache lacks, and refuses whatever a model with `vocab` ids could not train on. Token files need no
-// tokenizer, so it may be null. A config without held-out data gives no `val`, which is bad input for Parts::val.
-// Parts::val reads data.train only to cut data.val_fraction from it.
+// Tokenizes whatever is not cached, and rejects data that a model with `vocab` ids could not train on. `tokenizer` may
+// be null, since token files need none. Without held-out data in the config, `val` is empty, which is bad input for
+// Parts::val. Parts::val reads data.train only to split off data.val_fraction.
 Dataset load_dataset(const Config& config, const Tokenizer* tokenizer, int64_t vocab, int threads, Parts which);
 
 }  // namespace snug

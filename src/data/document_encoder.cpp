@@ -69,7 +69,7 @@ void DocumentEncoder::add_piece(Piece piece) {
 void DocumentEncoder::flush() {
   on_threads(threads_, waiting_.size(), [&](size_t at) {
     const Piece& piece = waiting_[at];
-    std::vector<int32_t> ids;  // not the piece's, which shares a cache line with another thread's
+    std::vector<int32_t> ids;  // local, since the piece's vector shares a cache line with another thread's
     piece.opens ? tokenizer_.encode(piece.text, ids) : tokenizer_.encode_after_cut(piece.text, ids);
     const std::optional<int32_t> first = tokenizer_.first_id();
     if (first && piece.opens && (ids.empty() || ids[0] != first)) ids.insert(ids.begin(), *first);

@@ -14,11 +14,12 @@ struct DocumentCounts {
   int64_t largest_id = 0;
 };
 
-// The last id that is not white space. A text in which that is the end of text needs no second one.
+// The last id that is not white space. If that is the end-of-text token, the text needs no second one.
 std::optional<int32_t> last_visible_id(std::span<const int32_t> ids, const Tokenizer& tokenizer);
 
 // Encodes documents of any size on several threads, a few MiB at a time. The sink gets their ids in order, on the
-// caller's thread. Each has the tokenizer's first id before it and the end of text after it, unless those are typed.
+// caller's thread. Each document gets the tokenizer's BOS (first_id) and end-of-text tokens, unless its text already
+// has them.
 class DocumentEncoder {
  public:
   DocumentEncoder(const Tokenizer& tokenizer, int threads, TokenSink sink);
@@ -33,7 +34,7 @@ class DocumentEncoder {
  private:
   struct Piece {
     std::string text;
-    bool opens, closes;  // its document
+    bool opens, closes;  // whether it is its document's first piece, and its last
     std::vector<int32_t> ids;
   };
 

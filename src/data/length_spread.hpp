@@ -5,12 +5,12 @@
 
 namespace snug {
 
-// Of rows or documents, in tokens.
+// The distribution of row or document lengths, in tokens.
 struct LengthSpread {
   int64_t count = 0, shortest = 0, median = 0, percentile_90 = 0, percentile_99 = 0, longest = 0;
 };
 
-// Its memory grows with the number of different lengths alone.
+// A histogram, so its memory grows only with the number of distinct lengths.
 class LengthCounter {
  public:
   void add(int64_t length) {

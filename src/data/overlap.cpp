@@ -12,7 +12,7 @@
 namespace snug {
 namespace {
 
-// A polynomial hash of the latest tokens: as many as come before a passage's target.
+// A rolling polynomial hash of the tokens that precede a passage's target.
 class RollingContext {
  public:
   static constexpr int64_t kTokens = kPassageTokens - 1;
@@ -45,7 +45,7 @@ struct Passage {
   int64_t first, tokens;
 };
 
-// Text runs on from one sequence into the next, and a packed row does not.
+// A passage of plain text may span sequences, but a passage of a packed row stays within the row.
 template <class Visit>
 void for_each_passage(const Batches& data, int64_t length, const char* label, const Visit& visit) {
   std::vector<int32_t> tokens(length), targets(length), first_visible(length);
@@ -82,7 +82,7 @@ std::vector<int32_t> ids_of(const Passage& passage, const Batches& data, int64_t
 }  // namespace
 
 Overlap find_overlap(const Batches& held_out, const Batches& training, int64_t length, int64_t most_passages) {
-  // The sample goes by the hash, so that it takes the same passages from both.
+  // Sampling by hash selects the same passages from both data sets.
   const uint64_t sample_mask = std::bit_ceil<uint64_t>(ceil_div(held_out.sequences() * length, most_passages)) - 1;
   const auto is_sampled = [&](const Passage& passage) { return (passage.hash >> 8 & sample_mask) == 0; };
 

@@ -1,4 +1,4 @@
-// Finds held-out text that also stands in the training data.
+// Finds held-out text that also occurs in the training data.
 #pragma once
 
 #include <optional>
@@ -8,8 +8,8 @@
 
 namespace snug {
 
-// A passage is a target and the tokens that it follows, this many in all. A reply that ends sooner in its row counts
-// too, with all of the row before it.
+// A passage is an n-gram of this many tokens that ends in a target. A reply that ends earlier in its row also counts as
+// a passage, from the start of the row.
 inline constexpr int64_t kPassageTokens = 50;
 
 struct Overlap {
@@ -22,8 +22,8 @@ struct Overlap {
   std::optional<Example> first;
 };
 
-// Neither may be shuffled; `length` is that of their sequences. It reads the training data once. Of more held-out
-// tokens than `most_passages` it takes an even sample, so its memory is bounded.
+// Neither data set may be shuffled; `length` is their sequence length. Reads the training data once. With more than
+// `most_passages` held-out tokens it samples uniformly, which bounds its memory.
 Overlap find_overlap(const Batches& held_out, const Batches& training, int64_t length, int64_t most_passages = 1 << 21);
 
 }  // namespace snug

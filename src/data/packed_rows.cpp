@@ -13,16 +13,16 @@
 namespace snug {
 namespace {
 
-// A word is an id and two flags.
+// Each token is stored as a 32-bit word: its id and two flags.
 constexpr int32_t kOpensRow = 1 << 29;
 constexpr int32_t kHasLoss = 1 << 30;
 constexpr int32_t kIdBits = kOpensRow - 1;
-constexpr int32_t kPadding = kOpensRow;  // id 0, which sees only itself
+constexpr int32_t kPadding = kOpensRow;  // id 0, which attends only to itself
 
-// Part of the cache's key. Raise it when the same rows come to give other words.
+// Part of the cache key. Increase it whenever the same rows would be stored differently.
 constexpr int64_t kLayoutVersion = 2;
 
-// Best fit among a few open sequences: little padding, bounded memory, and rows stay near their place in the file.
+// Best-fit bin packing over a few open sequences: little padding, bounded memory, and rows stay near their file order.
 class Packer {
  public:
   Packer(size_t capacity, bool drops_long_rows, const TokenSink& sink)
@@ -81,7 +81,8 @@ class Packer {
     return count;
   }
 
-  // A sequence of length T keeps the targets at the places 1 to T of a row.
+  // The shortest sequence length that loses at most `targets` targets. Length T keeps those at positions 1 to T of a
+  // row.
   int64_t length_that_loses(int64_t targets) const {
     int64_t length = std::ssize(targets_at_) - 1;
     while (length > 1 && (targets -= targets_at_[length]) >= 0) --length;
@@ -116,7 +117,7 @@ class Packer {
   std::vector<Sequence> open_;
   RowSummary summary_;
   LengthCounter lengths_;
-  std::vector<int64_t> targets_at_;  // each place of a row
+  std::vector<int64_t> targets_at_;  // the number of targets at each position in a row
   int64_t all_targets_ = 0;
 };
 

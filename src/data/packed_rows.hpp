@@ -11,25 +11,25 @@
 
 namespace snug {
 
-// The most of the tokens with loss that data.long_rows = "auto" cuts away.
+// The largest percentage of the tokens with loss that data.long_rows = "auto" may truncate.
 inline constexpr int64_t kMostPercentCut = 5;
 
 struct RowCounts {
   int64_t rows = 0;          // that were kept
   int64_t tokens = 0;        // of those rows
   int64_t targets = 0;       // tokens with loss
-  int64_t cut = 0;           // rows that were kept, but lost some targets to the length of a sequence
+  int64_t cut = 0;           // rows that were kept, but lost targets to truncation
   int64_t dropped = 0;       // rows with no target, before or after the cut, and long ones that were dropped whole
-  int64_t lost_targets = 0;  // to the length of a sequence
+  int64_t lost_targets = 0;  // targets lost because their row was too long
 };
 
 struct RowSummary {
   RowCounts counts;
   LengthSpread lengths;                      // before any cut
-  int64_t length_for_most = 0;               // the shortest sequences that lose at most kMostPercentCut of the targets
-  int64_t length_for_all = 0;                // and those that lose none
+  int64_t length_for_most = 0;               // the smallest seq_len that loses at most kMostPercentCut
+  int64_t length_for_all = 0;                // the smallest seq_len that loses no target
   int64_t largest_id = 0;                    // of the rows that were kept
-  std::array<int32_t, 8> ends_of_replies{};  // the special tokens, and then kNoTarget
+  std::array<int32_t, 8> ends_of_replies{};  // end-of-turn tokens, padded with kNoTarget
   uint64_t fingerprint = 0;
 };
 
@@ -41,8 +41,8 @@ class PackedRows {
   using Producer = std::function<std::vector<int32_t>(const RowSink&)>;
 
   PackedRows() = default;
-  // Sequences of `length` inputs, from the token cache. If that has none under `key`, which must cover all that the
-  // rows depend on, they are produced. A row that is too long loses its end, or is dropped whole.
+  // Loads sequences of `length` inputs from the token cache, or packs the rows of `produce` on a miss. `key` must cover
+  // everything that the rows depend on. A row that is too long is truncated, or dropped with `drops_long_rows`.
   PackedRows(uint64_t key, int64_t length, bool drops_long_rows, const Producer& produce);
 
   int64_t sequences() const { return words_.count / (length_ + 1); }

@@ -9,8 +9,7 @@
 namespace snug {
 
 // The image of `index` under the permutation of [0, size) that `key` chooses. A Feistel network permutes the smallest
-// range of an even number of bits that holds them all; a result past `size` goes through it again until it lands
-// inside.
+// range with an even number of bits that covers `size`. A result outside [0, size) is permuted again (cycle walking).
 constexpr int64_t permute(int64_t index, int64_t size, uint64_t key) {
   constexpr int kRounds = 8;
   constexpr int kFewestBits = 4;  // narrower halves favour some orders

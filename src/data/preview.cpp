@@ -29,7 +29,7 @@ std::vector<RowPreview> first_rows(const DataFiles& files, int64_t count, const 
       for (std::optional<Row> row; std::ssize(previews) < count && (row = rows.next());) {
         encoder.prepare_for(*row, rows.place());
         MaskedIds encoded = encoder.encode(*row, rows.place());
-        // Documents run on from one to the next, but nothing predicts the first token of a packed row.
+        // Documents are concatenated, so their first token is a target. The first token of a packed row is not.
         if (file.holds == DataFile::Holds::masked_rows && !encoded.ids.empty()) encoded.has_loss[0] = false;
         previews.push_back({rows.place(), std::move(encoded)});
       }

@@ -13,7 +13,7 @@ namespace snug {
 struct FilePreview {
   fs::path path;
   FileFormat format;
-  std::optional<int64_t> rows;  // a text is one, and a token file has none
+  std::optional<int64_t> rows;  // 1 for a text file, and empty for a token file
   std::set<std::string> shapes, used_columns, ignored_columns;
 };
 // It reads all rows.
@@ -23,7 +23,7 @@ struct RowPreview {
   std::string place;
   MaskedIds row;  // with loss on the ids that are targets
 };
-// The first of data.train in file order, uncut and unpacked. Files of plain text and of tokens have none.
+// The first rows of data.train in file order, before truncation and packing. Plain text and token files have none.
 std::vector<RowPreview> first_rows(const DataFiles& files, int64_t count, const Config& config,
                                    const Tokenizer* tokenizer);
 

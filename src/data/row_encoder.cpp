@@ -38,7 +38,7 @@ MaskedIds encode_completion(const Completion& row, const Tokenizer& tokenizer) {
   MaskedIds result;
   tokenizer.encode(row.prompt, result.ids);
   result.has_loss.resize(result.ids.size(), false);
-  // Llama 2's tokenizer puts a space before a text, and the completion is no text of its own.
+  // Llama 2's tokenizer prepends a space to a text, which must not happen to a completion that continues a prompt.
   row.prompt.empty() ? tokenizer.encode(row.completion, result.ids)
                      : tokenizer.encode_after_cut(row.completion, result.ids);
   const std::span<const int32_t> completion = std::span(result.ids).subspan(result.has_loss.size());

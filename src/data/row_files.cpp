@@ -16,7 +16,7 @@
 namespace snug {
 namespace {
 
-// `settings` are all that the ids depend on besides the files and the columns.
+// `settings` must cover everything that the ids depend on, besides the files and the columns.
 ContentKey cache_key(std::span<const DataFile> files, const Config& config, std::string settings) {
   std::vector<fs::path> paths;
   settings += Columns(config).describe();

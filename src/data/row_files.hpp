@@ -1,4 +1,4 @@
-// Files of text and rows as ids, by way of the token cache.
+// Tokenizes files of text and rows, through the token cache.
 #pragma once
 
 #include <cstdint>
@@ -17,11 +17,11 @@ struct Documents {
   TokenArray tokens;
   DocumentCounts counts;
 };
-// All of them end to end, in one entry of the cache.
+// Concatenates all the documents into one cache entry.
 Documents tokenize_documents(std::span<const DataFile> files, const Config& config, const Tokenizer& tokenizer,
                              int threads);
 
-// All of the data, or one side of the cut that data.val_fraction makes.
+// All of the data, or one side of the split by data.val_fraction.
 enum class Share { whole, kept, held_out };
 
 // For rows of prompts, messages or ids. The last need no tokenizer.

@@ -18,7 +18,7 @@
 namespace snug {
 namespace {
 
-// Raise it when the same key would give other ids.
+// Increase it whenever the same key would give different ids.
 constexpr int kVersion = 2;
 constexpr int64_t kBlockBytes = kMiB;
 constexpr std::string_view kAdvice = "This is snug's cache of tokens. Set SNUG_CACHE to move it.";
@@ -33,7 +33,7 @@ uint64_t fingerprint_blocks(const InputFile& file, int64_t bytes, uint64_t befor
   return fingerprint(&bytes, sizeof(bytes), before);
 }
 
-// An entry is the ids, and then their fingerprint, chained to the key.
+// An entry holds the ids, followed by their hash seeded with the key.
 std::optional<TokenArray> open_entry(const fs::path& path, uint64_t key, int64_t width) {
   if (access(path.c_str(), R_OK) != 0) return std::nullopt;
   InputFile file(path);
@@ -49,7 +49,7 @@ std::optional<TokenArray> open_entry(const fs::path& path, uint64_t key, int64_t
   return TokenArray{ids, bytes / width, width};
 }
 
-// The system takes it back from a process that is killed.
+// A file lock, which the kernel releases if the process is killed.
 class Lock {
  public:
   explicit Lock(const fs::path& path) : descriptor_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
@@ -107,7 +107,7 @@ TokenArray cached_tokens(uint64_t key, int64_t vocab, const std::function<void(c
   std::error_code error;
   if (fs::exists(path, error)) log::warn("the cached tokens in {} are damaged, and are made again.", path.string());
 
-  // Under the lock the name is always the same, so that what a killed process left is written over.
+  // With the lock held, the temporary name is fixed, so that a killed process's leftover file is overwritten.
   const fs::path draft = lock.is_held() ? stem + ".part" : fmt::format("{}.{:x}.part", stem, std::random_device()());
   try {
     write_entry(draft, key, width, produce);

@@ -1,4 +1,4 @@
-// Ids that are made once and then read from disk, in snug's cache folder.
+// The on-disk cache of token ids, in snug's cache folder.
 #pragma once
 
 #include <array>
@@ -11,12 +11,12 @@
 
 namespace snug {
 
-// The ids stored under `key`, which must cover all that they depend on. If there are none, or they are damaged,
-// `produce` hands them piece by piece to its sink; of several processes that ask at once, one does so and the others
-// wait. With a `vocab` up to 65,536 an id takes 2 bytes; above that it takes 4, and any int32 is kept as it is.
+// The ids stored under `key`, which must cover everything that they depend on. If the entry is missing or damaged,
+// `produce` streams the ids to its sink. If several processes ask at once, one produces and the others wait. With a
+// `vocab` up to 65,536 an id takes 2 bytes; above that it takes 4, and can be any int32.
 TokenArray cached_tokens(uint64_t key, int64_t vocab, const std::function<void(const TokenSink&)>& produce);
 
-// The same with a struct that `produce` returns. It is stored after the ids, in pieces that fit the narrowest of them.
+// Also caches a struct that `produce` returns. It is stored after the ids as 16-bit values, which fit either id width.
 template <class Notes>
 std::pair<TokenArray, Notes> cached_tokens_with(uint64_t key, int64_t vocab,
                                                 const std::function<Notes(const TokenSink&)>& produce) {
@@ -33,14 +33,15 @@ std::pair<TokenArray, Notes> cached_tokens_with(uint64_t key, int64_t vocab,
   return {tokens, std::bit_cast<Notes>(pieces)};
 }
 
-// The fingerprint of the files' contents and their order, chained to `before`.
+// A hash of the files' contents in order, seeded with `before`.
 class ContentKey {
  public:
   ContentKey(std::vector<fs::path> files, uint64_t before)
       : files_(std::move(files)), before_(before), value_(read()) {}
 
   uint64_t value() const { return value_; }
-  // For the end of `produce`. Without it, the cache could hold ids under the key of another text for ever.
+  // Call at the end of `produce`. Otherwise a file that changed meanwhile would be cached for ever under its old
+  // content's key.
   void require_unchanged() const;
 
  private:

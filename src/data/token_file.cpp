@@ -46,8 +46,8 @@ Layout shard_layout(const InputFile& file, const ShardFormat& format, int32_t ve
   return {kShardHeaderBytes, count, format.width};
 }
 
-// A bare file has nothing to prove itself by, and with a large vocab almost any bytes pass for ids. So its start is
-// searched for the signs of the likely mistakes.
+// A headerless file has no magic number, and with a large vocab almost any bytes are valid ids. So its start is checked
+// for the likely mistakes.
 Layout bare_layout(const InputFile& file) {
   const std::string name = file.path().string();
   if (const auto type = recognize(file)) bad_input("{} is not a token file but {}. {}", name, type->name, type->cure);
@@ -93,7 +93,7 @@ void check_ids(std::string_view piece, int64_t first, const fs::path& path, cons
   std::array<Id, kAtOnce> ids = {};
   for (size_t offset = 0; offset < piece.size(); offset += sizeof ids, first += kAtOnce) {
     std::memcpy(ids.data(), piece.data() + offset, std::min(sizeof ids, piece.size() - offset));
-    // The fixed count lets the compiler vectorise this. Ids left over from the turn before have passed already.
+    // The fixed count lets the compiler vectorise this. Ids left over from the previous iteration were already checked.
     Id largest = 0;
     for (const Id id : ids) largest = std::max(largest, id);
     if (largest < vocab) continue;
@@ -110,9 +110,9 @@ void check_ids(std::string_view piece, int64_t first, const fs::path& path, cons
 void TokenArray::read(int64_t first, std::span<int32_t> ids) const {
   const int64_t offset = (skipped + first) * width, bytes = std::ssize(ids) * width;
   if (width == 4) return file->read(offset, ids.data(), bytes);
-  std::vector<uint16_t> narrow(ids.size());
-  file->read(offset, narrow.data(), bytes);
-  std::copy(narrow.begin(), narrow.end(), ids.begin());
+  std::vector<uint16_t> ids16(ids.size());
+  file->read(offset, ids16.data(), bytes);
+  std::copy(ids16.begin(), ids16.end(), ids.begin());
 }
 
 TokenArray open_token_file(const fs::path& path, int64_t vocab) {

@@ -18,9 +18,9 @@ struct TokenArray {
   std::shared_ptr<const CheckedFile> file;
   int64_t count = 0;
   int64_t width = 2;
-  int64_t skipped = 0;  // ids of the file before these
+  int64_t skipped = 0;  // the index of the first id in the file
 
-  // Fails the run if they are no longer those that the file had when it was opened.
+  // Fails the run if these ids have changed since the file was opened.
   void read(int64_t first, std::span<int32_t> ids) const;
 };
 
@@ -47,8 +47,8 @@ class IdWriter {
   std::vector<int32_t> waiting_;
 };
 
-// Writes llm.c shards: NAME.bin, or NAME_000000.bin and so on if one is not enough. They get their names in finish(),
-// so that a command that fails leaves no part of its data.
+// Writes llm.c shards: NAME.bin, or NAME_000000.bin and so on if one is not enough. They have temporary names until
+// finish(), so that a failed command leaves no partial output.
 class ShardWriter {
  public:
   ShardWriter(fs::path path, int64_t vocab, int64_t tokens_per_shard = INT32_MAX);

@@ -21,8 +21,8 @@ constexpr int64_t kLargestRank = 4096;
 constexpr size_t kLongestPattern = 4096;  // std::regex recurses over it
 constexpr const char* kBaseField = "base_model_name_or_path";
 
-// They leave no trace in what loaded adapters compute. `peft` sets fan_in_fan_out anew by each layer's type, and the
-// others matter only beside a field that is refused, or while adapters are initialised.
+// These fields do not affect what loaded adapters compute. `peft` resets fan_in_fan_out from each layer's type, and the
+// others matter only together with a field that snug rejects, or while adapters are initialised.
 constexpr std::array kHarmlessFields = {"auto_mapping",   "ensure_weight_tying", "eva_config",   "fan_in_fan_out",
                                         "inference_mode", "megatron_core",       "peft_version", "qalora_group_size",
                                         "revision",       "runtime_config",      kBaseField};
@@ -31,7 +31,7 @@ Json read_fields(const fs::path& file) { return parse_json_object(read_text(file
 
 bool is_unset(const Json& value) { return value.empty() || value == false; }
 
-// Takes the fields one by one, so that those which nothing took can be refused.
+// Tracks which fields were read, so that the unknown ones can be rejected.
 class AdapterFields {
  public:
   explicit AdapterFields(const fs::path& file) : file_(file), fields_(read_fields(file)) {}
@@ -119,7 +119,7 @@ LayerTest in_chosen_blocks(AdapterFields& fields) {
 LayerTest read_targets(AdapterFields& fields) {
   const Json targets = fields.take("target_modules");
   if (targets.is_null()) fields.refuse("target_modules");
-  // A pattern, or a layer's whole name, holds in every block.
+  // A regex or a layer's full name matches regardless of layers_to_transform.
   return [targets, is_named = named_by(fields, "target_modules"), is_excluded = named_by(fields, "exclude_modules"),
           is_in_blocks = in_chosen_blocks(fields)](const std::string& layer) {
     const bool is_exact = targets.is_string() || std::find(targets.begin(), targets.end(), layer) != targets.end();
@@ -165,9 +165,9 @@ FoundBase base_named_by_snug(const fs::path& adapters, const Json& base, Wanted 
 FoundBase base_named_by_peft(const fs::path& file, const Json& config, Wanted wanted) {
   const Json name = config.value(kBaseField, Json());
   const Json revision = config.value("revision", Json());
-  const std::string cure =
+  const std::string advice =
       fmt::format("Set {} in {} to the model that the adapters were trained on.", kBaseField, file.string());
-  if (!name.is_string() || name.get<std::string>().empty()) bad_input("the adapters name no base. {}", cure);
+  if (!name.is_string() || name.get<std::string>().empty()) bad_input("the adapters name no base. {}", advice);
   const std::string text = name;
   if (is_present(text)) return {text};
   try {
@@ -175,7 +175,7 @@ FoundBase base_named_by_peft(const fs::path& file, const Json& config, Wanted wa
             text};
   } catch (const Error& error) {
     throw Error(error.status(),
-                fmt::format("{}\n  That is the base of the adapters. If it has moved: {}", error.what(), cure));
+                fmt::format("{}\n  That is the base of the adapters. If it has moved: {}", error.what(), advice));
   }
 }
 
@@ -218,7 +218,8 @@ FoundBase find_base(const fs::path& adapters, Wanted wanted) {
   if (!is_there(base_file)) return base_named_by_peft(config_file, config, wanted);
   const Json base = read_fields(base_file);
   try {
-    // When the base has moved, users of `peft` mend the name in its own file. Nobody can edit a checkpoint.
+    // When the base model has moved, users of `peft` correct its name in adapter_config.json. A checkpoint is
+    // checksummed, so it cannot have been edited.
     const bool is_renamed = !is_checkpoint(adapters) && config.value(kBaseField, Json()) != base.at("name");
     FoundBase found =
         is_renamed ? base_named_by_peft(config_file, config, wanted) : base_named_by_snug(adapters, base, wanted);

@@ -23,7 +23,7 @@ struct AdapterConfig {
   double dropout;
   // Whether `peft` gives an adapter to the layer of this whole name.
   std::function<bool(const std::string& layer)> adapts;
-  // The ids whose rows are trained, under the end of their table's name. An empty one stands for the embedding.
+  // The ids whose rows are trained, keyed by the suffix of their table's name. An empty key means the embedding.
   std::map<std::string, std::vector<int32_t>> tokens;
 
   float scale() const;
@@ -32,7 +32,7 @@ struct AdapterConfig {
 // A field that changes the maths and is not among those above is refused by name.
 AdapterConfig read_adapter_config(const fs::path& folder);
 
-// As `peft` matches a layer: by its whole name, or by whole parts at its end.
+// Matches as `peft` does: by the layer's full name, or by a suffix that starts after a dot.
 bool names_layer(const std::string& name, const std::string& layer);
 
 struct FoundBase {
@@ -40,7 +40,7 @@ struct FoundBase {
   std::string hub_id;                      // empty for a folder of the user's
   std::optional<std::string> fingerprint;  // that its weights must have; `peft` records none
 };
-// A hub model is downloaded if need be. A folder that is gone is looked for where it lay relative to the adapters.
+// Downloads a hub model if needed. If a local base folder is gone, tries its recorded path relative to the adapters.
 FoundBase find_base(const fs::path& adapters, Wanted wanted);
 
 }  // namespace snug

@@ -38,7 +38,7 @@ std::string checksum_of(const Json& content) { return format_fingerprint(fingerp
 
 int format_for(const fs::path& folder) {
   if (!holds_adapters(folder)) return kWeightsFormat;
-  // A reader of format 2 would pass over these two, and load another model.
+  // A reader of format 2 would ignore trainable tokens and rsLoRA, and so load a different model.
   const AdapterConfig config = read_adapter_config(folder);
   return config.tokens.empty() && !config.uses_rslora ? kAdaptersFormat : kExtendedAdaptersFormat;
 }

@@ -20,13 +20,13 @@ struct OpenedCheckpoint {
   std::optional<std::string> state;
   std::string damage;  // if there is no state
 };
-// Reads every file against its checksum. A format newer than this snug's is no damage, but an error.
+// Verifies every file's checksum. A format that is newer than this snug's throws, and is not reported as damage.
 OpenedCheckpoint open_checkpoint(const fs::path& folder);
 bool is_checkpoint(const fs::path& folder);
 // Whether a checkpoint has LoRA adapters in place of the weights.
 bool holds_adapters(const fs::path& checkpoint);
 
-// Its name goes first, so that a kill cannot leave half a checkpoint.
+// Renames the folder before deleting it, so that a kill cannot leave half a checkpoint.
 void remove_checkpoint(const fs::path& folder);
 
 }  // namespace snug

@@ -4,14 +4,14 @@
 
 namespace snug {
 
-// The hidden name under which a file or a folder is written.
+// The hidden temporary name under which a file or a folder is written.
 fs::path draft_path(const fs::path& target);
 
-// Whole or not at all, and in place of any link that is there.
+// Replaces the file atomically. A link at `path` is replaced, not followed.
 void replace_file(const fs::path& path, std::string_view content);
 
-// A folder that appears whole or not at all. It is written beside its target under a hidden name, and removed again
-// unless it is published.
+// A folder that is written atomically: it has a hidden name beside its target until publish(), and is removed if that
+// is never called.
 class DraftFolder {
  public:
   // Clears up after a process that was killed while it wrote this target.

@@ -1,4 +1,4 @@
-// A file is a row of records, each a protobuf Event with a checked length before it and a checksum after it.
+// The TFRecord format: each record is a protobuf Event, with a checksummed length before it and a checksum after it.
 #include "store/event_file.hpp"
 
 #include <fmt/format.h>
@@ -73,7 +73,7 @@ double EventFile::wall_time() {
 
 EventFile::EventFile(const fs::path& folder, int64_t first_step, double (*clock)())
     : clock_(clock), file_(next_path(folder, clock())) {
-  // TensorBoard takes any start but the first that it meets for a restart, so the first file needs one too.
+  // TensorBoard treats every session start after the first as a restart, so the first file needs a session start too.
   file_.write(record(clock_(), first_step, kFileVersion, "brain.Event:2") +
               record(clock_(), first_step, kSessionLog, field(kSessionStatus, Wire::varint, varint(kSessionStarts))));
 }

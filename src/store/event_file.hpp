@@ -8,8 +8,8 @@
 
 namespace snug {
 
-// A new event file in `folder`, which must exist. It makes TensorBoard forget what the folder's earlier files hold for
-// `first_step` and later steps, so that each step stands once after a resume.
+// A new event file in `folder`, which must exist. It makes TensorBoard discard what earlier files hold for `first_step`
+// and later, so that each step appears once after a resume.
 class EventFile {
  public:
   // `clock` gives seconds since 1970.

@@ -22,7 +22,7 @@ struct Exchange {
   HttpReply reply;
   int64_t header_bytes = 0;
   Stopwatch since_heard;
-  bool declined = false;      // the rest of the body
+  bool declined = false;      // whether the rest of the body is unwanted
   std::exception_ptr thrown;  // an exception must not pass through C
 };
 
@@ -30,7 +30,7 @@ size_t on_header(char* data, size_t, size_t size, Exchange* exchange) {
   exchange->since_heard.lap();
   exchange->header_bytes += static_cast<int64_t>(size);
   if (exchange->header_bytes > kMostHeaderBytes) return 0;
-  // Values end up in messages, where a server should not steer the terminal.
+  // Header values end up in messages, so a server must not be able to inject terminal escape sequences.
   std::string line(data, size);
   std::erase_if(line, [](unsigned char letter) { return std::iscntrl(letter) != 0; });
   line.erase(line.find_last_not_of(' ') + 1);
@@ -143,11 +143,11 @@ HttpReply HttpClient::send(const HttpRequest& request) {
     reply.failure = fmt::format("nothing came for {} s", request.stall_seconds);
   } else if (exchange.header_bytes > kMostHeaderBytes) {
     reply.failure = fmt::format("the reply has over {} of headers", format_bytes(kMostHeaderBytes));
-    reply.is_hopeless = true;
+    reply.is_permanent = true;
   } else if (code != CURLE_OK && !exchange.declined) {
     reply.failure = *cause != '\0' ? cause : curl_easy_strerror(code);
-    reply.is_hopeless = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
-    if (reply.is_hopeless) reply.failure += " (SSL_CERT_FILE names the certificates to trust)";
+    reply.is_permanent = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    if (reply.is_permanent) reply.failure += " (SSL_CERT_FILE names the certificates to trust)";
   }
   return std::move(reply);
 }

@@ -26,8 +26,8 @@ std::string percent_encode(std::string_view text);
 struct HttpReply {
   int status = 0;
   std::map<std::string, std::string> headers;  // by their names in lower case
-  std::string failure;                         // why the exchange broke off, if it did
-  bool is_hopeless = false;                    // whether it would break off in the same way again
+  std::string failure;                         // why the request failed, if it did
+  bool is_permanent = false;                   // whether a retry would fail in the same way
 
   std::string header(const std::string& name) const;  // empty where there is none
 };

@@ -29,7 +29,7 @@ std::optional<HubId> parse_id(const std::string& name) {
   return is_id ? std::optional(id) : std::nullopt;
 }
 
-// The file without which the others are of no use, and what stands for it in an older tokenizer or among adapters.
+// The required file, then its alternative: vocab.json for an older tokenizer, or adapter_config.json for adapters.
 std::vector<std::string> main_files(Wanted wanted) {
   if (wanted == Wanted::tokenizer) return {kTokenizerFile, kVocabFile};
   return {kConfigFile, kAdapterConfigFile};
@@ -40,25 +40,25 @@ bool has_main_file(const HubCache& cache, const std::string& commit, Wanted want
   return std::any_of(names.begin(), names.end(), [&](const std::string& name) { return cache.has(commit, name); });
 }
 
-// Those that a repository need not have.
+// The optional files.
 std::vector<std::string> side_files(Wanted wanted) {
   if (wanted == Wanted::config) return {};
   std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
-  // The type of the model chooses among the rules for a tokenizer's files.
+  // The model's type in config.json decides how the tokenizer's files are interpreted.
   names.emplace_back(wanted == Wanted::tokenizer ? kConfigFile : kGenerationFile);
   return names;
 }
 
-// The first file of the weights for which `is_had` fails, if any. It may bring a file into the snapshot to succeed.
+// The first weights file for which `is_available` is false, if any. `is_available` may download the file.
 std::optional<std::string> missing_weights(const fs::path& snapshot,
-                                           const std::function<bool(const std::string&)>& is_had) {
-  if (is_had(kWeightsFile)) return std::nullopt;
-  if (!is_had(kShardIndexFile)) {
-    if (!is_had(kAdapterConfigFile)) return kWeightsFile;
-    return is_had(kAdapterFile) ? std::nullopt : std::optional(kAdapterFile);
+                                           const std::function<bool(const std::string&)>& is_available) {
+  if (is_available(kWeightsFile)) return std::nullopt;
+  if (!is_available(kShardIndexFile)) {
+    if (!is_available(kAdapterConfigFile)) return kWeightsFile;
+    return is_available(kAdapterFile) ? std::nullopt : std::optional(kAdapterFile);
   }
   for (const std::string& shard : shard_names(snapshot / kShardIndexFile)) {
-    if (!is_had(shard)) return shard;
+    if (!is_available(shard)) return shard;
   }
   return std::nullopt;
 }
@@ -70,8 +70,8 @@ class Download {
       : id_(id), cache_(cache), largest_file_(settings.largest_file), client_(settings, id.repository) {}
 
   // Returns the commit.
-  std::string run(Wanted wanted, bool in_a_hurry) {
-    fetch_main_file(wanted, in_a_hurry);
+  std::string run(Wanted wanted, bool fails_fast) {
+    fetch_main_file(wanted, fails_fast);
     for (const std::string& name : side_files(wanted)) fetch(name);
     if (wanted == Wanted::model) fetch_weights();
     if (wanted != Wanted::tokenizer && cache_.has(commit_, kAdapterConfigFile)) fetch(kBaseFile);
@@ -79,11 +79,11 @@ class Download {
   }
 
  private:
-  void fetch_main_file(Wanted wanted, bool in_a_hurry) {
+  void fetch_main_file(Wanted wanted, bool fails_fast) {
     commit_ = id_.revision;
     if (is_hex(commit_, kSha1Digits) && has_main_file(cache_, commit_, wanted)) return;
     for (const std::string& name : main_files(wanted)) {
-      const std::optional<RemoteFile> file = client_.describe(id_.revision, name, in_a_hurry).file;
+      const std::optional<RemoteFile> file = client_.describe(id_.revision, name, fails_fast).file;
       if (!file) continue;
       commit_ = file->commit;
       return add(*file);
@@ -100,7 +100,7 @@ class Download {
     cache_.add(file, client_);
   }
 
-  // Nothing if the commit lacks it. Asking by commit keeps the files together while a branch moves.
+  // Empty if the commit lacks the file. Asking by commit keeps the files consistent if the branch moves meanwhile.
   std::optional<RemoteFile> describe(const std::string& name) {
     if (cache_.is_known_absent(commit_, name)) return std::nullopt;
     auto [file, is_surely_absent] = client_.describe(commit_, name);
@@ -118,7 +118,7 @@ class Download {
   }
 
   void fetch_weights() {
-    // One shard that cannot be had makes the others useless, so all are asked about before the first is downloaded.
+    // One unavailable shard makes the others useless, so all are checked before the first is downloaded.
     std::vector<RemoteFile> files;
     const auto missing = missing_weights(cache_.snapshot(commit_), [&](const std::string& name) {
       if (name == kShardIndexFile || cache_.has(commit_, name)) return fetch(name);
@@ -154,7 +154,7 @@ class Download {
   std::string commit_;
 };
 
-// The first file that the cache lacks to stand in for the Hub, if any.
+// The first required file that the cache lacks, if any.
 std::optional<std::string> missing_file(const HubCache& cache, const std::string& commit, Wanted wanted) {
   if (commit.empty() || !has_main_file(cache, commit, wanted)) return main_files(wanted)[0];
   if (wanted != Wanted::model) return std::nullopt;
@@ -180,7 +180,7 @@ fs::path fetch_snapshot(const HubId& id, Wanted wanted, const HubSettings& setti
   if (!settings.offline) {
     try {
       const std::string commit = Download(id, cache, settings).run(wanted, !missing);
-      // Jobs without a network follow the revision, so it leaves a whole snapshot only for another whole one.
+      // Offline jobs follow the cached ref, so it moves off a complete snapshot only to another complete one.
       if (commit != cached && (wanted == Wanted::model || !is_whole(cache, cached))) {
         cache.remember_commit(id.revision, commit);
       }

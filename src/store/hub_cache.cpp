@@ -51,8 +51,8 @@ class SharedFile {
   SharedFile(SharedFile&&) = delete;
   ~SharedFile() { close(descriptor_); }
 
-  // Where the file system has no locks, everyone gets it. That only costs traffic: all write the same bytes to the
-  // same offsets, and verify them.
+  // On a file system without locks this always succeeds. That only costs traffic: all processes write the same bytes to
+  // the same offsets, and verify them.
   bool try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
   void write(int64_t offset, std::string_view bytes) const {
@@ -76,7 +76,7 @@ class SharedFile {
   int descriptor_;
 };
 
-// Of the same kind as the file's own.
+// Hashes with the same algorithm as file.hash: git's SHA-1 or SHA-256.
 std::string hash_on_disk(const fs::path& path, const RemoteFile& file) {
   const InputFile input(path);
   const bool is_git_blob = file.hash.size() == kSha1Digits;
@@ -102,7 +102,7 @@ std::string hash_on_disk(const fs::path& path, const RemoteFile& file) {
 void check_room(const fs::path& folder, const RemoteFile& file, int64_t bytes) {
   std::error_code error;
   const fs::space_info space = fs::space(folder, error);
-  // Some network file systems report a size of nothing.
+  // Some network file systems report a capacity of 0.
   if (error || space.capacity == 0 || space.available >= static_cast<uintmax_t>(bytes)) return;
   does_not_fit("downloading {} takes {} more, and the disk of {} has {} free. {}", file.name, format_bytes(bytes),
                folder.string(), format_bytes(static_cast<int64_t>(space.available)), kMoveCache);
@@ -124,7 +124,7 @@ HubCache::HubCache(const fs::path& root, const std::string& repository, Reposito
 std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
   if (is_hex(revision, kSha1Digits)) return revision;
   const fs::path ref = folder_ / "refs" / revision;
-  // One that was written by hand may end in a newline.
+  // A ref that was written by hand may end in a newline.
   const std::string commit = size_on_disk(ref) ? InputFile(ref).read_up_to(0, kSha1Digits) : "";
   return is_hex(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
 }
@@ -174,7 +174,7 @@ void HubCache::remember_absent(const std::string& commit, const std::string& nam
 void HubCache::download_blob(const RemoteFile& file, HubClient& client, const fs::path& blob) const {
   const fs::path partial = partial_path(blob);
   if (file.size >= kLargeFile) log::info("downloading {} of {}, {}", file.name, repository_, format_bytes(file.size));
-  // The first time, the fault may lie in what an earlier run left.
+  // A wrong hash is retried once, since the partial file of an earlier run may be the cause.
   for (const bool is_last_try : {false, true}) {
     {
       const SharedFile output(partial);

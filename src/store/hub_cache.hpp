@@ -18,9 +18,10 @@ class HubCache {
   std::optional<std::string> commit_of(const std::string& revision) const;
   void remember_commit(const std::string& revision, const std::string& commit) const;
 
-  // Of any other small file in the repository's folder. Nothing if it is absent.
+  // Reads a small file in the repository's folder. Empty if it is absent.
   std::optional<std::string> read(const fs::path& name) const;
-  // All at once, about this commit. A failure is only a warning, since these files serve runs without a network.
+  // Writes a small file atomically. A failure is only a warning, which names `commit`, since only offline runs need
+  // these files.
   void write(const fs::path& name, const std::string& content, const std::string& commit) const;
 
   bool has(const std::string& commit, const std::string& name) const;

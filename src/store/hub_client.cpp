@@ -21,7 +21,7 @@ constexpr int kMostRedirects = 10;
 constexpr int64_t kLargestPage = 16 * kMiB;
 constexpr size_t kMostPages = 100'000, kMostEntries = 2'000'000;
 constexpr int64_t kLongestPauseSeconds = 300;
-// A machine without a network should hear of it soon.
+// Fewer attempts until the server first answers, so that a machine without a network fails soon.
 constexpr int kAttemptsAtFirstContact = 3;
 
 std::optional<int64_t> parse_count(std::string_view text) {
@@ -35,8 +35,8 @@ bool is_redirect(const HttpReply& reply) { return reply.status / 100 == 3; }
 bool is_web_page(const HttpReply& reply) { return reply.header("content-type").starts_with("text/html"); }
 
 bool is_fault(const HttpReply& reply) {
-  constexpr int kPassing[] = {408, 429, 500, 502, 503, 504};
-  return !reply.failure.empty() || std::count(std::begin(kPassing), std::end(kPassing), reply.status) > 0;
+  constexpr int kTransient[] = {408, 429, 500, 502, 503, 504};
+  return !reply.failure.empty() || std::count(std::begin(kTransient), std::end(kTransient), reply.status) > 0;
 }
 
 std::string hash_of(const HttpReply& reply) {
@@ -46,13 +46,14 @@ std::string hash_of(const HttpReply& reply) {
   return tag;
 }
 
-// The length of a redirect is that of its own text.
+// A redirect's Content-Length is that of its own body, not of the file.
 std::optional<int64_t> size_of(const HttpReply& reply) {
   const bool is_linked = is_redirect(reply) || reply.headers.contains("x-linked-size");
   return parse_count(reply.header(is_linked ? "x-linked-size" : "content-length"));
 }
 
-// The Hub counts requests in windows of minutes, and says `RateLimit: "resolvers";r=0;t=55` when none is left of one.
+// The Hub rate-limits in windows of minutes, and sends `RateLimit: "resolvers";r=0;t=55` when a window's quota is used
+// up.
 int64_t seconds_to_wait(const HttpReply& reply) {
   constexpr std::string_view kNoneLeft = ";r=0;t=";
   std::string limit = reply.header("ratelimit");
@@ -135,9 +136,9 @@ HttpReply HubClient::follow_redirects(HttpRequest request) {
 
     const std::optional<Url> next = Url::parse(reply.header("location"), &request.url);
     if (!next || redirects == kMostRedirects) {
-      return {.failure = next ? "it redirects in a circle" : "it redirects to no web address", .is_hopeless = true};
+      return {.failure = next ? "it redirects in a circle" : "it redirects to no web address", .is_permanent = true};
     }
-    // The storage that has the bytes knows nothing of commits.
+    // A HEAD request stops at the Hub's redirect, since the storage server does not send the commit.
     if (!request.receive && next->origin != request.url.origin && reply.headers.contains("x-repo-commit")) return reply;
     request.url = *next;
   }
@@ -145,7 +146,7 @@ HttpReply HubClient::follow_redirects(HttpRequest request) {
 
 void HubClient::back_off(const HttpReply& reply, const std::string& name, int failures, int attempts) const {
   const std::string cause = reply.failure.empty() ? fmt::format("HTTP status {}", reply.status) : reply.failure;
-  if (reply.is_hopeless || failures >= (has_answered_ ? attempts : std::min(attempts, kAttemptsAtFirstContact))) {
+  if (reply.is_permanent || failures >= (has_answered_ ? attempts : std::min(attempts, kAttemptsAtFirstContact))) {
     run_failed("cannot download {} of {} from {}: {}.\n  {}", name, repository_, endpoint_.origin, cause,
                has_answered_ ? "The same command goes on from what has arrived."
                              : "Check the network, HTTPS_PROXY and HF_ENDPOINT, or name a folder that has the files.");
@@ -158,11 +159,11 @@ void HubClient::back_off(const HttpReply& reply, const std::string& name, int fa
 
 void HubClient::refuse(const HttpReply& reply, const std::string& revision, const std::string& name) const {
   const std::string code = reply.header("x-error-code"), message = reply.header("x-error-message");
-  const std::string_view token_cure =
+  const std::string_view advice =
       settings_.token.empty() ? "set HF_TOKEN to an access token, or run `hf auth login`"
                               : "check that the token in HF_TOKEN or from `hf auth login` is valid and may read it";
   if (code == "GatedRepo") {
-    bad_input("{} is gated. Ask for access at {}/{}, and {}.", repository_, endpoint_.origin, home_, token_cure);
+    bad_input("{} is gated. Ask for access at {}/{}, and {}.", repository_, endpoint_.origin, home_, advice);
   }
   if (code == "RevisionNotFound") bad_input("{} has no branch, tag or commit named {}.", repository_, revision);
   if (message == "Invalid credentials in Authorization header") {
@@ -171,16 +172,16 @@ void HubClient::refuse(const HttpReply& reply, const std::string& revision, cons
   }
   if (code == "RepoNotFound" || reply.status == 401) {
     bad_input("{} has no {} {}. Check the spelling. If it is private, {}.", endpoint_.origin,
-              kind_ == RepositoryKind::dataset ? "data set" : "model", repository_, token_cure);
+              kind_ == RepositoryKind::dataset ? "data set" : "model", repository_, advice);
   }
   bad_input("{} refuses {} of {} with HTTP status {}{}. Check the name, HF_ENDPOINT and any proxy, and {}.",
-            endpoint_.origin, name, repository_, reply.status, message.empty() ? "" : " (" + message + ")", token_cure);
+            endpoint_.origin, name, repository_, reply.status, message.empty() ? "" : " (" + message + ")", advice);
 }
 
-Description HubClient::describe(const std::string& revision, const std::string& name, bool in_a_hurry) {
+Description HubClient::describe(const std::string& revision, const std::string& name, bool fails_fast) {
   HttpReply reply;
   for (int failures = 1; is_fault(reply = follow_redirects(request_for(revision, name))); ++failures) {
-    back_off(reply, name, failures, in_a_hurry ? 1 : settings_.attempts);
+    back_off(reply, name, failures, fails_fast ? 1 : settings_.attempts);
   }
   const std::string code = reply.header("x-error-code");
   if (reply.status == 404 && (code.empty() || code == "EntryNotFound")) return {.is_surely_absent = !code.empty()};
@@ -219,12 +220,12 @@ HttpReply HubClient::ask_api(const Url& url, const std::string& what, int attemp
   }
 }
 
-std::string HubClient::find_commit(const std::string& revision, bool in_a_hurry) {
+std::string HubClient::find_commit(const std::string& revision, bool fails_fast) {
   if (is_hex(revision, kSha1Digits)) return revision;
   const std::string what = "the revision " + revision;
   std::string body;
   const Url url = api_address(fmt::format("revision/{}?expand=sha", percent_encode(revision)));
-  const HttpReply reply = ask_api(url, what, in_a_hurry ? 1 : settings_.attempts, body);
+  const HttpReply reply = ask_api(url, what, fails_fast ? 1 : settings_.attempts, body);
   if (reply.status >= 400) refuse(reply, revision, what);
   std::string commit = text_in(Json::parse(body, nullptr, false), "sha");
   if (!is_hex(commit, kSha1Digits)) refuse_answer(reply, what, "no valid commit");

@@ -14,7 +14,7 @@ namespace snug {
 inline constexpr size_t kSha1Digits = 40, kSha256Digits = 64;
 
 bool is_hex(std::string_view text, size_t digits);
-// Words between slashes, none of which can lead out of a folder.
+// A relative path of plain names, which cannot escape from a folder.
 bool is_plain_path(const std::string& text);
 // NAME or OWNER/NAME.
 bool is_repository_name(const std::string& text);
@@ -44,10 +44,10 @@ class HubClient {
  public:
   HubClient(HubSettings settings, std::string repository, RepositoryKind kind = RepositoryKind::model);
 
-  // In a hurry, it gives up after one failed attempt.
-  Description describe(const std::string& revision, const std::string& name, bool in_a_hurry = false);
+  // With `fails_fast`, it gives up after one failed attempt.
+  Description describe(const std::string& revision, const std::string& name, bool fails_fast = false);
 
-  std::string find_commit(const std::string& revision, bool in_a_hurry);
+  std::string find_commit(const std::string& revision, bool fails_fast);
   // All the pages of a folder's listing. Nothing if there is no such folder.
   std::optional<std::vector<TreeEntry>> list(const std::string& commit, const std::string& folder, bool is_recursive);
 

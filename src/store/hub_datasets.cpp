@@ -20,7 +20,7 @@ namespace {
 constexpr std::string_view kScheme = "hf://";
 constexpr size_t kLongestPath = 2048;
 
-// What lies between slashes.
+// The components of a path.
 using Parts = std::vector<std::string>;
 
 Parts split(std::string_view path) {
@@ -37,7 +37,7 @@ std::string join(std::span<const std::string> parts) {
   return path;
 }
 
-// Whether it stays below the folder that it is appended to, and is fit for a message.
+// Whether the path cannot escape from the folder that it is appended to, and is safe to print.
 bool is_safe(const std::string& path) {
   const Parts parts = split(path);
   const auto leads_away = [](const std::string& part) { return part.empty() || part == "." || part == ".."; };
@@ -103,7 +103,7 @@ struct DatasetAddress {
   Parts fixed, glob;  // the path up to its first wildcard, and from there on
 };
 
-// All the files that an address takes.
+// All the files that an address matches.
 struct DatasetListing {
   std::string commit;
   std::set<std::string> paths;  // from the repository's root
@@ -140,7 +140,7 @@ class HubDataset::Source {
     }
     if (!missing.empty()) fetch(missing);
 
-    // Only now, so that runs without a network keep the files that they had until these have come.
+    // The ref is updated only after the download, so that offline runs can use the old files until then.
     cache_.remember_commit(address_.revision, listing_.commit);
     const std::string record = Json{{"commit", listing_.commit}, {"files", listing_.paths}}.dump();
     if (cache_.read(record_name()) != record) cache_.write(record_name(), record, listing_.commit);
@@ -223,7 +223,7 @@ class HubDataset::Source {
     return fs::path("snug") / (format_fingerprint(fingerprint(key)) + ".json");
   }
 
-  // A snapshot may be partial, so it never counts as a list.
+  // A snapshot may be partial, so its files are never used as the listing.
   std::optional<DatasetListing> cached_listing() const {
     const std::optional<std::string> commit = cache_.commit_of(address_.revision);
     std::optional<DatasetListing> own = read_listing(record_name(), "");

@@ -14,7 +14,7 @@
 namespace snug {
 namespace {
 
-// `older_name` counts where `name` is not set.
+// Falls back to `older_name` if `name` is not set.
 std::string variable(const char* name, const char* older_name = nullptr) {
   const char* const value = std::getenv(name);
   if (value != nullptr && *value != '\0') return value;
@@ -61,7 +61,7 @@ bool is_on(const std::string& value) {
 std::string read_token(const fs::path& file) {
   if (is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
   std::string token = variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
-  // A home that a group shares may hold another user's token.
+  // A shared HF_HOME may hold another user's token file, which is not readable.
   if (token.empty() && access(file.c_str(), R_OK) == 0) token = read_text(file, 64 * kKiB);
   // A line break would end the header.
   std::erase_if(token, [](unsigned char letter) { return std::isgraph(letter) == 0; });

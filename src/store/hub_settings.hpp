@@ -12,8 +12,8 @@ struct HubSettings {
   fs::path cache;
   std::string token;
   bool offline = false;
-  double stall_seconds = 30;              // without a connection or a byte, after which an attempt has failed
-  int attempts = 6;                       // in a row that bring no new byte
+  double stall_seconds = 30;              // an attempt fails after this long without receiving a byte
+  int attempts = 6;                       // consecutive attempts without progress before giving up
   double first_pause_seconds = 1;         // between attempts; it doubles each time
   int64_t largest_file = 50'000'000'000;  // that the Hub serves by plain HTTP
 

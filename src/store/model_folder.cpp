@@ -95,7 +95,8 @@ ModelFolder::ModelFolder(fs::path path, Wanted wanted) : path_(std::move(path)) 
 void ModelFolder::complete_from_base(Wanted wanted) {
   const fs::path base = find_base(path_, wanted).path;
   if (!is_there(config_path())) config_folder_ = base;
-  // The merged model around a run's adapter/ has the template and the end tokens that the adapters were taught.
+  // A run's adapter/ lies inside its merged model, which has the chat template and the end tokens that the adapters
+  // were trained with.
   const fs::path whole = fs::canonical(path_), merged = whole.parent_path();
   const fs::path& source = whole.filename() == "adapter" && is_there(merged / kWeightsFile) ? merged : base;
   if (generation_files().empty()) generation_folder_ = source;

@@ -39,8 +39,8 @@ int64_t element_bytes(std::string_view dtype) {
 float from_half(uint16_t bits) {
   const uint32_t magnitude = (bits & 0x7fffU) << 13;
   const bool is_finite = (bits & 0x7c00) != 0x7c00;
-  // The product moves the exponent's bias from 15 to 127. Subnormals take their own way, since a math library may
-  // have told the processor to read them as zero.
+  // The multiplication moves the exponent's bias from 15 to 127. Subnormals are converted separately, since a math
+  // library may have set the processor's denormals-are-zero flag.
   const float value = (bits & 0x7c00) == 0 ? static_cast<float>(bits & 0x3ff) * 0x1p-24F
                       : is_finite          ? std::bit_cast<float>(magnitude) * 0x1p112F
                                            : std::bit_cast<float>(magnitude | 0x7f800000);

@@ -12,7 +12,8 @@ namespace {
 constexpr const char* kOwnFiles = ".snug-files.json";
 constexpr int64_t kMostListBytes = 16 * kMiB;
 
-// Nobody edits weights, which are too large to read again, and snug itself rewrites the validation.
+// A hash to detect edits. It is empty for weights, which nobody edits and which are too large to read again, and for
+// validation.json, which snug itself rewrites.
 std::string content_mark(const fs::path& file) {
   constexpr int64_t kMostBytes = 256 * kMiB;
   if (file.extension() == ".safetensors" || file.filename() == kValidationFile) return "";
@@ -58,7 +59,7 @@ void carry_user_files(const fs::path& folder, const fs::path& successor) {
     if (is_file && own.contains(name.string()) && own.at(name.string()) == content_mark(entry.path())) continue;
     if (is_there(target)) {
       if (is_file && fs::is_regular_file(target) && content_mark(target) == content_mark(entry.path())) continue;
-      // Names that the folder has itself are still to come.
+      // Choose a name that is unused in the old folder, since its other files may still be carried over.
       target = successor / unused_path(entry.path().string() + ".bak").lexically_relative(folder);
       log::info("{} is written anew, and what it held stays as {}", entry.path().string(), target.filename().string());
     }

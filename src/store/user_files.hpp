@@ -11,8 +11,8 @@ namespace snug {
 // Writes a hidden list of the files that the folder holds now, as snug's own.
 void list_own_files(const fs::path& folder);
 
-// Gives `successor` all that is in `folder` and is not snug's own, or was edited since. A file whose name is taken by
-// then gets ".bak" after it. `folder` does not change, so a kill loses nothing.
+// Links or copies into `successor` every file of `folder` that snug did not write, or that was edited since. If the
+// name is taken there, the file gets a ".bak" suffix. `folder` does not change, so a kill loses nothing.
 void carry_user_files(const fs::path& folder, const fs::path& successor);
 
 // A checkpoint is kept for good if it holds a file that its manifest does not list. Returns one such file.

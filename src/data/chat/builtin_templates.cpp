@@ -27,7 +27,7 @@ std::string literal(std::string_view text, std::string_view more = {}) {
 }
 
 std::string_view first_token(const Tokenizer& tokenizer) {
-  constexpr std::string_view kOfLlama3 = "<|begin_of_text|>";  // its first tokenizer.json did not add it by itself
+  constexpr std::string_view kOfLlama3 = "<|begin_of_text|>";  // its original tokenizer.json did not add it
   if (const std::optional<int32_t> id = tokenizer.first_id()) return tokenizer.bytes_of(*id);
   return tokenizer.find_added(kOfLlama3) ? kOfLlama3 : "";
 }

@@ -9,7 +9,7 @@
 
 namespace snug {
 
-// Empty for any other name. Where the vocab lacks the token that ends a turn, a reply ends with the end of text.
+// Empty for any other name. If the vocab lacks the end-of-turn token, a reply ends with the end-of-text token.
 std::optional<std::string> builtin_template(std::string_view name, const Tokenizer& tokenizer);
 
 }  // namespace snug

@@ -1,4 +1,4 @@
-// Conversations as ids, the way a model's chat template writes them.
+// Tokenizes conversations with a model's chat template.
 #pragma once
 
 #include <cstdint>
@@ -19,16 +19,18 @@ class ReplyFinder;
 // The ids are those of `apply_chat_template`. Threads may share one.
 class ChatTemplate {
  public:
-  // The `given` one (data.chat_template), or else the tokenizer's own. It is bad input if there is neither, or if it
-  // cannot be run; `model` names its owner in that message. The tokenizer must outlive this.
+  // Uses the `given` template (data.chat_template), or else the tokenizer's own. It is bad input if there is neither,
+  // or if the template cannot be run; `model` names the template's owner in that message. The tokenizer must outlive
+  // this.
   ChatTemplate(const Tokenizer& tokenizer, const std::optional<Location>& given, const std::string& model);
   ChatTemplate(const Config& config, const Tokenizer& tokenizer);
 
-  // The loss is on what the model would have to generate of each reply that has it. An error does not name the row.
+  // The loss mask covers the part of each trained reply that the model would have to generate. The caller must add the
+  // row's location to errors.
   MaskedIds encode(const Conversation& conversation) const;
-  // A user's message, up to where the reply begins.
+  // The ids of a user's message and the generation prompt.
   std::vector<int32_t> prompt(const std::string& message) const;
-  // The token that ends a plain reply, or the end of text where the vocab lacks that. Sampling stops on it.
+  // The end-of-turn token of a plain reply, or the end-of-text token if the vocab has none. Sampling stops on it.
   int32_t end_of_reply() const;
 
   // The chat_template.jinja with which `transformers` gives the same ids.
@@ -38,10 +40,11 @@ class ChatTemplate {
   const Tokenizer& tokenizer_;
   std::string source_;
   std::shared_ptr<const ReplyFinder> usual_, for_tools_;
-  std::string fault_with_tools_;  // a template for tools that cannot be run matters only to rows that have tools
+  std::string fault_with_tools_;  // a broken tool_use template is an error only for rows that have tools
 };
 
-// Of all in the config and the tokenizer's files that decides a conversation's text. It needs no template to be there.
+// Hashes everything in the config and the tokenizer's files that affects the rendered text. Works without a template
+// too.
 uint64_t template_fingerprint(const Config& config, const Tokenizer& tokenizer);
 
 }  // namespace snug

@@ -1,5 +1,6 @@
-// A template may trim, quote or escape a field, so the field's own text cannot be sought in what it writes. Instead a
-// copy of the conversation is rendered, with a number added to each field. Digits pass through all of those changes.
+// A template may trim, quote or escape a field, so searching its output for the field's text does not work. Instead, a
+// copy of the conversation is rendered with a numeric marker appended to each field: digits survive all of those
+// changes.
 #include "data/chat/fields.hpp"
 
 #include <bit>
@@ -12,7 +13,7 @@ namespace {
 
 constexpr std::string_view kMarkStart = "80417355";
 constexpr size_t kMarkDigits = 8;
-// The value of a key that is added to text parts, and how it looks where Python prints the whole part.
+// A marker that is added to each text part, and how it appears if the template prints the whole part as a Python dict.
 constexpr std::string_view kInPart = "80417356", kInPrintedPart = "'80417356'";
 
 // Null if it is no object, or lacks the key.
@@ -22,7 +23,7 @@ Object* member(Object& object, const char* key) {
   return found == object.end() ? nullptr : &*found;
 }
 
-// Of a tool or a tool call, with or without OpenAI's wrapping.
+// The function of a tool or a tool call, with or without OpenAI's {"function": ...} wrapper.
 template <class Object>
 Object& function_of(Object& tool) {
   Object* function = member(tool, "function");
@@ -78,7 +79,7 @@ class MarkedConversation {
       return fmt::format(
           "{} leaves out {}, so the model would not see it. {}. Or set data.chat_template to a template that writes "
           "it.",
-          renderer.name(), name_of(fields_[index]), cure_for(fields_[index]));
+          renderer.name(), name_of(fields_[index]), advice_for(fields_[index]));
     }
     return "";
   }
@@ -98,7 +99,7 @@ class MarkedConversation {
     if (has_text(text)) text->get_ref<std::string&>() += new_mark(field);
   }
 
-  // By its `key`, or else by each of its strings, of which one is enough.
+  // Marks the item's `key`. Failing that, marks all of its strings, and any one of them in the output is enough.
   void mark_item(Record& item, const char* key, const Field& field) {
     if (has_text(member(item, key))) return mark(member(item, key), field);
     const std::string number = new_mark(field);
@@ -153,7 +154,7 @@ class MarkedConversation {
                        marked_.messages[*field.message].value("role", ""));
   }
 
-  std::string_view cure_for(const Field& field) const {
+  std::string_view advice_for(const Field& field) const {
     if (field.key == "tools" || field.key == "documents") return "Remove it, or put it into the system message";
     if (field.key == "content") return "Move its text into another message";
     if (field.key == "<think>") return "Remove it";
@@ -209,7 +210,7 @@ bool rename_developer(Record& message) {
 constexpr bool (*kChanges[])(Record&) = {join_text_parts, add_empty_content, parse_arguments, rename_developer};
 constexpr int kChangeCount = std::size(kChanges);
 
-// With each change whose bit is set. Empty if one of them finds nothing to change.
+// Applies each change whose bit is set. Empty if one of them finds nothing to change.
 std::optional<Conversation> with_changes(Conversation conversation, unsigned changes) {
   for (int change = 0; change < kChangeCount; ++change) {
     if ((changes >> change & 1) == 0) continue;
@@ -224,7 +225,7 @@ std::optional<Conversation> with_changes(Conversation conversation, unsigned cha
 
 std::optional<Conversation> fit_to_template(const Renderer& renderer, const Conversation& conversation,
                                             bool writes_reasoning) {
-  // A form on which the template runs says more about the row than one on which it fails.
+  // Prefer to report a field that is left out: that says more about the row than an error raised by the template.
   std::string fault, failure;
   const auto fits = [&](const Conversation& form) {
     try {

@@ -1,4 +1,4 @@
-// Sees to it that every field of a conversation reaches the text.
+// Checks that the template renders every field of a conversation.
 #pragma once
 
 #include <optional>
@@ -8,11 +8,11 @@
 
 namespace snug {
 
-// Empty if the template takes the conversation as it is. Otherwise it is the conversation with the fewest of these
-// changes: text parts joined, absent content empty, the arguments of tool calls parsed, `developer` as `system`.
-// It is bad input if the template fails or leaves out a field even so.
+// Empty if the template accepts the conversation as it is. Otherwise returns it with the fewest of these changes: join
+// text parts, add an empty content, parse the arguments of tool calls, rename `developer` to `system`. It is bad input
+// if the template still fails or leaves out a field.
 //
-// A template that `writes_reasoning` may leave out that of replies before the last, as it does when the model is used.
+// A template that `writes_reasoning` may drop the reasoning of all replies but the last, as it does at inference.
 std::optional<Conversation> fit_to_template(const Renderer& renderer, const Conversation& conversation,
                                             bool writes_reasoning);
 

@@ -5,7 +5,8 @@
 namespace snug {
 namespace {
 
-// False if the tokens do not spell the text, since the tokenizer normalizes it, or adds or swallows spaces.
+// Builds the mask from the tokens' byte offsets. False if the tokens do not concatenate to the text, because the
+// tokenizer normalizes it, or adds or strips spaces.
 bool mark_by_bytes(const Tokenizer& tokenizer, const MarkedText& marked, MaskedIds& row) {
   auto reply = marked.replies.begin();
   size_t begin = 0;
@@ -19,8 +20,9 @@ bool mark_by_bytes(const Tokenizer& tokenizer, const MarkedText& marked, MaskedI
   return begin == marked.text.size();
 }
 
-// Counts the ids that the text up to a place shares with the whole. It starts again at each added token that ends a
-// reply, because what comes before such a token cannot change the ids after it.
+// Finds each reply's first and last token by encoding the text up to there, and counting the ids shared with the whole
+// text's. Encoding restarts at each added token that ends a reply, because text before such a token cannot change the
+// ids after it.
 void mark_by_prefixes(const Tokenizer& tokenizer, const MarkedText& marked, MaskedIds& row) {
   const std::string_view text = marked.text;
   std::fill(row.has_loss.begin(), row.has_loss.end(), false);

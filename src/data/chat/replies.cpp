@@ -1,5 +1,5 @@
-// Nearly every template writes one message in each round of a loop, so one rendering tells where each turn lies. That
-// holds even if the template writes a turn in another way once others follow it, as Qwen3's does.
+// Nearly every template writes one message per loop iteration, so a single rendering gives the span of each turn. This
+// works even if the template renders a turn differently once others follow it, as Qwen3's does.
 #include "data/chat/replies.hpp"
 
 #include <algorithm>
@@ -16,7 +16,7 @@ using jinja::Rendering;
 using jinja::Span;
 
 constexpr std::string_view kSampleQuestion = "52906113", kSampleReply = "52906114", kSampleReasoning = "52906115";
-// Without such a loop each reply costs renderings of its own, and the time grows with the square of their number.
+// Without such a loop, each reply needs its own renderings, so the time is quadratic in the number of messages.
 constexpr size_t kMostMessagesWithoutLoop = 1000;
 constexpr size_t kLongestToken = 64;
 
@@ -40,17 +40,17 @@ bool ends_with_token(const Tokenizer& tokenizer, std::string_view text) {
   return false;
 }
 
-// What the prompt for a reply holds after the turn of the message before it. Empty if that has no turn in `prompt`.
+// The text of `prompt` that follows the turn of `message`. Empty if `prompt` has no span for that message.
 std::optional<std::string> generation_prompt_after(size_t message, const Rendering& prompt, const Rendering& whole) {
   const Span turn = prompt.span_of(message);
   if (turn.size() == 0) return std::nullopt;
-  // The loop's last round may write the generation prompt too, so the turn is as long as it is in the whole text.
+  // The loop's last iteration may also write the generation prompt, so take the turn's length from the whole text.
   const std::string_view in_whole = text_in(whole.text, whole.span_of(message));
   const bool is_alike = !in_whole.empty() && std::string_view(prompt.text).substr(turn.begin).starts_with(in_whole);
   return prompt.text.substr(is_alike ? turn.begin + in_whole.size() : turn.end);
 }
 
-// Templates differ in what they insist on, so these are tried in turn. Each ends with a reply.
+// Sample conversations that end with a reply. Templates differ in what they require, so these are tried in order.
 std::vector<Conversation> samples(bool needs_tools) {
   std::vector<Conversation> all;
   for (const bool has_parts : {false, true}) {
@@ -97,7 +97,7 @@ void ReplyFinder::learn_from(Conversation sample) {
   generation_prompt_ = generation_prompt_after(reply - 1, prompt, whole).value_or("");
   learn_ending(whole, reply);
 
-  // A template may refuse these two, and still take the user's rows.
+  // A template may reject the next two variants of the sample, and still accept the user's rows.
   const auto try_render = [&] {
     try {
       return renderer_.whole(sample);
@@ -155,7 +155,8 @@ MarkedText ReplyFinder::find(const Conversation& conversation) const {
   return marked;
 }
 
-// Empty unless each reply has a round of its own, and so has each message that might lie within a reply's.
+// Empty unless each reply has its own loop iteration, and so does each message that might otherwise be written inside a
+// reply's.
 std::vector<ReplyFinder::Turn> ReplyFinder::turns_from_loop(const Conversation& conversation,
                                                             const Rendering& whole) const {
   std::vector<Turn> turns;
@@ -173,7 +174,7 @@ std::vector<ReplyFinder::Turn> ReplyFinder::turns_from_loop(const Conversation& 
     }
     if (whole.span_of(at - 1).size() == 0) {
       if (!turns.empty()) return {};
-      // The message before is written outside the loop, as the system's often is, or else within this very round.
+      // The previous message is written outside the loop, as a system message often is, or inside this same iteration.
       const std::string prompt = renderer_.first_messages(conversation, at, true).text;
       if (!whole.text.starts_with(prompt) || prompt.size() < turn.begin || prompt.size() > turn.end) return {};
       turns.push_back({at, turn, prompt.substr(turn.begin)});
@@ -213,11 +214,11 @@ std::vector<ReplyFinder::Turn> ReplyFinder::turns_from_prefixes(const Conversati
 
 size_t ReplyFinder::begin_of_reply(const Turn& turn, std::string_view text) const {
   const std::string_view written = text_in(text, turn.span), prompt = turn.generation_prompt;
-  // The first round may also write what opens a conversation.
+  // The first iteration may also write the conversation's preamble.
   if (turn.message == 0 && written.find(prompt) != kNowhere)
     return turn.span.begin + written.find(prompt) + prompt.size();
 
-  // The prompt may go on with a tag, such as <think>, that this reply was written without.
+  // The generation prompt may end with a tag, such as <think>, that this reply lacks.
   size_t shared = std::mismatch(prompt.begin(), prompt.end(), written.begin(), written.end()).first - prompt.begin();
   for (;; --shared) {
     const std::string_view rest = jinja::strip_left(prompt.substr(shared));

@@ -18,8 +18,8 @@ struct MarkedText {
 // Threads may share one.
 class ReplyFinder {
  public:
-  // Learns how the template opens and ends a reply, from a short conversation. A template that fails on that, or
-  // leaves out its reply, is bad input. The tokenizer must outlive this.
+  // Finds out how the template starts and ends a reply, by rendering a short sample conversation. A template that fails
+  // on the sample, or leaves out its reply, is bad input. The tokenizer must outlive this.
   ReplyFinder(Renderer renderer, const Tokenizer& tokenizer, bool needs_tools);
 
   const Renderer& renderer() const { return renderer_; }
@@ -35,7 +35,7 @@ class ReplyFinder {
   struct Turn {
     size_t message;
     jinja::Span span;
-    std::string generation_prompt;  // as far as the turn before does not hold it
+    std::string generation_prompt;  // without any part that the previous turn writes
   };
 
   void learn_from(Conversation sample);
@@ -53,7 +53,7 @@ class ReplyFinder {
   bool writes_reasoning_ = false;
   std::string generation_prompt_;      // after a user's message
   bool has_closing_ = false;           // whether a reply's turn holds more than white space after its content
-  std::vector<std::string> trailers_;  // the token that ends such a turn, where more of the turn follows it, with that
+  std::vector<std::string> trailers_;  // each an end-of-turn token and the text after it in the turn
 };
 
 }  // namespace snug

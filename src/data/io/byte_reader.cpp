@@ -24,7 +24,8 @@ std::string ByteReader::read(int64_t most) {
     return bytes;
   }
   std::string bytes = decompress(most);
-  // The caller would take minutes to tokenize its way to the limit, and decompressing alone takes a second or two.
+  // If the ratio looks too high, decompress the whole file now to check the limit. That takes a second or two, whereas
+  // the caller would tokenize for minutes before reaching the limit.
   const bool is_suspect = produced_ > limits_.free_bytes / 256 + limits_.ratio * offset_;
   if (is_suspect && !std::exchange(has_looked_ahead_, true)) {
     for (ByteReader ahead(file_.path(), limits_); ahead.compression_ && !ahead.has_ended_;)

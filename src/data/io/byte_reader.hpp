@@ -12,7 +12,8 @@
 
 namespace snug {
 
-// Text shrinks 3 to 20 times. What shrinks far more is a mistake or a bomb, which would fill the disk with its tokens.
+// Text compresses 3 to 20 times. A far higher ratio means a mistake or a decompression bomb, whose tokens would fill
+// the disk.
 struct DecompressionLimits {
   int64_t free_bytes = kGiB;
   int64_t ratio = 200;

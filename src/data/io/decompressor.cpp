@@ -36,7 +36,7 @@ class Gzip : public Decompressor {
 
   std::optional<std::string> step(std::string_view& input, std::span<char>& output) override {
     if (is_complete_) {
-      // gzip itself allows zeros after a member, which fill a block.
+      // gzip itself allows zero padding after a member.
       input.remove_prefix(std::min(input.size(), input.find_first_not_of('\0')));
       if (input.empty()) return std::nullopt;
       inflateReset(&stream_);

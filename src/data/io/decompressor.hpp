@@ -22,8 +22,8 @@ class Decompressor {
   Decompressor(Decompressor&&) = delete;
   virtual ~Decompressor() = default;
 
-  // Drops what it has read from `input`, and what it has filled from `output`. Returns what is wrong with the data, if
-  // anything. `input` is empty only where the file has ended.
+  // Advances `input` past the bytes consumed, and `output` past the bytes written. Returns what is wrong with the data,
+  // if anything. `input` is empty only at the end of the file.
   virtual std::optional<std::string> step(std::string_view& input, std::span<char>& output) = 0;
   // Whether the file may end here.
   bool is_complete() const { return is_complete_; }
@@ -32,7 +32,7 @@ class Decompressor {
   bool is_complete_ = false;
 };
 
-// It refuses data that refers back further than 2^`window_bits` bytes, since it would have to keep that many.
+// Rejects data whose window exceeds 2^`window_bits` bytes, since the whole window must stay in memory.
 std::unique_ptr<Decompressor> make_decompressor(Compression compression, int window_bits);
 
 }  // namespace snug

@@ -35,8 +35,8 @@ LoadedPlugin load_plugin() {
   return {.fault = "this snug came without Arrow C++, which reads it"};
 }
 
-// Names the usual mistakes, for which Arrow has only "magic bytes not found". Returns the file's size.
-int64_t check_outside(const fs::path& path, bool is_parquet, std::string_view kind) {
+// Diagnoses the common mistakes, for which Arrow only says "magic bytes not found". Returns the file's size.
+int64_t check_magic(const fs::path& path, bool is_parquet, std::string_view kind) {
   const InputFile file(path);
   if (file.size() == 0) bad_input("{} is empty, and so has no rows.", path.string());
   const std::string head = file.read_up_to(0, 6);
@@ -143,7 +143,7 @@ std::unique_ptr<RecordReader> open_arrow_records(const fs::path& path, FileForma
                                                  const ColumnFilter& is_known) {
   const bool is_parquet = format == FileFormat::parquet;
   const std::string_view kind = is_parquet ? "a Parquet file" : "an Arrow file";
-  const int64_t size = check_outside(path, is_parquet, kind);
+  const int64_t size = check_magic(path, is_parquet, kind);
   static const LoadedPlugin plugin = load_plugin();
   if (plugin.functions == nullptr) {
     bad_input(

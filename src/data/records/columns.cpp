@@ -37,8 +37,8 @@ constexpr std::array<std::string_view, 22> kFields = {"text",
                                                       "weight",
                                                       "chosen",
                                                       "rejected"};
-// They are read only to refuse rows that are marked as bad.
-constexpr std::array<std::string_view, 2> kVerdicts = {"label", "kto_tag"};
+// These columns are read only to reject rows that are labelled as bad answers.
+constexpr std::array<std::string_view, 2> kLabelColumns = {"label", "kto_tag"};
 
 // Spreadsheets leave spaces around a header, and people capitalise it.
 bool is_same_name(std::string_view column, std::string_view name) {
@@ -77,7 +77,7 @@ std::string question_in(const Record& record) {
                   {"prompt", "instruction", "question", "query", "problem", "input", "inputs", "user", "source"});
 }
 
-// A chat, if there is more than two strings of plain text can hold.
+// Maps to prompt and completion, or to Alpaca's chat fields if the record also has a context or a system prompt.
 kind::Table::Type question_and_answer(const Record& record, const std::string& question, const std::string& answer) {
   const std::string context = first_of(record, {"context"});
   const std::string system = first_of(record, {"system", "system_prompt", "system_message"});
@@ -120,7 +120,7 @@ const std::string* Columns::key_of(const Record& record, std::string_view field)
 ColumnFilter Columns::filter() const {
   return [given = given_](std::string_view column) {
     const auto is_given = [&](const auto& one) { return !one.second.empty() && is_same_name(column, one.second); };
-    return is_among(column, kFields) || is_among(column, kVerdicts) ||
+    return is_among(column, kFields) || is_among(column, kLabelColumns) ||
            std::any_of(given.begin(), given.end(), is_given);
   };
 }
@@ -141,7 +141,7 @@ void Columns::require_among(const std::set<std::string>& seen) const {
 }
 
 std::string Columns::with(kind::Table::Type more) const {
-  // A column holds one field, so the earlier use of one gives way.
+  // A column holds only one field, so a new mapping of a column replaces its old one.
   for (const auto& given : given_) {
     const auto is_reused = [&](const auto& other) { return !given.second.empty() && other.second == given.second; };
     if (std::none_of(more.begin(), more.end(), is_reused)) more.insert(given);

@@ -13,7 +13,7 @@ namespace snug {
 // A field is in the column that data.columns gives it, or else in the one of its own name, in any letter case.
 class Columns {
  public:
-  // `origin` says who gave them. An unknown field is bad input.
+  // `origin` names the config line or flag that gave the mapping. An unknown field is bad input.
   Columns(kind::Table::Type given, std::string origin);
   explicit Columns(const Config& config) : Columns(config.data.columns, config.blame("data.columns")) {}
 
@@ -38,7 +38,7 @@ class Columns {
   std::string origin_;
 };
 
-// The columns that would make a row of the record, by their usual names and types.
+// Guesses a value of data.columns for the record, from common column names and types.
 kind::Table::Type suggest_columns(const Record& record);
 // The same for training on the `chosen` one of two answers.
 kind::Table::Type suggest_columns(const Record& record, const std::string& chosen);

@@ -46,8 +46,8 @@ bool is_as_wide_as_next(const Sample& sample, size_t at) {
   return at + 1 < sample.size() && sample[at].row.cells.size() == sample[at + 1].row.cells.size();
 }
 
-// A cell of data can be a word like "text" too. So a row with one known name is the header only if all that is above it
-// looks like a title: it is narrower, or short and set apart.
+// A data cell can hold a word like "text" too. So a row with only one known name is the header only if everything above
+// it looks like a title: narrower than the row, or short and followed by an empty row.
 std::optional<size_t> find_known_header(const Sample& sample) {
   constexpr size_t kLongestTitle = 3;  // rows
   std::optional<size_t> lone_name;

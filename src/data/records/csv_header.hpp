@@ -19,7 +19,7 @@ struct CsvHeader {
 // first row that is as wide as those below it. Empty if there is no whole row.
 std::optional<CsvHeader> find_csv_header(std::string_view head, bool reaches_end, const ColumnFilter& is_known);
 
-// Whether a file whose name does not say so is a table. Prose must never pass for one.
+// Detects a CSV file that lacks the extension. It must never accept plain text.
 bool opens_with_csv_header(std::string_view head, bool reaches_end, const ColumnFilter& is_known);
 
 }  // namespace snug

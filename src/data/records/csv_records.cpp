@@ -118,8 +118,8 @@ class CsvRecords : public RecordReader {
               format_bytes(kLongestRecord));
   }
 
-  // Spreadsheets quote a TSV file's cells as they do in CSV, and many programs never do. A file is of the second kind
-  // if the rows ahead break the rules of quoting, and each line is a whole row.
+  // Spreadsheets quote TSV cells as in CSV, but many programs never quote. A file counts as unquoted if the rows ahead
+  // break the quoting rules, and each line is a whole row.
   bool is_tsv_without_quoting() {
     window_.grow_to(kLookahead);
     const auto any_row = [&](const CsvDialect& dialect, const auto& is_sought) {

@@ -17,7 +17,7 @@ struct CsvRow {
   enum class Status { whole, needs_more, open_quote, text_after_quote, too_wide };
 
   Status status = Status::whole;
-  size_t length = 0;  // with the line end; or else up to the fault
+  size_t length = 0;  // including the line end; on an error, up to the error
   std::vector<std::string> cells;
   bool has_quoted_cell = false;
 

@@ -50,7 +50,7 @@ class JsonRecords : public RecordReader {
 
   bool skip() override {
     if (!find_row()) return false;
-    // Where a broken row ends is not known, and so neither is the number of rows.
+    // A malformed row must still raise its error: its end is unknown, so the rows after it cannot be counted.
     if (!row_.is_closed || window_.text()[0] != '{') parse_row();
     return true;
   }
@@ -130,7 +130,7 @@ class JsonRecords : public RecordReader {
   }
 
   TextWindow window_;
-  Extent row_{};      // the latest, which opens the window
+  Extent row_{};      // the current row, at the start of the window
   int64_t line_ = 0;  // where it begins
   int64_t rows_ = 0;
   bool in_array_ = false;

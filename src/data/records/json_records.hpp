@@ -8,9 +8,9 @@
 
 namespace snug {
 
-// Any JSON value, as Python's json module writes it: NaN and Infinity are read as null, and half a surrogate pair as
-// U+FFFD. Other faults, and nesting beyond reason, are bad input. `what` names the text in the message, which counts
-// lines from `first_line`.
+// Parses any JSON value that Python's json module writes: NaN and Infinity become null, and a lone surrogate becomes
+// U+FFFD. Other errors, and very deep nesting, are bad input. `what` names the text in the message, which counts lines
+// from `first_line`.
 Record parse_record_value(std::string_view json, std::string_view what, int64_t first_line = 1);
 
 std::unique_ptr<RecordReader> open_json_records(const fs::path& path);

@@ -1,4 +1,4 @@
-// What holds for the rows of every format.
+// Limits on the rows of every format.
 #pragma once
 
 #include <cstdint>

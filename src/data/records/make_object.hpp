@@ -12,8 +12,8 @@ namespace snug {
 
 using RecordMembers = std::vector<std::pair<std::string, Record>>;
 
-// Takes linear time, where a Record would search its keys for each new one. As in Python, a key that comes twice keeps
-// its first place and its last value.
+// Takes linear time, whereas inserting into a Record searches all its keys each time. As in Python, a duplicate key
+// keeps its first position and its last value.
 Record make_object(RecordMembers&& members);
 
 }  // namespace snug

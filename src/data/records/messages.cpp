@@ -31,7 +31,7 @@ std::string role_of(const Record& given, const std::string& what) {
   bad_input(R"({} has the role {:.40}. Use "system", "developer", "user", "assistant" or "tool".)", what, given.dump());
 }
 
-// Removes the first of two spellings that the message has.
+// Removes and returns the value of `key`, or else of `other_spelling`.
 Record take_key(Record& message, const char* key, const char* other_spelling) {
   const char* const found = message.contains(key) ? key : other_spelling;
   Record value = message.value(found, Record());
@@ -39,7 +39,7 @@ Record take_key(Record& message, const char* key, const char* other_spelling) {
   return value;
 }
 
-// A table gives every object of a column each key that any of them has, with null where it had none.
+// Arrow gives every object in a column the union of all their keys, with null for the missing ones.
 void drop_nulls(Record& object) {
   Record kept = Record::object();
   for (auto& [key, value] : object.get_ref<Record::object_t&>()) {

@@ -16,13 +16,13 @@ enum class FileFormat { text, tokens, jsonl, json, csv, parquet, arrow };
 
 std::string_view name_of(FileFormat format);
 
-// Whether a column has a meaning to the caller. It tells a table's header from a title above it, and spares a columnar
-// file the reading of the other columns.
+// Whether the caller uses a column. This tells a CSV header from a title above it, and lets a columnar reader skip the
+// other columns.
 using ColumnFilter = std::function<bool(std::string_view name)>;
 
-// What the name alone says, in any letter case and before any ending of a compression: rows.jsonl.gz, chat.jsonl.txt.
+// The format by the file's extension, ignoring case and a compression suffix: rows.jsonl.gz, chat.jsonl.txt.
 std::optional<FileFormat> format_by_name(const fs::path& path);
-// The same, or else by how the file begins.
+// The format by the file's extension and its first bytes.
 FileFormat format_of(const fs::path& path, const ColumnFilter& is_known);
 
 // A file that is damaged or cut short is bad input, with its name and the place. So is one without rows. Empty rows are
@@ -36,7 +36,7 @@ class RecordReader {
   virtual bool next(Record& record) = 0;
   // The same, but it need not parse the row.
   virtual bool skip() = 0;
-  // Of the latest row, to open a message with: "rows.jsonl:12" or "rows.parquet: row 12".
+  // The current row's location, for error messages: "rows.jsonl:12" or "rows.parquet: row 12".
   virtual std::string place() const = 0;
 };
 

@@ -23,7 +23,7 @@ std::string list_columns(const Record& record) {
   return names.empty() ? "nothing" : fmt::to_string(fmt::join(names, ", "));
 }
 
-// Turns one record into a row, and takes its values away. Its errors have no place before them.
+// Converts one record to a row, moving its values out. The caller must add the row's location to errors.
 class RowMaker {
  public:
   RowMaker(Record& record, const Columns& columns, std::set<std::string>* used)
@@ -110,27 +110,27 @@ class RowMaker {
         column_of("chosen"), column_of("rejected"), columns_.with(suggest_columns(record_, column_of("chosen"))));
   }
 
-  // A column with any other value counts as ignored.
-  bool says_no(std::string_view field) {
+  // Whether the field is present and false. Only then is its column reported as used.
+  bool is_false(std::string_view field) {
     if (!has(field) || truth_of(record_.at(column_of(field))) != false) return false;
     value_of(field);
     return true;
   }
 
-  bool is_trained(bool may_be_judged) {
-    for (const char* verdict : {"label", "kto_tag"}) {
-      if (!may_be_judged || columns_.is_given("train") || !has(verdict)) continue;
-      if (truth_of(record_.at(column_of(verdict))) != false) continue;
+  bool is_trained(bool may_have_label) {
+    for (const char* label : {"label", "kto_tag"}) {
+      if (!may_have_label || columns_.is_given("train") || !has(label)) continue;
+      if (truth_of(record_.at(column_of(label))) != false) continue;
       bad_input(
           "\"{0}\" marks the row's answer as a bad one. Say under [data] what to train on:\n"
           "  columns = {1}  # the good answers alone\n  columns = {2}  # all rows",
-          column_of(verdict), columns_.with({{"train", column_of(verdict)}}), columns_.with({{"train", ""}}));
+          column_of(label), columns_.with({{"train", column_of(label)}}), columns_.with({{"train", ""}}));
     }
     // A row's "weight" may be any score, but 0 is no loss.
-    if (says_no("weight")) return false;
-    if (!columns_.is_given_in(record_, "train")) return !says_no("train");
+    if (is_false("weight")) return false;
+    if (!columns_.is_given_in(record_, "train")) return !is_false("train");
     const Record mark = parsed("train");
-    if (mark.is_null()) return false;  // nobody has judged it
+    if (mark.is_null()) return false;  // the row is unlabelled
     if (const std::optional<bool> truth = truth_of(mark)) return *truth;
     bad_input("\"{}\" must be true or false, and is {:.40}.", column_of("train"), mark.dump());
   }
@@ -170,7 +170,7 @@ class RowMaker {
     return row;
   }
 
-  // A table holds a list of messages as JSON, and so a completion that merely is JSON stays a string.
+  // A table stores a list of messages as a JSON string. Other JSON, such as a completion that is JSON, stays a string.
   bool holds_messages(std::string_view field) {
     const Record& value = value_of(field);
     if (!value.is_string()) return value.is_structured();

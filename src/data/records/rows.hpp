@@ -1,4 +1,4 @@
-// What a record means as something to learn from.
+// Interprets records as training examples.
 #pragma once
 
 #include <set>
@@ -33,7 +33,7 @@ class RowReader {
   bool skip() { return records_->skip(); }
   std::string place() const { return records_->place(); }
 
-  // From now on it adds each column to one of these.
+  // From now on, adds every column that it sees to `all`, and those that it reads to `used`.
   void note_columns(std::set<std::string>& used, std::set<std::string>& all) {
     used_ = &used;
     all_ = &all;

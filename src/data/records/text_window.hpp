@@ -23,7 +23,8 @@ class TextWindow {
   void take(size_t bytes);
   // False if the file has fewer bytes left.
   bool grow_to(size_t bytes);
-  // Doubles it, so that parsing a long row again and again takes linear time. False if it holds the longest row.
+  // Doubles the window, so that re-parsing a long row takes linear time in all. False if the window already exceeds
+  // kLongestRecord.
   bool grow();
 
  private:

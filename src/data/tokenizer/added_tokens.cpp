@@ -14,7 +14,7 @@ AddedTokens::AddedTokens(std::vector<AddedToken> tokens) : tokens_(std::move(tok
 
 const AddedToken* AddedTokens::longest_at_start(std::string_view text) const {
   const AddedToken* longest = nullptr;
-  // These tokens agree with the text before `at`, and go on.
+  // [first, end) are the tokens that match the first `at` bytes of the text and are longer than that.
   auto first = tokens_.begin(), end = tokens_.end();
   for (size_t at = 0; at < text.size() && first != end; ++at) {
     const auto order = [&](const AddedToken& token) {

@@ -9,7 +9,7 @@
 
 namespace snug {
 
-// A token that is matched as it is typed, such as <|endoftext|>.
+// A token that is matched literally in the text, such as <|endoftext|>.
 struct AddedToken {
   std::string text;
   int32_t id = 0;
@@ -22,8 +22,8 @@ class AddedTokens {
   AddedTokens() = default;
   explicit AddedTokens(std::vector<AddedToken> tokens);
 
-  // Appends the id of each token in the text, the leftmost and then longest first, and hands the stretches between
-  // them to `encode`.
+  // Appends the id of each added token in the text (leftmost, then longest match), and passes the text between them to
+  // `encode`.
   void split(std::string_view text, std::vector<int32_t>& ids,
              const std::function<void(std::string_view)>& encode) const;
 

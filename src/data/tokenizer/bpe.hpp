@@ -1,5 +1,5 @@
-// Byte pair encoding: a word starts as one token a byte or character, and the pair of the lowest rank merges until
-// none is left.
+// Byte pair encoding: a word starts as one token per byte or character, and the pair with the lowest rank is merged
+// until no pair can be.
 #pragma once
 
 #include <array>
@@ -31,7 +31,7 @@ struct BpeModel {
 
 class Bpe {
  public:
-  // Memory that one thread uses again from word to word.
+  // Per-thread buffers that are reused from word to word.
   class Scratch {
     friend Bpe;
     struct Symbol {
@@ -44,7 +44,7 @@ class Bpe {
   explicit Bpe(BpeModel model);
 
   void encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const;
-  // False if no token can lie across two characters that meet with these bytes.
+  // False if no token can span the boundary between a character that ends in `before` and one that starts with `after`.
   bool may_join(char before, char after) const { return joins_.contains(before, after); }
   const std::vector<std::string>& tokens() const { return model_.tokens; }
 
@@ -59,7 +59,7 @@ class Bpe {
   void merge(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const;
 
   BpeModel model_;
-  // Hash tables with linear probing. Most words are one token, and the second spares them the merging.
+  // Hash tables with linear probing. Most words are a single token, and whole_words_ finds those without merging.
   std::vector<RankSlot> ranks_;
   std::vector<int32_t> whole_words_;
   BytePairs joins_;

@@ -53,7 +53,7 @@ constexpr std::string_view kNewerHan = R"(\x{2b739}\x{2ebf0}-\x{2ee5d}\x{31350}-
 
 // PCRE2's own \s also takes U+180E.
 constexpr std::string_view kSpaces = R"(\t-\r\x{85}\p{Z})";
-constexpr std::string_view kLettersInFrames =
+constexpr std::string_view kEnclosedLetters =
     R"(\x{24b6}-\x{24e9}\x{1f130}-\x{1f149}\x{1f150}-\x{1f169}\x{1f170}-\x{1f189})";
 constexpr std::string_view kCategories[] = {"L",  "Lu", "Ll", "Lt", "Lm", "Lo", "M",  "Mn", "Mc", "Me", "N", "Nd",
                                             "Nl", "No", "P",  "Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "S", "Sm",
@@ -110,7 +110,7 @@ std::optional<CharacterClass> CharacterClass::named(std::string_view name) {
   if (key == "space") return CharacterClass(std::string(kSpaces));
   if (key == "xdigit") return CharacterClass("0-9A-Fa-f");
   if (key == "ascii") return CharacterClass(0, 0x7f);
-  if (key == "word") return CharacterClass(members_of({"L", "M", "Nd", "Nl", "Pc"}).append(kLettersInFrames));
+  if (key == "word") return CharacterClass(members_of({"L", "M", "Nd", "Nl", "Pc"}).append(kEnclosedLetters));
   const auto is_letter = [](char letter) { return letter >= 'a' && letter <= 'z'; };
   if (key.size() < 2 || key == "cn" || !std::all_of(key.begin(), key.end(), is_letter)) return std::nullopt;
   key[0] = static_cast<char>(std::toupper(key[0]));

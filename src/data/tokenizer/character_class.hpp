@@ -1,4 +1,4 @@
-// The classes of Oniguruma, with which `tokenizers` matches, in the syntax of PCRE2.
+// Translates the character classes of Oniguruma, the regex engine of `tokenizers`, to PCRE2's syntax.
 #pragma once
 
 #include <optional>

@@ -15,17 +15,17 @@ using Atoms = Pattern::Atoms;
 
 constexpr size_t kLongestRegex = 16 * kKiB;
 constexpr int kDeepest = 32;
-constexpr int kEndless = -1;
+constexpr int kNoLimit = -1;
 constexpr const char* kAnyCharacter = "\\p{Any}";
 
-// A part of the expression. As it is here, it is the empty one.
+// A subexpression. The default value is the empty expression.
 struct Part {
   std::string pcre2;
-  Atoms first, last;  // those that may be tried on its first character, and that may have taken its last
+  Atoms first, last;  // the atoms that may be tried on its first character, and that may match its last
   Atoms matching_alone;
   bool may_be_empty = true;
   bool always_matches = true;
-  bool always_gives_way = true;  // backtracking can make it match nothing, at any place
+  bool is_skippable = true;  // backtracking can make it match nothing, at any place
 };
 
 struct Options {
@@ -101,7 +101,7 @@ class Translator {
   }
 
   static Part assertion(std::string pcre2, const Atoms& looking_ahead) {
-    return {.pcre2 = std::move(pcre2), .first = looking_ahead, .always_matches = false, .always_gives_way = false};
+    return {.pcre2 = std::move(pcre2), .first = looking_ahead, .always_matches = false, .is_skippable = false};
   }
 
   Part alternatives(Options options, int depth) {
@@ -115,7 +115,7 @@ class Translator {
              all.matching_alone | next.matching_alone,
              all.may_be_empty || next.may_be_empty,
              all.always_matches || next.always_matches,
-             all.always_gives_way || next.always_gives_way};
+             all.is_skippable || next.is_skippable};
     }
     return all;
   }
@@ -130,23 +130,23 @@ class Translator {
         // PCRE2 would take a second quantifier for the mode of the first.
         if (count > depth || next.may_be_empty) next.pcre2 = "(?:" + next.pcre2 + ")";
         repeat(next, *times);
-        // Nothing makes a match give back its end, and PCRE2 is quicker if it need not prepare for that.
+        // Nothing follows that could backtrack into this quantifier, and PCRE2 is faster if it is possessive.
         if (depth == 0 && times->mode.empty() && (rest_.empty() || rest_[0] == '|')) next.pcre2 += '+';
       }
       link(all.last, next.first);
       all = {all.pcre2 + next.pcre2,
              all.first | only_if(all.may_be_empty, next.first),
              next.last | only_if(next.may_be_empty, all.last),
-             only_if(next.always_matches, all.matching_alone) | only_if(all.always_gives_way, next.matching_alone),
+             only_if(next.always_matches, all.matching_alone) | only_if(all.is_skippable, next.matching_alone),
              all.may_be_empty && next.may_be_empty,
              all.always_matches && next.always_matches,
-             all.always_gives_way && next.always_gives_way};
+             all.is_skippable && next.is_skippable};
     }
     return all;
   }
 
   std::optional<Quantifier> quantifier() {
-    for (auto [sign, least, most] : {std::tuple("?", 0, 1), {"*", 0, kEndless}, {"+", 1, kEndless}}) {
+    for (auto [sign, least, most] : {std::tuple("?", 0, 1), {"*", 0, kNoLimit}, {"+", 1, kNoLimit}}) {
       if (take(sign)) return Quantifier{least, most, take("?") ? "?" : take("+") ? "+" : ""};
     }
     const std::string_view before = rest_;
@@ -156,7 +156,7 @@ class Translator {
     const std::optional<int> most = has_comma ? take_number(10, 9) : least;
     // Unlike in PCRE2, {,n} is a quantifier, and the sign in {n}? and {n,m}+ is a quantifier of its own.
     if ((least || most) && take("}")) {
-      return Quantifier{least.value_or(0), most.value_or(kEndless), has_comma && take("?") ? "?" : ""};
+      return Quantifier{least.value_or(0), most.value_or(kNoLimit), has_comma && take("?") ? "?" : ""};
     }
     rest_ = before;
     return std::nullopt;
@@ -164,13 +164,13 @@ class Translator {
 
   void repeat(Part& part, const Quantifier& times) {
     const auto [least, most, mode] = times;
-    // The two libraries leave such a loop at different turns.
+    // Oniguruma and PCRE2 exit such a loop after different numbers of iterations.
     if (part.may_be_empty && most != 1) refuse("a repetition of what can match nothing");
-    part.pcre2 += fmt::format("{{{},{}}}{}", least, most == kEndless ? "" : std::to_string(most), mode);
+    part.pcre2 += fmt::format("{{{},{}}}{}", least, most == kNoLimit ? "" : std::to_string(most), mode);
     if (most != 1) link(part.last, part.first);
     if (least > 1 || most == 0) part.matching_alone.reset();
-    if (least == 0) part.may_be_empty = part.always_matches = part.always_gives_way = true;
-    if (mode == "+") part.always_gives_way = false;
+    if (least == 0) part.may_be_empty = part.always_matches = part.is_skippable = true;
+    if (mode == "+") part.is_skippable = false;
   }
 
   Part element(Options options, int depth) {
@@ -211,7 +211,7 @@ class Translator {
     if (code < 0x80 ? is_folded : code == U'ß') refuse("letters under (?i) that also match a ligature or a sharp s");
   }
 
-  // Outside brackets, Oniguruma also counts Latin-1's raised digits and fractions.
+  // Outside brackets, Oniguruma's \w also matches Latin-1's superscript digits and fractions.
   static CharacterClass bare_word_class() {
     CharacterClass word = CharacterClass::named("word").value();
     for (const auto& [first, last] : {std::pair(0xb2, 0xb3), {0xb9, 0xb9}, {0xbc, 0xbe}}) {
@@ -243,7 +243,7 @@ class Translator {
     }
     if (take(">")) {
       Part part = inside("(?>");
-      part.always_gives_way = false;
+      part.is_skippable = false;
       return part;
     }
     if (take("<")) {

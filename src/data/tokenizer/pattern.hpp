@@ -1,5 +1,5 @@
-// A regular expression of tokenizer.json, which is in Oniguruma's syntax: its translation for PCRE2, and what it can do
-// at the place between two characters.
+// Translates a regex of tokenizer.json from Oniguruma's syntax to PCRE2's, and analyses how it can match across the
+// boundary between two characters.
 #pragma once
 
 #include <bitset>
@@ -9,7 +9,7 @@
 
 namespace snug {
 
-// An atom is a part of the expression that matches one character. Sets of them are those of Glushkov's automaton.
+// An atom is a subexpression that matches one character. The sets of atoms are those of the Glushkov automaton.
 struct Pattern {
   static constexpr size_t kMostAtoms = 512;
   using Atoms = std::bitset<kMostAtoms>;
@@ -22,7 +22,8 @@ struct Pattern {
   bool may_match_nothing = false;
 };
 
-// What PCRE2 cannot do in the same way is bad input, whose message is only the cause.
+// A regex that PCRE2 cannot match identically is bad input. The message gives only the cause; the caller adds the
+// context.
 Pattern translate_regex(std::string_view regex);
 
 // The expression that matches just this text.

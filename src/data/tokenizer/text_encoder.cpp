@@ -58,14 +58,14 @@ void TextEncoder::encode(std::string_view text, bool follows_cut, std::vector<in
   typed_.split(text, ids, [&](std::string_view raw) {
     const Start start = start_of(raw, text, follows_cut ? Start::at_cut : Start::of_text);
     const std::string normal = normalize(raw, start);
-    normalized_.split(normal, ids, [&](std::string_view stretch) {
-      encode_stretch(stretch, start_of(stretch, normal, start), scratch, ids);
+    normalized_.split(normal, ids, [&](std::string_view chunk) {
+      encode_chunk(chunk, start_of(chunk, normal, start), scratch, ids);
     });
   });
 }
 
-void TextEncoder::encode_stretch(std::string_view text, Start start, Bpe::Scratch& scratch,
-                                 std::vector<int32_t>& ids) const {
+void TextEncoder::encode_chunk(std::string_view text, Start start, Bpe::Scratch& scratch,
+                               std::vector<int32_t>& ids) const {
   std::string changed;
   const bool wants_space =
       spec_.prefix == Prefix::all ? start != Start::at_cut : spec_.prefix == Prefix::first && start == Start::of_text;
@@ -95,7 +95,7 @@ void TextEncoder::encode_word(std::string_view text, Bpe::Scratch& scratch, std:
   }
 }
 
-// It falls into short parts at the places that no merge crosses.
+// Splits the word wherever no merge can cross, and encodes the short parts one by one.
 void TextEncoder::encode_long_word(std::string_view text, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const {
   size_t done = 0;
   for (size_t at = 1; at < text.size(); ++at) {

@@ -4,7 +4,8 @@
 
 namespace snug {
 
-// The way from text to ids: added tokens, the normalizer, the added tokens that are normalized, words, and BPE.
+// The tokenization pipeline: added tokens, the normalizer, normalized added tokens, pre-tokenization into words, and
+// BPE.
 class TextEncoder {
  public:
   explicit TextEncoder(TokenizerSpec spec);
@@ -17,11 +18,11 @@ class TextEncoder {
   const std::vector<std::string>& tokens() const { return bpe_.tokens(); }
 
  private:
-  // Where a stretch of text begins.
+  // Where a chunk of text begins.
   enum class Start { of_text, at_cut, after_token };
 
   std::string normalize(std::string_view text, Start start) const;
-  void encode_stretch(std::string_view text, Start start, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
+  void encode_chunk(std::string_view text, Start start, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
   void encode_words(std::string_view text, size_t splitter, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
   void encode_word(std::string_view text, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
   void encode_long_word(std::string_view text, Bpe::Scratch& scratch, std::vector<int32_t>& ids) const;
@@ -31,7 +32,7 @@ class TextEncoder {
   Bpe bpe_;
   TokenizerSpec spec_;  // without its model
   AddedTokens typed_, normalized_;
-  BytePairs held_by_added_;  // where a cut might harm an added token
+  BytePairs held_by_added_;  // byte pairs between which a cut might change how an added token matches
 };
 
 }  // namespace snug

@@ -17,7 +17,7 @@ struct TokenizerFile {
   std::string content;
 };
 
-// It never changes once it is made, so threads may share one.
+// Immutable, so threads may share one.
 class Tokenizer {
  public:
   virtual ~Tokenizer() = default;
@@ -25,17 +25,18 @@ class Tokenizer {
   // One more than the largest id, added tokens included.
   virtual int64_t vocab() const = 0;
   virtual int32_t end_of_text() const = 0;
-  // The id that `tokenizers` puts before a text by default, as Llama 3's <|begin_of_text|>.
+  // The BOS token that `tokenizers` prepends by default, such as Llama 3's <|begin_of_text|>.
   virtual std::optional<int32_t> first_id() const = 0;
   // The id of an added token, such as <|im_end|>.
   virtual std::optional<int32_t> find_added(std::string_view text) const = 0;
 
-  // Appends the ids of a text, without first_id() or end_of_text(). A typed added token is that one token. Text that is
-  // not UTF-8 is bad input.
+  // Appends the ids of a text, without first_id() or end_of_text(). An added token in the text becomes its one id. Text
+  // that is not UTF-8 is bad input.
   virtual void encode(std::string_view text, std::vector<int32_t>& ids) const = 0;
   std::vector<int32_t> encode(std::string_view text) const;
 
-  // A late place at which the text can be cut without changing its ids, whatever comes after it; 0 if there is none.
+  // An offset near the end at which the text can be split without changing its ids, whatever follows; 0 if there is
+  // none.
   virtual size_t last_cut(std::string_view text) const = 0;
   // encode() for what follows a cut or a prompt: it never puts a space before the text, as Llama 2 otherwise does.
   virtual void encode_after_cut(std::string_view text, std::vector<int32_t>& ids) const = 0;
@@ -52,15 +53,15 @@ class Tokenizer {
   virtual uint64_t fingerprint() const = 0;
   // The files with which `AutoTokenizer` gives the same ids and special tokens, beside a config.json of this content.
   virtual std::vector<TokenizerFile> files(std::string_view model_config = "{}") const = 0;
-  // Whether unchanged copies of the files that it was read from do so too.
+  // Whether `AutoTokenizer` also gives the same results from unchanged copies of the original files.
   virtual bool can_be_copied(std::string_view model_config) const = 0;
 };
 
 // A byte's id is its value, and 256 is <|endoftext|>.
 std::unique_ptr<Tokenizer> byte_tokenizer();
 
-// From a folder, a tokenizer.json or a vocab.json, with what the files beside it add. Null for a folder that has
-// neither a tokenizer.json nor a vocab.json with merges.txt; a kind that snug cannot run is bad input.
+// Loads from a folder, a tokenizer.json or a vocab.json, together with the config files beside it. Null for a folder
+// that has neither a tokenizer.json nor a vocab.json with merges.txt. An unsupported tokenizer is bad input.
 std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path);
 
 }  // namespace snug

@@ -134,7 +134,7 @@ class Merger {
     // Where there is a tokenizer.json, only its post-processor counts.
     if (!has_main_file && field(settings_, "add_bos_token") == true) start_with_bos();
     for (const char* key : {"auto_map", "split_special_tokens", "fix_mistral_regex"}) {
-      if (const Json& value = field(settings_, key); !value.is_null() && value != false) is_followed_ = false;
+      if (const Json& value = field(settings_, key); !value.is_null() && value != false) matches_hf_ = false;
     }
   }
 
@@ -143,8 +143,8 @@ class Merger {
   const std::map<std::string, std::string>& special_tokens() const { return special_tokens_; }
   bool is_special(const std::string& text) const { return special_texts_.contains(text); }
   bool is_changed() const { return is_changed_; }
-  // Whether the result is surely that of `AutoTokenizer`.
-  bool is_followed() const { return is_followed_; }
+  // Whether the result is known to equal that of `AutoTokenizer`.
+  bool matches_hf() const { return matches_hf_; }
 
  private:
   Json parse(const char* name) const { return parse_file(contents_, path_.parent_path(), name); }
@@ -177,7 +177,8 @@ class Merger {
     return json;
   }
 
-  // Where tokenizer.json has other rules than its class, as SmolLM2's has, they stay: the model has learned with them.
+  // If tokenizer.json has other rules than its class, as SmolLM2's does, the file's are kept: the model was trained
+  // with them.
   void apply_rules_of_class() {
     const bool adds_prefix_space = field(settings_, "add_prefix_space") == true;
     if (class_ == Class::gpt2 && has_gpt2_rules(json_)) {
@@ -186,7 +187,7 @@ class Merger {
     } else if (class_ == Class::llama && field(json_.at("model"), "byte_fallback") == true) {
       apply_llama_rules();
     } else if (class_ != Class::plain) {
-      is_followed_ = class_ == Class::qwen2 && has_qwen2_rules(json_) && !adds_prefix_space;
+      matches_hf_ = class_ == Class::qwen2 && has_qwen2_rules(json_) && !adds_prefix_space;
     }
   }
 
@@ -228,7 +229,7 @@ class Merger {
       // A class with rules of its own would lose the tokens that only tokenizer.json lists.
       std::unordered_map<std::string, size_t> unlisted = places_;
       for (const auto& [id, token] : by_id) unlisted.erase(token.at("content"));
-      if (class_ != Class::plain && !unlisted.empty()) is_followed_ = false;
+      if (class_ != Class::plain && !unlisted.empty()) matches_hf_ = false;
     } else {
       // Only a tokenizer that was saved without that key has its tokens in these two files.
       settings_.update(parse(kSpecialTokensFile));
@@ -243,7 +244,7 @@ class Merger {
   static bool is_token(const Json& value) { return value.is_string() || field(value, "content").is_string(); }
   static std::string text_of(const Json& token) { return whole_token(token, true).at("content"); }
 
-  // Those without a role.
+  // The special tokens that have no role such as eos_token.
   const Json& extra_tokens() const {
     const Json& extra = field(settings_, "extra_special_tokens");
     return extra.is_array() && !extra.empty() ? extra : field(settings_, "additional_special_tokens");
@@ -269,7 +270,7 @@ class Merger {
       if (has_token(token)) {
         settings_[role] = token;
       } else {
-        is_followed_ = false;  // the model has no row for a token that only the class knows
+        matches_hf_ = false;  // the model has no row for a token that only the class knows
       }
     }
     if (const Json& pad = field(field(json_, "padding"), "pad_token"); pad.is_string() && class_ != Class::gpt2) {
@@ -277,7 +278,7 @@ class Merger {
     }
     if (field(settings_, "eos_token").is_null() && is_token(field(parse(kSpecialTokensFile), "eos_token"))) {
       settings_["eos_token"] = parse(kSpecialTokensFile)["eos_token"];
-      is_followed_ = false;
+      matches_hf_ = false;
     }
 
     const auto add_named = [&](const std::string& role, const Json& token) {
@@ -333,7 +334,7 @@ class Merger {
   std::unordered_map<std::string, size_t> places_;  // in the list of added tokens
   std::map<std::string, std::string> special_tokens_;
   std::set<std::string> special_texts_;
-  bool is_changed_ = false, is_followed_ = true;
+  bool is_changed_ = false, matches_hf_ = true;
 };
 
 // Files of templates take the place of all those in tokenizer_config.json.
@@ -407,7 +408,7 @@ void TokenizerFiles::merge(const fs::path& path, TokenizerSpec& spec) {
                              eos == special_tokens_.end() ? std::nullopt : std::optional(eos->second));
   class_ = merged.kind();
   has_qwen2_rules_ = has_qwen2_rules(merged.json());
-  can_be_copied_ = merged.is_followed() && !merged.is_changed();
+  can_be_copied_ = merged.matches_hf() && !merged.is_changed();
   if (merged.is_changed()) contents_[kMainFile] = dump(merged.json(), -1);
 
   Json decoder = Json::object();
@@ -415,7 +416,7 @@ void TokenizerFiles::merge(const fs::path& path, TokenizerSpec& spec) {
     decoder[field(token, "id").dump()] = whole_token(token, field(token, "special") == true);
   }
   added_tokens_decoder_ = dump(decoder, -1);
-  // An export names the tokens around a text, also where the files do not.
+  // An export always names its EOS and BOS tokens, even if the original files do not.
   for (const AddedToken& token : spec.added) {
     if (token.id == spec.end_of_text && special_tokens_.emplace("eos_token", token.text).second) can_be_copied_ = false;
     if (token.id == spec.first_id && special_tokens_.emplace("bos_token", token.text).second) can_be_copied_ = false;
@@ -455,8 +456,8 @@ std::vector<TokenizerFile> TokenizerFiles::for_export(std::string_view model_con
           "lstrip, rstrip and normalized to false, or train a model of another family.",
           *special_that_takes_spaces_);
     }
-    // Beside such a model, every class gives way to Qwen2Tokenizer. Only this key makes that keep the file's rules; it
-    // runs no code.
+    // For a Qwen2 model, `AutoTokenizer` uses Qwen2Tokenizer whatever class is declared. Only this key makes it keep
+    // the rules of tokenizer.json; no remote code is run.
     if (!has_qwen2_rules_) settings["trust_remote_code"] = true;
     settings.erase("add_prefix_space");
     for (const char* role : {"eos_token", "pad_token", "unk_token"}) settings[role] = nullptr;

@@ -22,7 +22,7 @@ class TokenizerFiles {
   // `path` is for messages. `spec` is filled in.
   TokenizerFiles(Contents contents, const fs::path& path, TokenizerSpec& spec);
 
-  // A tokenizer.json that says all by itself.
+  // A self-contained tokenizer.json, with the settings of the other files merged in.
   const std::string& tokenizer_json() const;
   // See Tokenizer.
   const std::map<std::string, std::string>& special_tokens() const { return special_tokens_; }
@@ -30,8 +30,8 @@ class TokenizerFiles {
   std::vector<TokenizerFile> for_export(std::string_view model_config) const;
   bool can_be_copied(std::string_view model_config) const;
 
-  // The classes of `transformers`. All but the first build a tokenizer by their own rules from the vocab and the
-  // merges.
+  // The tokenizer classes of `transformers`. All but `plain` rebuild the tokenizer from the vocab and the merges, by
+  // their own rules.
   enum class Class { plain, gpt2, qwen2, llama, other };
 
  private:

@@ -167,7 +167,7 @@ class Reader {
   }
 
   void set_prefix(Prefix prefix, const Json& step) {
-    // Each word would get a space, so no text could go on after a cut or a prompt.
+    // Each word would get a prefix space, so encode_after_cut() could not continue a text or a prompt.
     if (prefix != Prefix::none && !spec_.splitters.empty()) refuse_step("pre-tokenizer", step);
     spec_.prefix = prefix;
   }

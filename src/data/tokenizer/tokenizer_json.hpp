@@ -17,7 +17,7 @@ inline constexpr std::string_view kSpaceMark = "\u2581";
 
 struct TokenizerSpec {
   enum class Normalizer { none, nfc, mark_spaces, mark_start_and_spaces };
-  // Which stretches between added tokens get a space in front, unless they have one.
+  // Which chunks of text between added tokens get a prefix space, unless they have one.
   enum class Prefix { none, first, all };
 
   Normalizer normalizer = Normalizer::none;
@@ -39,7 +39,7 @@ TokenizerSpec read_tokenizer_json(const nlohmann::json& json, const std::string&
 // Null if it is absent.
 const nlohmann::json& field(const nlohmann::json& object, const char* key);
 
-// That of a byte-level BPE without merges, in which a byte's id is its value and 256 is <|endoftext|>.
+// The tokenizer.json of a byte-level BPE without merges, in which a byte's id is its value and 256 is <|endoftext|>.
 std::string byte_tokenizer_json();
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);

@@ -15,8 +15,8 @@ struct Range {
   char32_t first, last;
 };
 
-// The NFC of `tokenizers` has the tables of Unicode 9, and so neither moves nor joins the marks that came later.
-// U+11A7 is here because utf8proc 2.8 drops it after a Hangul syllable.
+// The NFC of `tokenizers` uses the tables of Unicode 9, so it neither reorders nor composes the marks that were added
+// later. U+11A7 is here because utf8proc 2.8 drops it after a Hangul syllable.
 constexpr Range kLeftAlone[] = {
     {0x7fd, 0x7fd},     {0x898, 0x89f},     {0x8ca, 0x8d3},     {0x9fe, 0x9fe},     {0xc3c, 0xc3c},
     {0xd3b, 0xd3c},     {0xeba, 0xeba},     {0x11a7, 0x11a7},   {0x1715, 0x1715},   {0x1abf, 0x1ace},

@@ -12,14 +12,14 @@
 namespace snug {
 namespace {
 
-// Nearly every match takes fewer steps than the first. Those that take more, as on a long run of spaces, share a
+// Nearly every match takes fewer than kUsualSteps steps. Those that take more, as on a long run of spaces, share a
 // budget.
 constexpr int64_t kUsualSteps = 1000;
 constexpr int64_t kSpareSteps = 10'000'000, kSpareStepsPerByte = 200;
 constexpr int64_t kMostBacktrackingBytes = 256 * kMiB;
 
 constexpr std::string_view kGpt2Rule = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-// Digits is no regular expression in `tokenizers`, and follows Unicode 17.
+// In `tokenizers`, the Digits pre-tokenizer is not a regex, and follows Unicode 17.
 constexpr std::string_view kDigit = R"([\p{N}\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6}])";
 
 PCRE2_SPTR bytes_of(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
@@ -51,7 +51,7 @@ class Matcher {
     const int status = pcre2_jit_match(code, bytes_of(text), text.size(), at, 0, data_.get(), usual_.get());
     if (status >= 0) return span_[1];
     if (status == PCRE2_ERROR_NOMATCH) return std::nullopt;
-    return match_at_length(code, text, at, spare_steps);
+    return match_slow_path(code, text, at, spare_steps);
   }
 
  private:
@@ -65,7 +65,7 @@ class Matcher {
   }
 
   // For a match that takes many steps or a large stack, and for code that the JIT has not compiled.
-  std::optional<size_t> match_at_length(const pcre2_code* code, std::string_view text, size_t at,
+  std::optional<size_t> match_slow_path(const pcre2_code* code, std::string_view text, size_t at,
                                         int64_t& spare_steps) {
     uint32_t options = PCRE2_NO_UTF_CHECK;
     for (int64_t steps = kUsualSteps;;) {
@@ -119,7 +119,7 @@ WordSplitter WordSplitter::digits(bool isolates_each) {
   return WordSplitter(std::string(kDigit) + (isolates_each ? "" : "+"));
 }
 
-// The search moves on here and not in PCRE2, which would count the steps anew at each place.
+// This loop advances the start position itself, because PCRE2 would reset its step count at each position.
 template <typename Take>
 void WordSplitter::find_matches(std::string_view text, const Take& take) const {
   Matcher& matcher = Matcher::of_this_thread();
@@ -145,7 +145,7 @@ void WordSplitter::split(std::string_view text, const std::function<void(std::st
     if (end > start && !(behavior_ == Behavior::removed && follows_match)) take(text.substr(start, end - start));
     start = end;
   };
-  const auto add_stretch = [&](size_t until, bool is_match) {
+  const auto add_range = [&](size_t until, bool is_match) {
     const bool joins = (behavior_ == Behavior::merged_with_previous && is_match && !follows_match) ||
                        (behavior_ == Behavior::merged_with_next && !is_match && follows_match) ||
                        (behavior_ == Behavior::contiguous && is_match == follows_match);
@@ -154,10 +154,10 @@ void WordSplitter::split(std::string_view text, const std::function<void(std::st
     follows_match = is_match;
   };
   find_matches(text, [&](size_t from, size_t until) {
-    if (from > end) add_stretch(from, inverts_);
-    add_stretch(until, !inverts_);
+    if (from > end) add_range(from, inverts_);
+    add_range(until, !inverts_);
   });
-  if (end < text.size()) add_stretch(text.size(), inverts_);
+  if (end < text.size()) add_range(text.size(), inverts_);
   finish_word();
 }
 

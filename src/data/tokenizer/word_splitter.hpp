@@ -20,14 +20,14 @@ class WordSplitter {
   // What a cut between two characters does to the words, whatever else the text has.
   enum class Cut { may_change_them, may_halve_one, changes_nothing };
 
-  // The regex is in Oniguruma's syntax. One that cannot be run is bad input, whose message is only the cause. With
-  // `inverts`, the stretches between the matches count as the matches.
+  // The regex is in Oniguruma's syntax. An unsupported regex is bad input, whose message gives only the cause. With
+  // `inverts`, the gaps between the matches count as the matches.
   explicit WordSplitter(std::string_view regex, Behavior behavior = Behavior::isolated, bool inverts = false);
   // The rule that is built into the pre-tokenizer ByteLevel.
   static WordSplitter gpt2();
   static WordSplitter digits(bool isolates_each);
 
-  // The text must be valid UTF-8. One on which the regex backtracks beyond reason is bad input.
+  // The text must be valid UTF-8. Text on which the regex backtracks too much is bad input.
   void split(std::string_view text, const std::function<void(std::string_view)>& take) const;
   Cut cut_between(char32_t before, char32_t after) const;
 

@@ -1,4 +1,4 @@
-// A template is someone else's code, so all that one rendering allocates and does is counted here.
+// A template is untrusted code, so the memory and the work of each rendering are counted and limited here.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ struct Limits {
   int depth = 400;  // of expressions, blocks, macro calls and values together
 };
 
-// Counts one level of a recursion while it lives.
+// A scope guard that counts one level of recursion.
 class Level {
  public:
   Level(int& depth, int most) : depth_(depth) {
@@ -53,7 +53,7 @@ class Arena final : public std::pmr::memory_resource {
     return {depth_, limits_.depth};
   }
 
-  // Its destructor never runs, so it must hold no memory but the arena's.
+  // The object's destructor never runs, so it must own only arena memory.
   template <class Object>
   Object* keep(Object object) {
     return new (allocate(sizeof(Object), alignof(Object))) Object(std::move(object));

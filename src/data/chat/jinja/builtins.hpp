@@ -1,4 +1,4 @@
-// What a template can call. Nothing here reaches a file, the clock or the environment, or changes a value.
+// What a template can call. Nothing here accesses files, the clock or the environment, or mutates a value.
 #pragma once
 
 #include <algorithm>
@@ -16,9 +16,9 @@ struct Call {
   Arena& arena;
   Value self;  // what is filtered or tested, or whose method is called
   Values positional;
-  Values named;  // as a dict's items
+  Values named;  // alternating names and values
 
-  // The arguments for these parameters. One that fits none of them is bad input.
+  // Binds the arguments to these parameter names. An argument that matches none is bad input.
   template <class... Names>
   std::array<Argument, sizeof...(Names)> take(Names... names) const {
     std::array<Argument, sizeof...(Names)> arguments;

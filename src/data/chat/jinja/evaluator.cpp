@@ -13,7 +13,7 @@ struct Macro {
   const Scope& scope;  // in which it was defined
 };
 
-// Its condition is tried on an item only when that is asked for, since the body may change what the condition reads.
+// The loop's condition is evaluated lazily, item by item, since the body may change what the condition reads.
 struct Loop {
   const Node& node;
   Scope& scope_of_condition;
@@ -23,8 +23,8 @@ struct Loop {
   size_t index = 0;
 };
 
-// A round of a loop, whose text may be that of a labelled value.
-struct Round {
+// One iteration of a loop. If it has a label, its output is recorded in Rendering::spans.
+struct Iteration {
   Value item;
   int32_t label = kNoLabel;
 };
@@ -133,37 +133,37 @@ class Evaluator {
     Loop& loop = *arena_.keep(Loop{node, new_scope(&outer), {}, Items(&arena_)});
     (node.parts[2] == nullptr ? loop.items : loop.untried) = all;
     Scope& scope = new_scope(&outer);
-    bool has_finished_a_round = false;  // Jinja's `else` goes by this
+    bool has_finished_an_iteration = false;  // Jinja runs the loop's `else` unless this is set
     for (; has_item(loop, loop.index); ++loop.index) {
       const Value item = loop.items[loop.index];
       scope.entries.assign({string("loop"), view(Kind::loop, &loop)});
       assign(*node.parts[0], item, scope);
-      const Flow flow = run_round(*node.parts[3], scope, item);
+      const Flow flow = run_iteration(*node.parts[3], scope, item);
       if (flow == Flow::loop_break) break;
-      has_finished_a_round |= flow == Flow::onward;
+      has_finished_an_iteration |= flow == Flow::onward;
     }
-    return has_finished_a_round || node.parts[4] == nullptr ? Flow::onward : run(*node.parts[4], outer);
+    return has_finished_an_iteration || node.parts[4] == nullptr ? Flow::onward : run(*node.parts[4], outer);
   }
 
-  Flow run_round(const Node& body, Scope& scope, const Value& item) {
-    if (out_ != &text_ || round_.label != kNoLabel) return run(body, scope);
-    const Round outer = std::exchange(round_, {item, item.label});
+  Flow run_iteration(const Node& body, Scope& scope, const Value& item) {
+    if (out_ != &text_ || iteration_.label != kNoLabel) return run(body, scope);
+    const Iteration outer = std::exchange(iteration_, {item, item.label});
     const size_t begin = text_.size();
     const Flow flow = run(body, scope);
-    if (round_.label != kNoLabel && text_.size() > begin) {
-      spans_.resize(std::max<size_t>(spans_.size(), round_.label + 1));
-      spans_[round_.label] = {begin, text_.size()};
+    if (iteration_.label != kNoLabel && text_.size() > begin) {
+      spans_.resize(std::max<size_t>(spans_.size(), iteration_.label + 1));
+      spans_[iteration_.label] = {begin, text_.size()};
     }
-    round_ = outer;
+    iteration_ = outer;
     return flow;
   }
 
-  // A loop over indices is one over the values that it looks up with them.
+  // In a loop over indices, an iteration takes the label of the value that it looks up with its index.
   Value look_up_item(const Value& object, const Value& key) {
     const Value item = object.is(Kind::loop) ? attribute(object, as_text(key)) : item_of(arena_, object, key);
     const bool is_own_index =
-        round_.item.is(Kind::integer) && key.is(Kind::integer) && key.integer == round_.item.integer;
-    if (is_own_index && round_.label == kNoLabel) round_.label = item.label;
+        iteration_.item.is(Kind::integer) && key.is(Kind::integer) && key.integer == iteration_.item.integer;
+    if (is_own_index && iteration_.label == kNoLabel) iteration_.label = item.label;
     return item;
   }
 
@@ -264,7 +264,7 @@ class Evaluator {
     return boolean(true);
   }
 
-  // Of a function, a macro, a filter or a test.
+  // Calls a function, a macro, a filter or a test.
   Value call(const Node& node, const Value& first, Scope& scope) {
     Items positional(&arena_), named(&arena_);
     for (const Node* argument : std::span(node.parts).subspan(1)) {
@@ -281,7 +281,7 @@ class Evaluator {
       }
     }
     if (node.function != nullptr) return node.function({arena_, first, positional, named});
-    // As in Jinja, an unknown filter is no fault in a branch that is not taken.
+    // As in Jinja, an unknown filter is an error only when it is evaluated.
     if (node.syntax != Syntax::call) {
       bad_input("snug has no {} '{}'", node.syntax == Syntax::test ? "test" : "filter", node.name);
     }
@@ -311,7 +311,7 @@ class Evaluator {
   Text text_;
   Text* out_ = &text_;
   std::vector<Span> spans_;
-  Round round_;
+  Iteration iteration_;
   int line_ = 1;
 };
 

@@ -36,7 +36,7 @@ Value range(const Call& call) {
   return keep(std::move(numbers));
 }
 
-// A run must not depend on the day. This is the one that Llama 3.2's template writes where it has no clock.
+// A run must not depend on the date, so this is always the fallback date of Llama 3.2's template.
 Value strftime_now(const Call& call) {
   constexpr std::pair<char, const char*> kFields[] = {
       {'Y', "2024"},     {'y', "24"},    {'m', "07"},  {'B', "July"}, {'b', "Jul"},    {'h', "Jul"},

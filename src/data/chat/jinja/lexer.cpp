@@ -64,7 +64,7 @@ class Lexer {
     read_tag(opening == "{{" ? "}}" : "%}");
   }
 
-  // The text before a tag, less the white space that the tag takes.
+  // Reads the text before a tag, without the white space that the tag strips.
   void read_text(size_t length) {
     std::string_view text = rest_.substr(0, length);
     if (has_at(length + 2, "-")) {
@@ -78,7 +78,8 @@ class Lexer {
     take(length);
   }
 
-  // Takes what a block's tag or a comment takes after it. `sign` is the character before its end.
+  // Skips the white space that a block tag or a comment strips after itself. `sign` is the character before its closing
+  // delimiter.
   void skip_after_tag(char sign) {
     if (sign == '-') skip_spaces();
     if (sign != '+') skip("\n");
@@ -91,7 +92,7 @@ class Lexer {
     skip_after_tag(end > 0 ? comment[end - 1] : ' ');
   }
 
-  // Of the tag at `at`, if it holds this one word; 0 if not.
+  // The length of the tag at `at` if it holds only `word`, and otherwise 0.
   size_t length_of_tag(size_t at, std::string_view word) const {
     if (!rest_.substr(at).starts_with("{%")) return 0;
     std::string_view inside = strip_left(rest_.substr(at + (has_at(at + 2, "-+") ? 3 : 2)));

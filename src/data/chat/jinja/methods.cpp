@@ -1,4 +1,4 @@
-// The methods of Python's str, dict and list that leave their object as it is.
+// The non-mutating methods of Python's str, dict and list.
 #include "data/chat/jinja/builtins.hpp"
 #include "data/chat/jinja/operators.hpp"
 #include "data/chat/jinja/printing.hpp"
@@ -7,7 +7,7 @@
 namespace snug::jinja {
 namespace {
 
-// The text, which the method is charged for going through.
+// Returns the string, and charges a scan of it to the step limit.
 std::string_view scanned(const Call& call) {
   call.arena.spend_on_bytes(call.self.size);
   return call.self.text();
@@ -87,7 +87,7 @@ Items split_at(Arena& arena, std::string_view text, const Argument& separator, i
   return parts;
 }
 
-// From the right, it is the same on the mirror image.
+// rsplit is split on the reversed string.
 template <bool kFromLeft>
 Value split(const Call& call) {
   auto [separator, limit] = call.take("sep", "maxsplit");

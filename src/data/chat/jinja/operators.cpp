@@ -198,7 +198,7 @@ int64_t length_of(Arena& arena, const Value& value) {
 }
 
 void sort_by_first(Arena& arena, Items& tuples, bool descends) {
-  // Unlike std::stable_sort, a tree stays within its bounds where keys have no order, as with NaN.
+  // Unlike std::stable_sort, a multiset stays memory-safe if the keys have no strict order, as with NaN.
   const auto comes_before = [&](const Value& one, const Value& other) {
     return is_less(arena, (descends ? other : one).items()[0], (descends ? one : other).items()[0]);
   };

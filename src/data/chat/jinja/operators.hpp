@@ -1,4 +1,4 @@
-// Python's operators, and Jinja's ways to look into a value.
+// Python's operators, and Jinja's attribute, item and slice access.
 #pragma once
 
 #include <string_view>

@@ -109,7 +109,8 @@ class Parser {
 
   // Statements
 
-  // Stops before the word of a tag that is one of `ends`, the last of which closes the block.
+  // Parses up to a tag whose keyword is one of `ends`, and leaves that keyword unread. The last of `ends` is the
+  // block's closing tag.
   const Node* block(Words ends) {
     const Level level(depth_, kMostNesting);
     Node* node = make(Syntax::block);
@@ -231,9 +232,9 @@ class Parser {
     return node;
   }
 
-  // Expressions, from the loosest to the tightest
+  // Expressions, from the lowest precedence to the highest
 
-  // One element, or a tuple of those that commas part.
+  // One element, or a tuple of comma-separated elements.
   const Node* tuple(const Node* (Parser::*element)()) {
     const Node* first = (this->*element)();
     if (!sees(",")) return first;

@@ -7,7 +7,7 @@
 
 namespace snug::jinja {
 
-// A fault is bad input, whose message begins with its line.
+// A syntax error is bad input, and its message starts with the line number.
 std::unique_ptr<Tree> parse(std::string_view source);
 
 }  // namespace snug::jinja

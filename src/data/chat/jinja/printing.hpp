@@ -22,7 +22,7 @@ Value to_json(Arena& arena, const Value& value, const JsonStyle& style);
 
 // `format % arguments`, with %s, %r, %d and %%.
 Value format_with_percent(Arena& arena, std::string_view format, Values arguments);
-// str.format, with {}, {0} and {name}. `named` is as a dict's items.
+// str.format, with {}, {0} and {name}. `named` alternates names and values.
 Value format_with_braces(Arena& arena, std::string_view format, Values arguments, Values named);
 
 }  // namespace snug::jinja

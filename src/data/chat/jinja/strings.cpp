@@ -33,7 +33,7 @@ void append_lower(Text& text, char32_t code, bool ends_word) {
   }
 }
 
-// A small letter that folds to several, such as ß, has as many capitals.
+// A lowercase letter that case-folds to several letters, such as ß, becomes that many uppercase letters.
 void append_upper(Text& text, char32_t code, bool only_first) {
   int32_t letters[4] = {static_cast<int32_t>(code)};
   int64_t count = 1;

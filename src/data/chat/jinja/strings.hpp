@@ -1,4 +1,4 @@
-// Python's str, on UTF-8: it counts, cuts and cases by code point.
+// Python's str on UTF-8: lengths, slices and case conversion work on code points.
 #pragma once
 
 #include <cstdint>

@@ -10,7 +10,7 @@
 
 namespace snug::jinja {
 
-// Each with what its `parts` are. One in brackets may be null.
+// The comments list each node's `parts`. A part in brackets may be null.
 enum class Syntax : uint8_t {
   constant,     // its `value`
   variable,     // its `name`

@@ -20,8 +20,8 @@ struct Span {
 
 struct Rendering {
   std::string text;
-  // For each label, what the last round of a loop over the value with that label wrote, if it wrote anything. A loop
-  // within such a round does not count, and neither does one whose text goes to a variable or a macro's caller.
+  // Indexed by label: the output of the last loop iteration over the value with that label, if it wrote anything. Loops
+  // nested in such an iteration are not recorded, nor are loops whose output goes to a variable or to a macro's caller.
   std::vector<Span> spans;
 
   Span span_of(size_t label) const { return label < spans.size() ? spans[label] : Span(); }
@@ -32,7 +32,7 @@ class Template {
  public:
   explicit Template(std::string_view source);
 
-  // `variables` is as a dict's items.
+  // `variables` alternates names and values.
   Rendering render(Arena& arena, Values variables) const;
 
  private:

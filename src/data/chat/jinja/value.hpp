@@ -70,17 +70,17 @@ inline Value real(double number) { return {.kind = Kind::real, .real = number}; 
 inline Value string(std::string_view text) { return view(Kind::string, text.data(), text.size()); }
 inline Value sequence(Values items, Kind kind = Kind::list) { return view(kind, items.data(), items.size()); }
 
-// These move what was built into the arena that it was built with.
+// These move the container into the arena that is its allocator, and return a view of it.
 Value keep(Text text);
 Value keep(Items items, Kind kind = Kind::list);
 
 // The variables of a block, or the attributes of a namespace.
 struct Scope {
-  Items entries;  // as a dict's
+  Items entries;  // alternating names and values
   const Scope* outer = nullptr;
 };
 
-// In the items of a dict. Null if the key is not there.
+// Looks up a key in alternating keys and values. Null if it is absent.
 const Value* find_entry(Arena& arena, Values entries, const Value& key);
 void set_entry(Arena& arena, Items& entries, const Value& key, const Value& value);
 

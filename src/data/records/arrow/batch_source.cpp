@@ -54,7 +54,7 @@ class ParquetSource : public BatchSource {
       const auto chunks = metadata->RowGroup(group);
       for (const int leaf : leaves) bytes += static_cast<double>(chunks->ColumnChunk(leaf)->total_uncompressed_size());
     }
-    // Runs and dictionaries take next to no bytes, and a row that is read takes some.
+    // Run-length and dictionary encoding make a row almost free in the file, but not once it is decoded.
     stated_bytes_ = std::max(bytes, 16 * rows);
     file_->set_batch_size(static_cast<int64_t>(std::clamp(kBatchBytes * rows / stated_bytes_, 1.0, 128.0)));
     return file_->GetRecordBatchReader(groups, leaves).Value(&batches_);
@@ -76,8 +76,8 @@ class ParquetSource : public BatchSource {
   double stated_bytes_ = 0;
 };
 
-// A batch may be the whole file, and Arrow reads none in parts. So the file is mapped, and its pages are given back as
-// the rows go by.
+// A batch may be the whole file, and Arrow cannot read part of one. So the file is memory-mapped, and its pages are
+// released as the rows are read.
 class IpcSource : public BatchSource {
  public:
   Status open(const std::string& path, const ChooseColumns& choose, arrow::MemoryPool* pool) {
@@ -87,7 +87,7 @@ class IpcSource : public BatchSource {
     auto options = arrow::ipc::IpcReadOptions::Defaults();
     options.memory_pool = pool;
     options.use_threads = false;
-    // The columns must be chosen before the opening that tells which there are.
+    // The columns must be chosen before opening, but only opening gives the schema. So the file is opened twice.
     ARROW_RETURN_NOT_OK(open_reader(options));
     ARROW_ASSIGN_OR_RAISE(options.included_fields, choose(*(stream_ ? stream_->schema() : batches_->schema())));
     return open_reader(options);
@@ -101,7 +101,7 @@ class IpcSource : public BatchSource {
     ARROW_ASSIGN_OR_RAISE(const int64_t before, file_->Tell());
     ARROW_ASSIGN_OR_RAISE(auto batch, stream_->Next());
     if (batch != nullptr) return batch;
-    // Arrow takes a stream that is cut between two batches for a whole one.
+    // Arrow does not notice a stream that is truncated between two batches.
     ARROW_ASSIGN_OR_RAISE(const int64_t after, file_->Tell());
     if (after < bytes_->size()) return Status::Invalid("more follows the end of its stream, at byte ", after);
     if (after == before || !std::string_view(*bytes_).ends_with(std::string_view("\xff\xff\xff\xff\0\0\0\0", 8))) {
@@ -111,7 +111,7 @@ class IpcSource : public BatchSource {
   }
 
   Status before_row(int64_t bytes) override {
-    // To touch a mapped page that the file no longer has would end the process.
+    // Touching a mapped page past the end of a truncated file would raise SIGBUS.
     struct stat status {};
     if (fstat(file_->file_descriptor(), &status) != 0 || status.st_size < bytes_->size()) {
       return Status::Invalid("it has shrunk since it was opened");

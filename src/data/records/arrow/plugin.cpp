@@ -10,7 +10,8 @@
 #include "data/records/arrow/values.hpp"
 #include "data/records/limits.hpp"
 
-// A status of CapacityError is a refusal in snug's words. Any other is damage to the file.
+// A CapacityError carries one of snug's own messages. Any other error status is reported as a damaged file, or as a
+// lack of memory.
 struct SnugArrowTable {
  public:
   void open(const SnugArrowRequest& request) {
@@ -74,9 +75,9 @@ struct SnugArrowTable {
         return arrow::Status::CapacityError("two columns are named \"", names_[at], "\"");
       chosen_.push_back(at);
     }
-    // The caller is about to refuse such a table, and its values show which columns to suggest.
+    // The caller will reject a table without known columns, and needs its values to suggest which columns to use.
     if (chosen_.empty()) chosen_ = plain;
-    // Only a column says how many rows there are.
+    // At least one column must be read to count the rows.
     return chosen_.empty() ? std::vector<int>{0} : chosen_;
   }
 

@@ -1,5 +1,5 @@
-// The C interface of libsnug_arrow.so. No C++ type and no exception crosses it, so the plug-in may have Arrow's ABI and
-// snug another.
+// The C interface of libsnug_arrow.so. No C++ type and no exception crosses it, so the plug-in can use Arrow's C++ ABI
+// even if snug uses another.
 #pragma once
 
 #include <cstdint>

@@ -106,7 +106,8 @@ arrow::Status RowValues::add_list(const arrow::Array& array, int64_t at, int dep
   return arrow::Status::OK();
 }
 
-// A column's structs all have every field that any has. One that is null was not there when the rows were written.
+// Arrow gives every struct in a column the union of all their fields. A null field was absent from the original row, so
+// it is dropped.
 arrow::Status RowValues::add_struct(const arrow::StructArray& array, int64_t at, int depth) {
   const size_t object = values_.size();
   add(SnugArrowValue::object);

@@ -42,7 +42,7 @@ class RowValues {
   arrow::Status add_other(const arrow::Array& array, int64_t at);
 
   std::vector<SnugArrowValue> values_;
-  std::deque<std::string> spelled_;  // dates and the like
+  std::deque<std::string> spelled_;  // owns the text of dates and other values that are converted to strings
   int64_t bytes_ = 0;
 };
 
