@@ -26,7 +26,7 @@ FP32_LOSS, FP32_GRADIENT = 1e-4, 1e-3
 BF16_LOSS, CURVE_PARTS = 2e-2, 10
 BF16_ROUNDING = 2**-8
 MOST_PRINTED_STEPS = 30
-FAMILIES = ["gpt2", "llama", "qwen2", "qwen3", "qwen3_moe", "mixtral"]
+FAMILIES = ["gpt2", "llama", "qwen2", "qwen3", "qwen3_moe", "mixtral", "mistral"]
 
 
 class Checks:

@@ -57,8 +57,9 @@ def random_model(sizes: Sizes, family: str = "gpt2") -> torch.nn.Module:
     heads = {"head_dim": sizes.width // sizes.heads, "num_key_value_heads": sizes.heads // math.gcd(sizes.heads, 2)}
     dense = heads | {"intermediate_size": 2 * sizes.width}
     sparse = dense | {"num_local_experts": 4, "num_experts_per_tok": 2}
-    others: dict[str, Mapping[str, float]] = {
+    others: dict[str, Mapping[str, float | None]] = {
         "gpt2": NO_DROPOUT,
+        "mistral": {**dense, "sliding_window": None},
         "mixtral": sparse,
         "qwen3_moe": sparse | {"moe_intermediate_size": sizes.width},
     }

@@ -78,6 +78,10 @@ TEST_F(Unset, IsCompletedWithKeysAlone) {
   EXPECT_TRUE(run_snug({"__complete", "train", "a.toml", "--unset", "train.epo"}).out.starts_with("train.epochs\t"));
 }
 
+TEST(FamilyNames, AreCompleted) {
+  EXPECT_EQ(run_snug({"__complete", "train", "a.toml", "--set", "model.family=mist"}).out, "model.family=mistral\t\n");
+}
+
 TEST(CommandLine, ThePlansPageNeedsAFileOfItsOwn) {
   const TempFolder folder;
   const std::string text = "model = { layers = 1, width = 16, heads = 1, vocab = 257 }\ndata = { seq_len = 8 }\n";

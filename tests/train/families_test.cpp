@@ -34,7 +34,7 @@ TEST(ModelConfig, RefusesByNameWhatChangesTheMaths) {
       {"llama", R"({"head_dim": 4})", "head_dim"},
       {"llama", R"({"num_key_value_heads": 3})", "num_key_value_heads"},
       {"llama", R"({"pad_token_id": 257})", "pad_token_id"},
-      {"llama", R"({"model_type": "mistral"})", "qwen3_moe"},
+      {"llama", R"({"model_type": "bert"})", "qwen3_moe"},
       {"qwen2", R"({"use_sliding_window": true, "sliding_window": 8, "max_window_layers": 1, "layer_types": null})",
        "use_sliding_window"},
       {"qwen3",
@@ -45,6 +45,8 @@ TEST(ModelConfig, RefusesByNameWhatChangesTheMaths) {
       {"mixtral", R"({"sliding_window": 47})", "sliding_window"},
       {"mixtral", R"({"router_jitter_noise": 0.01})", "router_jitter_noise"},
       {"mixtral", R"({"num_experts_per_tok": 5})", "num_experts_per_tok"},
+      {"mistral", R"({"sliding_window": 47})", "sliding_window = 47"},
+      {"mistral", R"({"sliding_window": "none"})", "sliding_window"},
   };
   for (const auto& row : cases) EXPECT_BAD_INPUT(changed_model(row[0], row[1]), "config.json", row[2]) << row[1];
 }
@@ -69,6 +71,16 @@ TEST(ModelConfig, TakesAWindowThatHidesNothing) {
   EXPECT_NO_THROW(changed_model(
       "qwen2", R"({"use_sliding_window": true, "sliding_window": 8, "max_window_layers": 2, "layer_types": null})"));
   EXPECT_NO_THROW(changed_model("mixtral", R"({"sliding_window": 48})"));
+  EXPECT_NO_THROW(changed_model("mistral", R"({"sliding_window": 48})"));
+}
+
+// MistralConfig takes a window of 4,096 if the field is absent, and MixtralConfig takes none.
+TEST(ModelConfig, TakesTheDefaultWindowOfTransformers) {
+  const auto model = [](const char* fields) { return model_from_json(fields, "config.json"); };
+  EXPECT_BAD_INPUT(model(R"({"model_type": "mistral", "max_position_embeddings": 4097})"), "sliding_window");
+  EXPECT_NO_THROW(model(R"({"model_type": "mistral", "max_position_embeddings": 4096})"));
+  EXPECT_NO_THROW(model(R"({"model_type": "mistral", "sliding_window": null})"));
+  EXPECT_NO_THROW(model(R"({"model_type": "mixtral"})"));
 }
 
 // The fixtures' configs are those of transformers 5.
@@ -124,12 +136,23 @@ TEST_F(ModelSection, MakesEachFamilyFromItsSizes) {
       {"qwen3", {"model.inner=40"}, 81'408},
       {"qwen3_moe", {"model.experts=3", "model.inner=40"}, 112'512},
       {"mixtral", {}, 656'832},
+      {"mistral", {"model.kv_heads=2"}, 131'520},
   };
   for (const auto& [family, settings, parameters] : cases) {
     const Job job = from_scratch(settings + Words{std::string("model.family=") + family});
     EXPECT_EQ(job.parameter_count(), parameters) << family;
     EXPECT_EQ(job.model->family(), family);
   }
+}
+
+TEST_F(ModelSection, GivesMistralNoWindow) {
+  const Job job = from_scratch({"model.family=mistral", "model.context=8192"});
+  EXPECT_TRUE(written_config(*job.model).at("sliding_window").is_null());
+}
+
+TEST_F(ModelSection, RefusesAnUnknownFamilyBeforeItLooksForTheModel) {
+  EXPECT_BAD_INPUT(from_scratch({"model.family=lama", "model.from=./absent"}), "--set model.family=lama", "qwen3_moe",
+                   "Did you mean llama?");
 }
 
 TEST_F(ModelSection, CountsOnlyTheFlopsOfTheExpertsThatATokenTakes) {

@@ -73,6 +73,7 @@ const Variant kVariants[] = {
     {"qwen3", {"train.micro_batch=2"}, {fixture_of("qwen3")}},
     {"qwen3_moe", {"train.micro_batch=2"}, {fixture_of("qwen3_moe")}},
     {"mixtral", {}, {fixture_of("mixtral")}},
+    {"mistral", {}, {fixture_of("mistral")}},
 };
 const auto kName = [](const ::testing::TestParamInfo<Variant>& row) { return row.param.name; };
 INSTANTIATE_TEST_SUITE_P(, Cpu, ::testing::ValuesIn(kVariants), kName);
