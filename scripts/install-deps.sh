@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Usage: scripts/install-deps.sh [build | test | lint | bundle | package | sanitize]...
+# Usage: scripts/install-deps.sh [build | test | lint | bundle | package | tidy | sanitize]...
 #
-# Installs what is missing for these jobs, by default for all but the last. System packages come from apt, and Python
-# packages go into .deps/. It installs no CUDA Toolkit: without one, snug builds for the CPU.
+# Installs what is missing for these jobs, by default for all but the last two. System packages come from apt, and
+# Python packages go into .deps/. It installs no CUDA Toolkit: without one, snug builds for the CPU.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
@@ -22,8 +22,6 @@ has_header() {
 need_header() { has_header "$1" || missing+=("$2"); }
 
 need_venv() { python3 -c 'import ensurepip, venv' &>/dev/null || missing+=(python3-venv); }
-
-has_match() { compgen -G "$1" >/dev/null; }
 
 # Whether the system or conda has an Arrow C++ that cmake/arrow.cmake takes.
 has_arrow() {
@@ -65,13 +63,12 @@ list_test() {
 list_lint() {
   need_program git
   need_program clang-format
-  need_program clang-tidy
   need_program shellcheck
   need_venv
-  # clang-tidy cannot read GCC's omp.h.
-  has_match '/usr/lib/llvm-*/lib/clang/*/include/omp.h' || has_match '/usr/lib*/clang/*/include/omp.h' ||
-    missing+=(libomp-dev)
 }
+
+# Older versions of clang-tidy also run their checks over the libraries' headers, which takes most of their time.
+list_tidy() { need_program clang-tidy-22; }
 
 list_bundle() {
   need_program git
@@ -161,7 +158,7 @@ install_arrow() {
 (($# > 0)) || set -- build test lint bundle package
 for job; do
   case $job in
-    build | test | lint | bundle | package | sanitize) "list_$job" ;;
+    build | test | lint | bundle | package | tidy | sanitize) "list_$job" ;;
     -h | --help) usage 0 ;;
     *) usage 2 ;;
   esac

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Usage: scripts/lint.sh [format | shell | python | tidy]...
+# Usage: scripts/lint.sh [format | shell | python | debug | tidy]...
 #
 # Installs what is missing and runs these linters, by default all of them. It goes on past one that fails.
+# `debug` compiles the debug preset's sources one by one, which finds an include that the default build lets a file omit.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
@@ -24,13 +25,24 @@ lint_python() {
   return $status
 }
 
-lint_tidy() {
+configure() {
   # This target builds nothing, and leaves a configured folder.
   "$root/scripts/build.sh" help 2>/dev/null || die "cannot configure the build; scripts/build.sh will say why"
+}
+
+lint_debug() {
+  configure
+  cmake --preset debug -B "$build/debug-preset" >/dev/null &&
+    "$python" scripts/debug_sources.py "$build/debug-preset" "$build" "$(job_count)"
+}
+
+lint_tidy() {
+  "$root/scripts/install-deps.sh" tidy || return
+  configure
   "$python" scripts/tidy.py "$build" "$(job_count)"
 }
 
-(($# > 0)) || set -- format shell python tidy
+(($# > 0)) || set -- format shell python debug tidy
 for linter; do
   stop_at_option "$linter"
   declare -F "lint_$linter" >/dev/null || usage 2

@@ -13,9 +13,12 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def check(file: Path, command: str) -> bool:
     words = shlex.split(command)
-    # The compiler reports its own warnings, and GCC's options are not all known to clang.
-    flags = [*words[1 : words.index("-o")], "-w"]
-    tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(file), "--", *flags]
+    # Only the build's compiler is sure to have an omp.h.
+    compiler_headers = subprocess.check_output([words[0], "-print-file-name=include"], text=True).strip()
+    # The build checks warnings and access. GCC's options are not all known to clang, and clang 22 refuses the calls of
+    # protected functions in config.hpp's member initialisers, which are valid.
+    flags = [*words[1 : words.index("-o")], f"-idirafter{compiler_headers}", "-w", "-fno-access-control"]
+    tidy = ["clang-tidy-22", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(file), "--", *flags]
     result = subprocess.run(tidy, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)

@@ -36,7 +36,7 @@ void require_given_settings(const Config& config, const Model& model) {
     bad_input("{}: this {} model has no such setting ({}). Remove it, as with --unset {}.", config.blame(key),
               model.family(), config.blame(config.model.from ? "model.from" : "model.family"), key);
   };
-  const auto require = [&]<class T>(const char* key, std::optional<T> given,
+  const auto require = [&]<class T>(const char* key, const std::optional<T>& given,
                                     std::type_identity_t<std::optional<T>> actual) {
     require_known(key, actual.has_value());
     if (!given || given == actual) return;

@@ -69,7 +69,7 @@ int64_t seconds_to_wait(const HttpReply& reply) {
 std::optional<std::string> next_page(const HttpReply& reply) {
   const std::string links = reply.header("link");
   for (size_t open = links.find('<'), close; (close = links.find('>', open)) != std::string::npos;) {
-    const std::string address = links.substr(open + 1, close - open - 1);
+    std::string address = links.substr(open + 1, close - open - 1);
     open = links.find('<', close);
     std::string parameters = links.substr(close, open - close);
     std::erase_if(parameters, [](char letter) { return letter == ' ' || letter == '"' || letter == '\''; });

@@ -22,7 +22,7 @@ std::string variable(const char* name, const char* older_name = nullptr) {
 }
 
 fs::path home_folder() {
-  if (const std::string home = variable("HOME"); !home.empty()) return home;
+  if (std::string home = variable("HOME"); !home.empty()) return home;
   const passwd* const user = getpwuid(getuid());
   return user == nullptr ? "." : user->pw_dir;
 }
