@@ -1,3 +1,4 @@
-foreach(folder base config data store graph models optim plan runtime tune job weights train cli)
+foreach(folder base config data store ops graph models objectives optim plan runtime tune job weights train generation
+               diagnosis cli)
   add_subdirectory(${folder})
 endforeach()

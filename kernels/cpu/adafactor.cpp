@@ -11,6 +11,7 @@
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/rows.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/optimizer.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/adafactor.cpp"
@@ -55,7 +56,7 @@ class Variance {
 };
 
 // Writes the rows' sums, adds to `column_sums`, and returns the sum of master^2.
-double sum_rows(const AdafactorSumsArgs& args, int64_t begin, int64_t end, float* column_sums) {
+double sum_rows(const op::AdafactorSums<float>& args, int64_t begin, int64_t end, float* column_sums) {
   double master_squares = 0;
   for (int64_t index = begin; index < end; ++index) {
     const Piece piece = piece_of(args.shape, index);
@@ -75,7 +76,7 @@ double sum_rows(const AdafactorSumsArgs& args, int64_t begin, int64_t end, float
   return master_squares;
 }
 
-double sum_update_squares(const AdafactorAveragesArgs& args, Share rows, float clip) {
+double sum_update_squares(const op::AdafactorAverages<float>& args, Share rows, float clip) {
   double sum = 0;
   for (int64_t index = rows.begin; index < rows.end; ++index) {
     const Piece piece = piece_of(args.shape, index);
@@ -90,7 +91,7 @@ double sum_update_squares(const AdafactorAveragesArgs& args, Share rows, float c
 }
 
 // p = p * kept - rate * gradient / sqrt(V)
-void apply_rows(const AdafactorApplyArgs& args, Share rows, float kept, float rate) {
+void apply_rows(const op::AdafactorApply<float>& args, Share rows, float kept, float rate) {
   for (int64_t index = rows.begin; index < rows.end; ++index) {
     const Piece piece = piece_of(args.shape, index);
     const Variance variance(args.shape, args.averages, piece);
@@ -101,7 +102,7 @@ void apply_rows(const AdafactorApplyArgs& args, Share rows, float kept, float ra
       const Vector update = load(gradient, slot) / hn::Sqrt(variance.at(slot));
       const Vector weight = hn::NegMulAdd(splat(rate), update, load(master, slot) * splat(kept));
       store(weight, master, slot);
-      if (rounded != nullptr) store_rounded(weight, rounded, slot);
+      if (rounded != nullptr) store(weight, rounded, slot);
     });
   }
 }
@@ -143,12 +144,14 @@ HWY_EXPORT(sum_rows);
 HWY_EXPORT(sum_update_squares);
 HWY_EXPORT(apply_rows);
 
-int64_t adafactor_sums_scratch(const Machine& machine, const AdafactorShape& shape) {
-  const int64_t lines = 2 * int64_t{split_range(machine, shape).shares()};
-  return totals_bytes(machine) + lines * round_up(shape.columns, kLineFloats) * size_of(DType::f32);
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::AdafactorSums<>& args) {
+  const int64_t lines = 2 * int64_t{split_range(machine, args.shape).shares()};
+  return totals_bytes(machine) + lines * round_up(args.shape.columns, kLineFloats) * size_of(DType::f32);
 }
 
-void adafactor_sums(Context& context, const AdafactorSumsArgs& args) {
+template <>
+void run(Context& context, const op::AdafactorSums<float>& args) {
   const int64_t columns = args.shape.columns;
   const int64_t stride = round_up(columns, kLineFloats);
   auto* master_squares = reinterpret_cast<double*>(args.scratch);
@@ -173,11 +176,13 @@ void adafactor_sums(Context& context, const AdafactorSumsArgs& args) {
       static_cast<float>(std::accumulate(master_squares, master_squares + split.shares(), 0.0));
 }
 
-int64_t adafactor_averages_scratch(const Machine& machine, const AdafactorShape& /*shape*/) {
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::AdafactorAverages<>& /*args*/) {
   return totals_bytes(machine);
 }
 
-void adafactor_averages(Context& context, const AdafactorAveragesArgs& args) {
+template <>
+void run(Context& context, const op::AdafactorAverages<float>& args) {
   *args.update_squares = 0;
   if (!is_finite(*args.totals)) return;
   const AdafactorShape& shape = args.shape;
@@ -197,7 +202,8 @@ void adafactor_averages(Context& context, const AdafactorAveragesArgs& args) {
   *args.update_squares = static_cast<float>(std::accumulate(partials, partials + split.shares(), 0.0));
 }
 
-void adafactor_apply(Context& context, const AdafactorApplyArgs& args) {
+template <>
+void run(Context& context, const op::AdafactorApply<float>& args) {
   if (!is_finite(*args.totals)) return;
   const auto rms = [&](double squares) { return std::sqrt(squares / static_cast<double>(args.shape.elements())); };
   const double size =

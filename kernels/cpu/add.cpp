@@ -1,10 +1,12 @@
 // out = x + y. One pass in even shares; bound by memory bandwidth, at 12 bytes an element.
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/elementwise.hpp"
 
 namespace snug::cpu {
 
-void add(Context& context, const AddArgs<float>& args) {
+template <>
+void run(Context& context, const op::Add<float>& args) {
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
 #pragma omp simd
     for (int64_t at = share.begin; at < share.end; ++at) args.out[at] = args.x[at] + args.y[at];

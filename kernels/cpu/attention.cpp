@@ -12,6 +12,7 @@
 #include "kernels/cpu/attention_blocks.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/rows.hpp"
+#include "ops/attention.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
@@ -134,7 +135,7 @@ void update_softmax(int64_t keys, int64_t head_size, const ForwardScratch& scrat
   });
 }
 
-void attend(const AttentionArgs<float>& args, const AttentionBlocks& blocks, const QueryBlock& block,
+void attend(const op::Attention<float>& args, const AttentionBlocks& blocks, const QueryBlock& block,
             const ForwardScratch& scratch) {
   const int64_t head_size = blocks.shape.head_size;
   pack(blocks, args.qkv + block.queries, blocks.qkv_stride, block.count, blocks.scale, scratch.result_t);
@@ -160,7 +161,7 @@ void attend(const AttentionArgs<float>& args, const AttentionBlocks& blocks, con
 }
 
 // Writes the block's dQ, and adds to `d_keys` and to the values' gradient that follows it.
-void attend_backward(const AttentionBackwardArgs<float>& args, const AttentionBlocks& blocks, const QueryBlock& block,
+void attend_backward(const op::AttentionBackward<float>& args, const AttentionBlocks& blocks, const QueryBlock& block,
                      const BackwardScratch& scratch, float* d_keys) {
   const int64_t head_size = blocks.shape.head_size;
   const int64_t padded_head = blocks.padded_head;
@@ -222,7 +223,7 @@ void write_d_kv(const AttentionBlocks& blocks, int64_t task, const float* sums, 
   }
 }
 
-void attend_backward_share(const AttentionBackwardArgs<float>& args, const AttentionBlocks& blocks, Share tasks) {
+void attend_backward_share(const op::AttentionBackward<float>& args, const AttentionBlocks& blocks, Share tasks) {
   const auto scratch = scratch_of<BackwardScratch>(blocks, args.scratch, tasks.index);
   for (int64_t task = tasks.begin; task < tasks.end;) {
     const int64_t first = task;
@@ -237,21 +238,24 @@ void attend_backward_share(const AttentionBackwardArgs<float>& args, const Atten
 }
 
 template <class Scratch>
-int64_t scratch_bytes(const Machine& machine, const AttentionBlocks& blocks) {
+int64_t bytes_for(const Machine& machine, const AttentionBlocks& blocks) {
   return Split{machine.threads, blocks.tasks}.shares() * floats_of<Scratch>(blocks) * size_of(DType::f32);
 }
 
 }  // namespace
 
-int64_t attention_scratch(const Machine& machine, const AttentionShape& shape) {
-  return scratch_bytes<ForwardScratch>(machine, {shape});
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::Attention<>& args) {
+  return bytes_for<ForwardScratch>(machine, {args.shape});
 }
 
-int64_t attention_backward_scratch(const Machine& machine, const AttentionShape& shape) {
-  return scratch_bytes<BackwardScratch>(machine, {shape});
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::AttentionBackward<>& args) {
+  return bytes_for<BackwardScratch>(machine, {args.shape});
 }
 
-void attention(Context& context, const AttentionArgs<float>& args) {
+template <>
+void run(Context& context, const op::Attention<float>& args) {
   const AttentionBlocks blocks{args.shape};
   for_each_share({context.machine.threads, blocks.tasks}, [&](Share tasks) {
     const auto scratch = scratch_of<ForwardScratch>(blocks, args.scratch, tasks.index);
@@ -261,7 +265,8 @@ void attention(Context& context, const AttentionArgs<float>& args) {
   });
 }
 
-void attention_backward(Context& context, const AttentionBackwardArgs<float>& args) {
+template <>
+void run(Context& context, const op::AttentionBackward<float>& args) {
   const AttentionBlocks blocks{args.shape};
   const Split split{context.machine.threads, blocks.tasks};
   for_each_share(split, [&](Share tasks) { attend_backward_share(args, blocks, tasks); });

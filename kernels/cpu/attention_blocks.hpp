@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "base/shapes.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/attention.hpp"
 
 namespace snug::cpu {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/kernels.hpp"
+#include "ops/lora.hpp"
 
 namespace snug::cpu {
 namespace {
@@ -20,7 +21,8 @@ void for_each_block_row(const BlockDiagonalShape& shape, const Visit& visit) {
 
 }  // namespace
 
-void block_diagonal(Context& /*context*/, const BlockDiagonalArgs<float>& args) {
+template <>
+void run(Context& /*context*/, const op::BlockDiagonal<float>& args) {
   const BlockDiagonalShape& shape = args.shape;
   for_each_block_row(shape, [&](int64_t stacked, int64_t spread) {
     std::fill_n(args.out + stacked * shape.blocks, shape.blocks * shape.columns, 0.0f);
@@ -28,7 +30,8 @@ void block_diagonal(Context& /*context*/, const BlockDiagonalArgs<float>& args) 
   });
 }
 
-void block_diagonal_backward(Context& /*context*/, const BlockDiagonalBackwardArgs& args) {
+template <>
+void run(Context& /*context*/, const op::BlockDiagonalBackward<float>& args) {
   const BlockDiagonalShape& shape = args.shape;
   for_each_block_row(shape, [&](int64_t stacked, int64_t spread) {
     for (int64_t i = 0; i < shape.columns; ++i) args.d_stacked[stacked + i] += shape.scale * args.d_out[spread + i];

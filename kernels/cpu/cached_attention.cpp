@@ -1,12 +1,12 @@
 // out = softmax(q K^T / sqrt(head_size)) V, for a few queries against cached keys and values.
 // A thread takes whole queries, head by head, and goes through the keys in blocks with an online softmax, so it
 // needs no scratch. For one token it is bound by memory bandwidth, at one read of the cache.
-#include "kernels/cpu/cached_attention.hpp"
-
 #include <cmath>
 #include <limits>
 
+#include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/attention.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/cached_attention.cpp"
@@ -64,9 +64,11 @@ namespace snug::cpu {
 
 HWY_EXPORT(attend_to_cache);
 
-void cached_attention(Context& context, const CachedAttentionArgs& args) {
+template <>
+void run(Context& context, const op::CachedAttention<float>& args) {
   const AttentionShape& shape = args.shape;
   const int64_t size = shape.head_size;
+  const int64_t past = -args.first_visible[0];
   // Both lambdas number the heads as a row of qkv does: queries, keys, values.
   const auto given = [&](int64_t token, int64_t head) {
     return args.qkv + (token * (shape.heads + 2 * shape.kv_heads) + head) * size;
@@ -75,18 +77,18 @@ void cached_attention(Context& context, const CachedAttentionArgs& args) {
 
   for (int64_t head = shape.heads; head < shape.heads + 2 * shape.kv_heads; ++head) {
     for (int64_t token = 0; token < shape.length; ++token) {
-      std::copy_n(given(token, head), size, cached(head) + (args.past + token) * size);
+      std::copy_n(given(token, head), size, cached(head) + (past + token) * size);
     }
   }
 
-  const int64_t floats_per_query = 2 * (args.past + shape.length) * size;
+  const int64_t floats_per_query = 2 * (past + shape.length) * size;
   for_each_share(split_rows(context.machine.threads, shape.heads * shape.length, floats_per_query), [&](Share queries) {
     for (int64_t query = queries.begin; query < queries.end; ++query) {
       const int64_t head = query / shape.length;
       const int64_t token = query % shape.length;
       const int64_t key_head = shape.heads + head / (shape.heads / shape.kv_heads);
       HWY_DYNAMIC_DISPATCH(attend_to_cache)
-      (given(token, head), cached(key_head), cached(key_head + shape.kv_heads), args.past + token + 1, size,
+      (given(token, head), cached(key_head), cached(key_head + shape.kv_heads), past + token + 1, size,
        args.out + (token * shape.heads + head) * size);
     }
   });

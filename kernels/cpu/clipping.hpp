@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/shapes.hpp"
+#include "ops/step.hpp"
 
 namespace snug::cpu {
 

@@ -1,6 +1,7 @@
 // out[i] = token_table[tokens[i]] + position_table[position(i)]; the backward adds d_out[i] to the same two rows.
 // Forward splits the tokens over the threads. Backward splits the columns, so that a row which many tokens share is
 // summed by one thread, in the tokens' order. Bound by memory bandwidth.
+#include "ops/embedding.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/positions.hpp"
 #include "kernels/cpu/rows.hpp"
@@ -8,7 +9,8 @@
 
 namespace snug::cpu {
 
-void embedding(Context& context, const EmbeddingArgs<float>& args) {
+template <>
+void run(Context& context, const op::Embedding<float>& args) {
   const int64_t width = args.shape.width;
   const int64_t length = args.shape.length;
   for_each_share(split_rows(context.machine.threads, args.shape.sequences * length, width), [&](Share tokens) {
@@ -21,9 +23,13 @@ void embedding(Context& context, const EmbeddingArgs<float>& args) {
   });
 }
 
-int64_t embedding_backward_scratch(const Machine& /*machine*/, const EmbeddingShape& /*shape*/) { return 0; }
+template <>
+int64_t scratch_bytes(const Machine& /*machine*/, const op::EmbeddingBackward<>& /*args*/) {
+  return 0;
+}
 
-void embedding_backward(Context& context, const EmbeddingBackwardArgs<float>& args) {
+template <>
+void run(Context& context, const op::EmbeddingBackward<float>& args) {
   const int64_t width = args.shape.width;
   const int64_t length = args.shape.length;
   for_each_share({context.machine.threads, width, 4 * kLineFloats}, [&](Share columns) {

@@ -3,6 +3,7 @@
 // One pass in even shares; bound by memory bandwidth, at 8 bytes an element forward and 12 backward.
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/elementwise.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gelu.cpp"
@@ -19,14 +20,14 @@ constexpr float kCubic = 2 * 0.7978845608028654 * 0.044715;
 
 HWY_INLINE Sigmoid gate_of(Vector x) { return sigmoid(x * hn::MulAdd(x * x, splat(kCubic), splat(kLinear))); }
 
-void gelu_share(const GeluArgs<float>& args, Share share) {
+void gelu_share(const op::Gelu<float>& args, Share share) {
   for_each_slot(share.begin, share.end, [args](Slot slot) HWY_ATTR {
     const Vector x = load(args.x, slot);
     store(x * gate_of(x).value, args.out, slot);
   });
 }
 
-void gelu_backward_share(const GeluBackwardArgs<float>& args, Share share) {
+void gelu_backward_share(const op::GeluBackward<float>& args, Share share) {
   for_each_slot(share.begin, share.end, [args](Slot slot) HWY_ATTR {
     const Vector x = load(args.x, slot);
     const Sigmoid gate = gate_of(x);
@@ -45,13 +46,15 @@ namespace snug::cpu {
 HWY_EXPORT(gelu_share);
 HWY_EXPORT(gelu_backward_share);
 
-void gelu(Context& context, const GeluArgs<float>& args) {
+template <>
+void run(Context& context, const op::Gelu<float>& args) {
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
     HWY_DYNAMIC_DISPATCH(gelu_share)(args, share);
   });
 }
 
-void gelu_backward(Context& context, const GeluBackwardArgs<float>& args) {
+template <>
+void run(Context& context, const op::GeluBackward<float>& args) {
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
     HWY_DYNAMIC_DISPATCH(gelu_backward_share)(args, share);
   });

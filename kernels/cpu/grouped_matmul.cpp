@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/blocked_matmul.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "ops/experts.hpp"
 
 namespace snug::cpu {
 namespace {
@@ -40,15 +41,18 @@ void multiply_experts(const Machine& machine, const GroupedShape& shape, std::by
 
 }  // namespace
 
-int64_t grouped_matmul_scratch(const Machine& machine, const GroupedShape& shape) {
-  return machine.threads * floats_per_thread(shape) * size_of(DType::f32);
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::GroupedMatmul<>& args) {
+  return machine.threads * floats_per_thread(args.shape) * size_of(DType::f32);
 }
 
-int64_t grouped_matmul_add_scratch(const Machine& machine, const GroupedShape& shape) {
-  return grouped_matmul_scratch(machine, shape);
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::GroupedMatmulAdd<>& args) {
+  return scratch_bytes(machine, op::GroupedMatmul<>{args.shape});
 }
 
-void grouped_matmul(Context& context, const GroupedMatmulArgs<float>& args) {
+template <>
+void run(Context& context, const op::GroupedMatmul<float>& args) {
   const int64_t n = args.shape.n;
   const int64_t k = args.shape.k;
   const bool transposed = args.shape.b_transposed;
@@ -61,16 +65,17 @@ void grouped_matmul(Context& context, const GroupedMatmulArgs<float>& args) {
   });
 }
 
-void grouped_matmul_add(Context& context, const GroupedMatmulAddArgs<float>& args) {
+template <>
+void run(Context& context, const op::GroupedMatmulAdd<float>& args) {
   const int64_t n = args.shape.n;
   const int64_t k = args.shape.k;
   multiply_experts(context.machine, args.shape, args.scratch, [&](int64_t expert) {
     const int64_t first = args.offsets[expert];
-    float* sum = args.sum + expert * n * k;
+    float* sum = args.sum.data + expert * n * k;
     return blocked::Matmul{.left = blocked::Operand{args.a, n, args.a_sources, false}.from(0, first),
                            .right = blocked::Operand{args.b, k, args.b_sources, false}.from(0, first),
                            .depth = args.offsets[expert + 1] - first,
-                           .out = {sum, k, n, k, args.overwrites ? nullptr : sum, k}};
+                           .out = {sum, k, n, k, args.sum.overwrites ? nullptr : sum, k}};
   });
 }
 

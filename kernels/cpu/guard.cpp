@@ -2,10 +2,12 @@
 #include <algorithm>
 
 #include "kernels/cpu/kernels.hpp"
+#include "ops/runtime.hpp"
 
 namespace snug::cpu {
 
-void guard_check(Context& /*context*/, const GuardCheckArgs& args) {
+template <>
+void run(Context& /*context*/, const op::GuardCheck<float>& args) {
   *args.damaged += static_cast<int32_t>(args.bytes - std::count(args.gap, args.gap + args.bytes, kPoison));
 }
 

@@ -11,6 +11,8 @@
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/rows.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/matmul.hpp"
 
 namespace snug::cpu {
 namespace {
@@ -61,7 +63,7 @@ struct Grid {
   int64_t across, parts;
 };
 
-void multiply_in_parts(const Machine& machine, const MatmulArgs<float>& args) {
+void multiply_in_parts(const Machine& machine, const op::Matmul<float>& args) {
   const MatmulShape& s = args.shape;
   const bool has_addend = args.addend != nullptr;
   const blocked::Matmul matmul{
@@ -79,7 +81,7 @@ void multiply_in_parts(const Machine& machine, const MatmulArgs<float>& args) {
 }
 
 // out = addend + bias, of which one may be missing
-void start_sums(const Machine& machine, const MatmulArgs<float>& args) {
+void start_sums(const Machine& machine, const op::Matmul<float>& args) {
   const int64_t n = args.shape.n;
   for_each_share(split_rows(machine.threads, args.shape.m, n), [&](Share rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -101,14 +103,16 @@ std::string describe_kernels() {
 
 // The size is the same for every instruction set, so that plans are too. oneDNN packs panels into buffers of its own,
 // some tens of MiB, and sgemm has no way to lend it ours.
-int64_t matmul_scratch(const Machine& machine, const MatmulShape& shape) {
-  if (!is_large(shape)) return 0;
-  const Grid grid(machine.threads, shape);
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::Matmul<>& args) {
+  if (!is_large(args.shape)) return 0;
+  const Grid grid(machine.threads, args.shape);
   return grid.parts * blocked::packed_floats(grid.rows, grid.columns) * size_of(DType::f32);
 }
 
 // Here the addend may be the output itself.
-void matmul(Context& context, const MatmulArgs<float>& args) {
+template <>
+void run(Context& context, const op::Matmul<float>& args) {
   const bool is_blocked = is_large(args.shape) && blocked::is_faster_than_onednn();
   const int terms = (args.bias != nullptr ? 1 : 0) + (args.addend != nullptr ? 1 : 0);
   if (is_blocked && terms < 2) return multiply_in_parts(context.machine, args);
@@ -117,25 +121,44 @@ void matmul(Context& context, const MatmulArgs<float>& args) {
   multiply_in_parts(context.machine, {args.shape, args.a, args.b, nullptr, args.out, args.out, args.scratch});
 }
 
-void matmul_gelu(Context& context, const MatmulGeluArgs<float>& args) {
-  matmul(context, args.inner);
-  gelu(context, {args.inner.shape.m * args.inner.shape.n, args.inner.out, args.out});
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::MatmulGelu<>& args) {
+  return scratch_bytes(machine, op::Matmul<>{args.shape});
 }
 
-void matmul_gelu_backward(Context& context, const MatmulGeluBackwardArgs<float>& args) {
-  matmul(context, {args.shape, args.a, args.b, nullptr, args.addend, args.d_inner, args.scratch});
-  gelu_backward(context, {args.shape.m * args.shape.n, args.d_inner, args.inner, args.d_inner});  // safe in place
+template <>
+void run(Context& context, const op::MatmulGelu<float>& args) {
+  run(context, op::Matmul<float>{args.shape, args.a, args.b, args.bias, args.addend, args.inner, args.scratch});
+  run(context, op::Gelu<float>{args.shape.m * args.shape.n, args.inner, args.out});
 }
 
-int64_t matmul_add_sums_scratch(const Machine& machine, const MatmulShape& shape) {
-  return std::max(matmul_scratch(machine, shape), column_sum_scratch(machine, {shape.k, std::max(shape.m, shape.n)}));
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::MatmulGeluBackward<>& args) {
+  return scratch_bytes(machine, op::Matmul<>{args.shape});
 }
 
-void matmul_add(Context& context, const MatmulAddArgs<float>& args) {
+template <>
+void run(Context& context, const op::MatmulGeluBackward<float>& args) {
+  run(context, op::Matmul<float>{args.shape, args.a, args.b, nullptr, args.addend, args.d_inner, args.scratch});
+  run(context,
+      op::GeluBackward<float>{args.shape.m * args.shape.n, args.d_inner, args.inner, args.d_inner});  // safe in place
+}
+
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::MatmulAdd<>& args) {
   const MatmulShape& shape = args.shape;
-  if (args.a_sums != nullptr) column_sum(context, {{shape.k, shape.m}, args.a, args.a_sums, args.scratch});
-  if (args.b_sums != nullptr) column_sum(context, {{shape.k, shape.n}, args.b, args.b_sums, args.scratch});
-  matmul(context, {shape, args.a, args.b, nullptr, args.overwrites ? nullptr : args.sum, args.sum, args.scratch});
+  const int64_t for_matmul = scratch_bytes(machine, op::Matmul<>{shape});
+  if (!args.a_sums && !args.b_sums) return for_matmul;
+  return std::max(for_matmul, scratch_bytes(machine, op::ColumnSum<>{{shape.k, std::max(shape.m, shape.n)}}));
+}
+
+template <>
+void run(Context& context, const op::MatmulAdd<float>& args) {
+  const MatmulShape& shape = args.shape;
+  if (args.a_sums != nullptr) run(context, op::ColumnSum<float>{{shape.k, shape.m}, args.a, args.a_sums, args.scratch});
+  if (args.b_sums != nullptr) run(context, op::ColumnSum<float>{{shape.k, shape.n}, args.b, args.b_sums, args.scratch});
+  run(context, op::Matmul<float>{shape, args.a, args.b, nullptr, args.sum.overwrites ? nullptr : args.sum.data,
+                                 args.sum.data, args.scratch});
 }
 
 }  // namespace snug::cpu

@@ -9,6 +9,7 @@
 #include "kernels/cpu/paired_sums.hpp"
 #include "kernels/cpu/rows.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/norm.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/norm.cpp"
@@ -19,7 +20,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace snug::cpu::HWY_NAMESPACE {
 
-void norm_rows(const NormArgs<float>& args, Share rows) {
+void norm_rows(const op::Norm<float>& args, Share rows) {
   const int64_t width = args.shape.width;
   const bool centres = args.shape.kind == NormKind::layer;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -45,7 +46,7 @@ void norm_rows(const NormArgs<float>& args, Share rows) {
   }
 }
 
-void norm_backward_rows(const NormBackwardArgs<float>& args, Share rows, float* d_weight, float* d_bias) {
+void norm_backward_rows(const op::NormBackward<float>& args, Share rows, float* d_weight, float* d_bias) {
   const int64_t width = args.shape.width;
   const bool centres = args.shape.kind == NormKind::layer;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -77,17 +78,20 @@ namespace snug::cpu {
 HWY_EXPORT(norm_rows);
 HWY_EXPORT(norm_backward_rows);
 
-void norm(Context& context, const NormArgs<float>& args) {
+template <>
+void run(Context& context, const op::Norm<float>& args) {
   for_each_share(split_rows(context.machine.threads, args.shape.rows, args.shape.width), [&](Share rows) {
     HWY_DYNAMIC_DISPATCH(norm_rows)(args, rows);
   });
 }
 
-int64_t norm_backward_scratch(const Machine& machine, const NormShape& shape) {
-  return paired_sums_scratch(machine.threads, shape.width);
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::NormBackward<>& args) {
+  return paired_sums_scratch(machine.threads, args.shape.width);
 }
 
-void norm_backward(Context& context, const NormBackwardArgs<float>& args) {
+template <>
+void run(Context& context, const op::NormBackward<float>& args) {
   const Split split = split_rows(context.machine.threads, args.shape.rows, args.shape.width);
   const PairedSums sums{args.d_weight, args.d_bias, args.shape.width, args.scratch};
   sum_over_shares(split, sums, [&](Share rows, float* d_weight, float* d_bias) {

@@ -9,6 +9,8 @@
 #include "kernels/cpu/clipping.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/optimizer.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/optimizer.cpp"
@@ -23,21 +25,25 @@ double sum_squares(const float* x, int64_t count) {
   return sum_slots(count, [x](Slot slot) HWY_ATTR { return load(x, slot) * load(x, slot); });
 }
 
-void round_range(const NarrowArgs& args, Share share) {
-  for_each_slot(share.begin, share.end,
-                [args](Slot slot) HWY_ATTR { store_rounded(load(args.from, slot), args.to, slot); });
+void convert_range(const op::Convert<float>& args, Share share) {
+  args.from.visit([&](const auto* from) {
+    args.to.visit([&](auto* to) HWY_ATTR {
+      for_each_slot(share.begin, share.end, [=](Slot slot) HWY_ATTR { store(load(from, slot), to, slot); });
+    });
+  });
 }
 
-void ascend_range(const AscendArgs& args, Share share) {
+void ascend_range(const op::Ascend<float>& args, Share share) {
   const StepTotals& totals = *args.totals;
   const Vector length = splat(is_finite(totals) ? args.rho / (std::sqrt(totals.grad_squares) + 1e-12) : NAN);
   for_each_slot(share.begin, share.end, [&, args](Slot slot) HWY_ATTR {
     const Vector weight = hn::MulAdd(length, load(args.gradient, slot), load(args.master, slot));
-    args.out != nullptr ? store(weight, args.out, slot) : store_rounded(weight, args.rounded, slot);
+    args.out.dtype == DType::bf16 ? store(weight, args.out.as<Bf16>(), slot)
+                                  : store(weight, args.out.as<float>(), slot);
   });
 }
 
-void adamw_range(const AdamWArgs& args, int64_t begin, int64_t end, double weight_decay) {
+void adamw_range(const op::AdamW<float>& args, int64_t begin, int64_t end, double weight_decay) {
   const AdamWSettings& settings = args.settings;
   const double lr = args.scalars->lr;
   const Vector clip = splat(clip_factor(*args.totals, settings.clip));
@@ -59,7 +65,7 @@ void adamw_range(const AdamWArgs& args, int64_t begin, int64_t end, double weigh
     store(first, args.first_moment, slot);
     store(second, args.second_moment, slot);
     store(weight, args.master, slot);
-    if (args.rounded != nullptr) store_rounded(weight, args.rounded, slot);
+    if (args.rounded != nullptr) store(weight, args.rounded, slot);
   });
 }
 
@@ -70,15 +76,17 @@ HWY_AFTER_NAMESPACE();
 namespace snug::cpu {
 
 HWY_EXPORT(sum_squares);
-HWY_EXPORT(round_range);
+HWY_EXPORT(convert_range);
 HWY_EXPORT(ascend_range);
 HWY_EXPORT(adamw_range);
 
-int64_t square_sum_scratch(const Machine& machine, int64_t /*count*/) {
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::SquareSum<>& /*args*/) {
   return machine.threads * static_cast<int64_t>(sizeof(double));
 }
 
-void square_sum(Context& context, const SquareSumArgs& args) {
+template <>
+void run(Context& context, const op::SquareSum<float>& args) {
   auto* partials = reinterpret_cast<double*>(args.scratch);
   const Split split = split_elements(context.machine.threads, args.count);
   for_each_share(split, [&](Share share) {
@@ -87,24 +95,28 @@ void square_sum(Context& context, const SquareSumArgs& args) {
   args.totals->grad_squares += std::accumulate(partials, partials + split.shares(), 0.0);
 }
 
-void latch_failure(Context& /*context*/, const LatchFailureArgs& args) {
+template <>
+void run(Context& /*context*/, const op::LatchFailure<float>& args) {
   if (*args.has_failed != 0 || !std::isfinite(args.totals->loss)) args.totals->grad_squares = std::nan("");
   if (!is_finite(*args.totals)) *args.has_failed = 1;
 }
 
-void narrow(Context& context, const NarrowArgs& args) {
+template <>
+void run(Context& context, const op::Convert<float>& args) {
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
-    HWY_DYNAMIC_DISPATCH(round_range)(args, share);
+    HWY_DYNAMIC_DISPATCH(convert_range)(args, share);
   });
 }
 
-void ascend(Context& context, const AscendArgs& args) {
+template <>
+void run(Context& context, const op::Ascend<float>& args) {
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
     HWY_DYNAMIC_DISPATCH(ascend_range)(args, share);
   });
 }
 
-void adamw(Context& context, const AdamWArgs& args) {
+template <>
+void run(Context& context, const op::AdamW<float>& args) {
   if (!is_finite(*args.totals)) return;
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
     const int64_t decay_end = std::clamp(args.decayed, share.begin, share.end);

@@ -9,6 +9,7 @@
 #include "kernels/cpu/paired_sums.hpp"
 #include "kernels/cpu/positions.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/attention.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/rotary.cpp"
@@ -76,7 +77,7 @@ void for_each_qk_head(const Args& args, Share tokens, int direction, const float
   const AttentionShape& qkv = args.shape.qkv;
   const int64_t rotated = qkv.heads + qkv.kv_heads;
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-    const int64_t position = args.shape.first_position + position_of(token, qkv.length, args.first_visible);
+    const int64_t position = position_of(token, qkv.length, args.first_visible);
     const Rotation rotation(args.shape, direction * position);
     int64_t first = token * (rotated + qkv.kv_heads) * qkv.head_size;
     for (int64_t head = 0; head < rotated; ++head, first += qkv.head_size) visit(rotation, first, head < qkv.heads);
@@ -84,7 +85,7 @@ void for_each_qk_head(const Args& args, Share tokens, int direction, const float
   }
 }
 
-void rotary_tokens(const RotaryArgs<float>& args, Share tokens) {
+void rotary_tokens(const op::Rotary<float>& args, Share tokens) {
   for_each_qk_head(args, tokens, 1, args.qkv, args.out, [&](const Rotation& rope, int64_t first, bool is_query) {
     const float* weight = is_query ? args.query_weight : args.key_weight;
     if (weight != nullptr) normalise(args.shape, args.qkv + first, weight, args.out + first);
@@ -92,7 +93,7 @@ void rotary_tokens(const RotaryArgs<float>& args, Share tokens) {
   });
 }
 
-void rotary_backward_tokens(const RotaryBackwardArgs<float>& args, Share tokens, float* d_query_weight,
+void rotary_backward_tokens(const op::RotaryBackward<float>& args, Share tokens, float* d_query_weight,
                             float* d_key_weight) {
   for_each_qk_head(args, tokens, -1, args.d_out, args.d_qkv, [&](const Rotation& rope, int64_t first, bool is_query) {
     rope.apply(args.d_out + first, args.d_qkv + first);
@@ -119,17 +120,20 @@ Split split_tokens(const Machine& machine, const AttentionShape& qkv) {
 HWY_EXPORT(rotary_tokens);
 HWY_EXPORT(rotary_backward_tokens);
 
-void rotary(Context& context, const RotaryArgs<float>& args) {
+template <>
+void run(Context& context, const op::Rotary<float>& args) {
   for_each_share(split_tokens(context.machine, args.shape.qkv), [&](Share tokens) {
     HWY_DYNAMIC_DISPATCH(rotary_tokens)(args, tokens);
   });
 }
 
-int64_t rotary_backward_scratch(const Machine& machine, const RotaryShape& shape) {
-  return paired_sums_scratch(machine.threads, shape.qkv.head_size);
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::RotaryBackward<>& args) {
+  return paired_sums_scratch(machine.threads, args.shape.qkv.head_size);
 }
 
-void rotary_backward(Context& context, const RotaryBackwardArgs<float>& args) {
+template <>
+void run(Context& context, const op::RotaryBackward<float>& args) {
   const PairedSums sums{args.d_query_weight, args.d_key_weight, args.shape.qkv.head_size, args.scratch};
   sum_over_shares(split_tokens(context.machine, args.shape.qkv), sums, [&](Share tokens, float* queries, float* keys) {
     HWY_DYNAMIC_DISPATCH(rotary_backward_tokens)(args, tokens, queries, keys);

@@ -9,6 +9,7 @@
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/rows.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/experts.hpp"
 
 namespace snug::cpu {
 namespace {
@@ -43,7 +44,7 @@ double divisor_of(const RoutingShape& shape, const float* probabilities, const i
                          [&](double sum, int32_t expert) { return sum + probabilities[expert]; });
 }
 
-void sort_by_expert(const RouteArgs<float>& args) {
+void sort_by_expert(const op::Route<float>& args) {
   const RoutingShape& shape = args.shape;
   const int64_t tokens = shape.sequences * shape.length;
   std::array<int32_t, kMostExperts + 1> next{};
@@ -65,7 +66,7 @@ void sort_by_expert(const RouteArgs<float>& args) {
 }
 
 // Renormalized scales are a softmax over the chosen logits alone, so their gradient reaches no other logit.
-void route_token_backward(const RouteBackwardArgs<float>& args, int64_t token) {
+void route_token_backward(const op::RouteBackward<float>& args, int64_t token) {
   const RoutingShape& shape = args.shape;
   const float* probabilities = args.probabilities + token * shape.experts;
   const int32_t* choices = args.choices + token * shape.top_k;
@@ -77,16 +78,16 @@ void route_token_backward(const RouteBackwardArgs<float>& args, int64_t token) {
   }
 
   const int64_t sequence = token / shape.length;
-  const float* pressure = args.pressure + sequence * shape.experts;
+  const float* d_balance = args.d_balance + sequence * shape.experts;
   const bool is_padding = token % shape.length >= args.lengths[sequence];
   double mean_pressure = 0;
   for (int64_t expert = 0; expert < shape.experts; ++expert) {
-    mean_pressure += double{probabilities[expert]} * pressure[expert];
+    mean_pressure += double{probabilities[expert]} * d_balance[expert];
   }
 
   std::array<double, kMostExperts> slopes;  // d_logits / probabilities
   for (int64_t expert = 0; expert < shape.experts; ++expert) {
-    slopes[expert] = (is_padding ? 0 : pressure[expert] - mean_pressure) - (shape.renormalizes ? 0 : mean_d_scale);
+    slopes[expert] = (is_padding ? 0 : d_balance[expert] - mean_pressure) - (shape.renormalizes ? 0 : mean_d_scale);
   }
   for (int64_t choice = 0; choice < shape.top_k; ++choice) {
     slopes[choices[choice]] += (args.d_scales[places[choice]] - (shape.renormalizes ? mean_d_scale : 0)) / divisor;
@@ -97,9 +98,13 @@ void route_token_backward(const RouteBackwardArgs<float>& args, int64_t token) {
 
 }  // namespace
 
-int64_t route_scratch(const Machine& /*machine*/, const RoutingShape& /*shape*/) { return 0; }
+template <>
+int64_t scratch_bytes(const Machine& /*machine*/, const op::Route<>& /*args*/) {
+  return 0;
+}
 
-void route(Context& context, const RouteArgs<float>& args) {
+template <>
+void run(Context& context, const op::Route<float>& args) {
   const int64_t experts = args.shape.experts;
   for_each_share(split_tokens(context, args.shape), [&](Share tokens) {
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
@@ -112,13 +117,15 @@ void route(Context& context, const RouteArgs<float>& args) {
   sort_by_expert(args);
 }
 
-void route_backward(Context& context, const RouteBackwardArgs<float>& args) {
+template <>
+void run(Context& context, const op::RouteBackward<float>& args) {
   for_each_share(split_tokens(context, args.shape), [&](Share tokens) {
     for (int64_t token = tokens.begin; token < tokens.end; ++token) route_token_backward(args, token);
   });
 }
 
-void combine(Context& context, const CombineArgs<float>& args) {
+template <>
+void run(Context& context, const op::Combine<float>& args) {
   const int64_t width = args.shape.width;
   const int64_t top_k = args.shape.top_k;
   for_each_share(split_rows(context.machine.threads, args.shape.tokens, top_k * width), [&](Share tokens) {

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/matmul.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/rows.cpp"
@@ -44,11 +45,13 @@ void add_rows(const float* x, int64_t rows, int64_t columns, int64_t stride, flo
   for (int64_t row = 0; row < rows; ++row) add(sum, x + row * stride, sum, columns);
 }
 
-int64_t column_sum_scratch(const Machine& machine, const MatrixShape& shape) {
-  return machine.threads * round_up(shape.columns, kLineFloats) * size_of(DType::f32);
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::ColumnSum<>& args) {
+  return machine.threads * round_up(args.shape.columns, kLineFloats) * size_of(DType::f32);
 }
 
-void column_sum(Context& context, const ColumnSumArgs<float>& args) {
+template <>
+void run(Context& context, const op::ColumnSum<float>& args) {
   const int64_t columns = args.shape.columns;
   const int64_t stride = round_up(columns, kLineFloats);
   auto* partials = reinterpret_cast<float*>(args.scratch);

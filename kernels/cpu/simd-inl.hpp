@@ -42,6 +42,12 @@ HWY_INLINE Vector load(const float* array, Slot slot, float filler = 0) {
   return hn::LoadU(kFloats, padded);
 }
 
+HWY_INLINE Vector load(const Bf16* array, Slot slot) {
+  float values[kLanes] = {};
+  std::transform(array + slot.offset, array + slot.offset + slot.lanes, values, to_float);
+  return hn::LoadU(kFloats, values);
+}
+
 template <class Tag>
 HWY_INLINE void store(Tag tag, hn::Vec<Tag> value, hn::TFromD<Tag>* array, Slot slot) {
   if (slot.lanes == kLanes) return hn::StoreU(value, tag, array + slot.offset);
@@ -53,7 +59,7 @@ HWY_INLINE void store(Tag tag, hn::Vec<Tag> value, hn::TFromD<Tag>* array, Slot 
 HWY_INLINE void store(Vector value, float* array, Slot slot) { store(kFloats, value, array, slot); }
 
 // to_bf16 on every lane.
-HWY_INLINE void store_rounded(Vector value, Bf16* array, Slot slot) {
+HWY_INLINE void store(Vector value, Bf16* array, Slot slot) {
   const hn::RebindToUnsigned<Floats> words;
   const hn::RebindToSigned<Floats> integers;
   const hn::Rebind<uint16_t, Floats> halves;

@@ -3,17 +3,20 @@
 #include <cmath>
 
 #include "kernels/cpu/kernels.hpp"
+#include "ops/vocab.hpp"
 
 namespace snug::cpu {
 
-void slice_ids(Context& /*context*/, const SliceIdsArgs& args) {
+template <>
+void run(Context& /*context*/, const op::SliceIds<float>& args) {
   std::transform(args.ids, args.ids + args.rows, args.out, [&](int32_t id) {
     if (id == kNoTarget) return id;
     return id < args.first ? args.count : std::min(id - args.first, args.count);
   });
 }
 
-void vocab_merge(Context& /*context*/, const VocabMergeArgs& args) {
+template <>
+void run(Context& /*context*/, const op::VocabMerge<float>& args) {
   for (int64_t row = 0; row < args.rows; ++row) {
     const auto part = [&](int64_t slice, int which) -> double {
       return args.parts[(2 * slice + which) * args.rows + row];

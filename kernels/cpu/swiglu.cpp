@@ -3,6 +3,7 @@
 // A thread takes whole rows, in one pass. Bound by memory bandwidth, at 12 bytes an output forward and 20 backward.
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/elementwise.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/swiglu.cpp"
@@ -13,7 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace snug::cpu::HWY_NAMESPACE {
 
-void swiglu_rows(const SwiGluArgs<float>& args, Share rows) {
+void swiglu_rows(const op::SwiGlu<float>& args, Share rows) {
   const int64_t columns = args.shape.columns;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = args.x + 2 * row * columns;
@@ -26,7 +27,7 @@ void swiglu_rows(const SwiGluArgs<float>& args, Share rows) {
   }
 }
 
-void swiglu_backward_rows(const SwiGluBackwardArgs<float>& args, Share rows) {
+void swiglu_backward_rows(const op::SwiGluBackward<float>& args, Share rows) {
   const int64_t columns = args.shape.columns;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = args.x + 2 * row * columns;
@@ -56,13 +57,15 @@ namespace snug::cpu {
 HWY_EXPORT(swiglu_rows);
 HWY_EXPORT(swiglu_backward_rows);
 
-void swiglu(Context& context, const SwiGluArgs<float>& args) {
+template <>
+void run(Context& context, const op::SwiGlu<float>& args) {
   for_each_share(split_rows(context.machine.threads, args.shape.rows, args.shape.columns), [&](Share rows) {
     HWY_DYNAMIC_DISPATCH(swiglu_rows)(args, rows);
   });
 }
 
-void swiglu_backward(Context& context, const SwiGluBackwardArgs<float>& args) {
+template <>
+void run(Context& context, const op::SwiGluBackward<float>& args) {
   for_each_share(split_rows(context.machine.threads, args.shape.rows, args.shape.columns), [&](Share rows) {
     HWY_DYNAMIC_DISPATCH(swiglu_backward_rows)(args, rows);
   });

@@ -8,6 +8,8 @@
 
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/matmul.hpp"
+#include "ops/vocab.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/vocab.cpp"
@@ -56,7 +58,7 @@ MatmulShape d_weight_matmul(const VocabShape& shape) {
 
 bool holds(const VocabShape& shape, int32_t target) { return target != kNoTarget && target < shape.vocab; }
 
-void to_gradient(const VocabGradientsArgs<float>& args, int64_t row) {
+void to_gradient(const op::VocabGradients<float>& args, int64_t row) {
   float* logits = args.logits + row * args.shape.padded_vocab;
   const int32_t target = args.targets[row];
   const int64_t scored = target == kNoTarget ? 0 : args.shape.vocab;
@@ -70,13 +72,16 @@ void to_gradient(const VocabGradientsArgs<float>& args, int64_t row) {
 
 }  // namespace
 
-int64_t vocab_statistics_scratch(const Machine& machine, const VocabShape& shape) {
-  return matmul_scratch(machine, logits_matmul(shape));
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::VocabStatistics<>& args) {
+  return scratch_bytes(machine, op::Matmul<>{logits_matmul(args.shape)});
 }
 
-void vocab_statistics(Context& context, const VocabStatisticsArgs<float>& args) {
+template <>
+void run(Context& context, const op::VocabStatistics<float>& args) {
   const VocabShape& shape = args.shape;
-  matmul(context, {logits_matmul(shape), args.hidden, args.weight, nullptr, nullptr, args.logits, args.scratch});
+  run(context,
+      op::Matmul<float>{logits_matmul(shape), args.hidden, args.weight, nullptr, nullptr, args.logits, args.scratch});
   for_each_share(split_rows(context.machine.threads, shape.rows, shape.vocab), [&](Share rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const float* logits = args.logits + row * shape.padded_vocab;
@@ -86,7 +91,8 @@ void vocab_statistics(Context& context, const VocabStatisticsArgs<float>& args) 
   });
 }
 
-void loss_sum(Context& /*context*/, const LossSumArgs& args) {
+template <>
+void run(Context& /*context*/, const op::LossSum<float>& args) {
   double loss = 0;
   for (int64_t row = 0; row < args.rows; ++row) {
     if (args.targets[row] != kNoTarget) loss += static_cast<double>(args.log_sum_exp[row]) - args.target_logit[row];
@@ -94,19 +100,23 @@ void loss_sum(Context& /*context*/, const LossSumArgs& args) {
   args.totals->loss += loss;
 }
 
-int64_t vocab_gradients_scratch(const Machine& machine, const VocabShape& shape) {
-  return std::max(matmul_scratch(machine, d_hidden_matmul(shape)), matmul_scratch(machine, d_weight_matmul(shape)));
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::VocabGradients<>& args) {
+  return std::max(scratch_bytes(machine, op::Matmul<>{d_hidden_matmul(args.shape)}),
+                  scratch_bytes(machine, op::Matmul<>{d_weight_matmul(args.shape)}));
 }
 
-void vocab_gradients(Context& context, const VocabGradientsArgs<float>& args) {
+template <>
+void run(Context& context, const op::VocabGradients<float>& args) {
   const VocabShape& shape = args.shape;
   for_each_share(split_rows(context.machine.threads, shape.rows, shape.vocab), [&](Share rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) to_gradient(args, row);
   });
-  float* d_hidden = args.wide_d_hidden != nullptr ? args.wide_d_hidden : args.d_hidden;
-  matmul(context, {d_hidden_matmul(shape), args.logits, args.weight, nullptr, nullptr, d_hidden, args.scratch});
-  if (args.d_weight == nullptr) return;
-  matmul_add(context, {d_weight_matmul(shape), args.logits, args.hidden, args.d_weight, args.scratch, args.overwrites});
+  auto* d_hidden = args.d_hidden.as<float>();
+  run(context,
+      op::Matmul<float>{d_hidden_matmul(shape), args.logits, args.weight, nullptr, nullptr, d_hidden, args.scratch});
+  if (args.d_weight.data == nullptr) return;
+  run(context, op::MatmulAdd<float>{d_weight_matmul(shape), args.logits, args.hidden, args.d_weight, args.scratch});
 }
 
 }  // namespace snug::cpu

@@ -11,6 +11,7 @@
 #include "kernels/cuda/adafactor_tiles.cuh"
 #include "kernels/cuda/clipping.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "ops/optimizer.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -54,7 +55,7 @@ struct Partials {
 
 template <int N>
 __global__ void __launch_bounds__(kTileThreads, kResidentBlocks)
-    adafactor_sums_kernel(AdafactorSumsArgs args, AdafactorTiles tiles, Partials partials) {
+    adafactor_sums_kernel(op::AdafactorSums<Bf16> args, AdafactorTiles tiles, Partials partials) {
   Floats<N> of_columns[kLaneSpans<N>] = {};
   float of_master = 0;
   for_each_group(tiles, [&](int64_t group) {
@@ -96,7 +97,7 @@ __device__ float add_tile_partials(const float* partials, const AdafactorTiles& 
 
 // Each lane has one statistic, whose partial sums are divided among the warps. The last block takes master^2.
 __global__ void __launch_bounds__(kTileThreads)
-    adafactor_add_sums_kernel(AdafactorSumsArgs args, AdafactorTiles tiles, Partials partials) {
+    adafactor_add_sums_kernel(op::AdafactorSums<Bf16> args, AdafactorTiles tiles, Partials partials) {
   const AdafactorShape& shape = args.shape;
   if (blockIdx.x == gridDim.x - 1) {
     const float sum = add_tile_partials(partials.of_master, tiles);
@@ -118,7 +119,7 @@ __global__ void __launch_bounds__(kTileThreads)
                                  [&](Span<1> at, Floats<1> total) { store(args.sums + first, at, total); });
 }
 
-__global__ void __launch_bounds__(kLineThreads) adafactor_vector_sums_kernel(AdafactorSumsArgs args) {
+__global__ void __launch_bounds__(kLineThreads) adafactor_vector_sums_kernel(op::AdafactorSums<Bf16> args) {
   const AdafactorShape& shape = args.shape;
   for (int64_t i = threadIdx.x; i < shape.columns; i += kLineThreads) {
     if (i < shape.first || i >= shape.first + shape.count) args.sums[i] = 0;
@@ -141,7 +142,7 @@ struct Averaging {
   float clip, weight;
 };
 
-__device__ Averaging read_averaging(const AdafactorAveragesArgs& args) {
+__device__ Averaging read_averaging(const op::AdafactorAverages<Bf16>& args) {
   return once_for_block([&] {
     const StepTotals totals = *args.totals;
     return Averaging{is_finite(totals), clip_factor(totals, args.settings.clip), args.scalars->average_weight};
@@ -150,7 +151,7 @@ __device__ Averaging read_averaging(const AdafactorAveragesArgs& args) {
 
 // Moves `count` averages from `first` toward the means of their `terms` clipped squares. Returns this thread's total.
 template <int kPack>
-__device__ float blend(const AdafactorAveragesArgs& args, const Averaging& step, int64_t first, int64_t count,
+__device__ float blend(const op::AdafactorAverages<Bf16>& args, const Averaging& step, int64_t first, int64_t count,
                        int64_t terms) {
   const float scale = step.clip / terms;
   float total = 0;
@@ -168,7 +169,7 @@ __device__ float blend(const AdafactorAveragesArgs& args, const Averaging& step,
 }
 
 // One block for the rows, and one for the columns, which may start anywhere.
-__global__ void __launch_bounds__(kLineThreads) adafactor_averages_kernel(AdafactorAveragesArgs args) {
+__global__ void __launch_bounds__(kLineThreads) adafactor_averages_kernel(op::AdafactorAverages<Bf16> args) {
   const AdafactorShape& shape = args.shape;
   const Averaging step = read_averaging(args);
   if (!step.is_finite) return;
@@ -180,7 +181,7 @@ __global__ void __launch_bounds__(kLineThreads) adafactor_averages_kernel(Adafac
   }
 }
 
-__global__ void __launch_bounds__(kLineThreads) adafactor_vector_averages_kernel(AdafactorAveragesArgs args) {
+__global__ void __launch_bounds__(kLineThreads) adafactor_vector_averages_kernel(op::AdafactorAverages<Bf16> args) {
   const AdafactorShape& shape = args.shape;
   const Averaging step = read_averaging(args);
   float sum = 0;
@@ -229,7 +230,7 @@ __device__ void for_each_span_with_scale(const AdafactorShape& shape, const Adaf
 
 template <int N>
 __global__ void __launch_bounds__(kTileThreads, kResidentBlocks)
-    adafactor_squares_kernel(AdafactorAveragesArgs args, AdafactorTiles tiles) {
+    adafactor_squares_kernel(op::AdafactorAverages<Bf16> args, AdafactorTiles tiles) {
   const Averaging step = read_averaging(args);
   Floats<N> sums{};
   if (step.is_finite) {
@@ -247,7 +248,7 @@ __global__ void __launch_bounds__(kTileThreads, kResidentBlocks)
 }
 
 __global__ void __launch_bounds__(kTileThreads)
-    adafactor_add_squares_kernel(AdafactorAveragesArgs args, AdafactorTiles tiles) {
+    adafactor_add_squares_kernel(op::AdafactorAverages<Bf16> args, AdafactorTiles tiles) {
   const float sum = add_tile_partials(reinterpret_cast<const float*>(args.scratch), tiles);
   if (thread_in_block() == 0) *args.update_squares = sum;
 }
@@ -259,7 +260,7 @@ struct Applying {
   float shrink, size;  // the step size includes the clip factor
 };
 
-__device__ Applying read_applying(const AdafactorApplyArgs& args, float elements) {
+__device__ Applying read_applying(const op::AdafactorApply<Bf16>& args, float elements) {
   const StepTotals totals = *args.totals;
   const float weight_rms = fmaxf(sqrtf(args.sums[last_statistic(args.shape)] / elements), kLeastWeightRms);
   const float update_rms = fmaxf(sqrtf(*args.update_squares / elements), 1);
@@ -270,7 +271,7 @@ __device__ Applying read_applying(const AdafactorApplyArgs& args, float elements
 
 template <int N>
 __global__ void __launch_bounds__(kTileThreads, kResidentBlocks)
-    adafactor_apply_kernel(AdafactorApplyArgs args, AdafactorTiles tiles, float elements) {
+    adafactor_apply_kernel(op::AdafactorApply<Bf16> args, AdafactorTiles tiles, float elements) {
   const Applying step = once_for_block([&] { return read_applying(args, elements); });
   if (!step.is_finite) return;
   const auto fetch = [&](Span<N> at) { return load_parameters(args, at); };
@@ -295,7 +296,8 @@ void launch_tiles(const Context& context, const char* doing, Kernel packed, Kern
 
 }  // namespace
 
-void adafactor_sums(Context& context, const AdafactorSumsArgs& args) {
+template <>
+void run(Context& context, const op::AdafactorSums<Bf16>& args) {
   const AdafactorShape& shape = args.shape;
   const char* doing = "summing squares for Adafactor";
   if (shape.rows == 0) return launch(context, doing, adafactor_vector_sums_kernel, 1, kLineThreads, args);
@@ -307,7 +309,8 @@ void adafactor_sums(Context& context, const AdafactorSumsArgs& args) {
          dim3(kLanes, kTileWarps), args, tiles, partials);
 }
 
-void adafactor_averages(Context& context, const AdafactorAveragesArgs& args) {
+template <>
+void run(Context& context, const op::AdafactorAverages<Bf16>& args) {
   const char* doing = "updating Adafactor's averages";
   if (args.shape.rows == 0) return launch(context, doing, adafactor_vector_averages_kernel, 1, kLineThreads, args);
   const AdafactorTiles tiles(args.shape);
@@ -316,7 +319,8 @@ void adafactor_averages(Context& context, const AdafactorAveragesArgs& args) {
   launch(context, doing, adafactor_add_squares_kernel, 1, dim3(kLanes, kTileWarps), args, tiles);
 }
 
-void adafactor_apply(Context& context, const AdafactorApplyArgs& args) {
+template <>
+void run(Context& context, const op::AdafactorApply<Bf16>& args) {
   launch_tiles(context, "launching Adafactor", adafactor_apply_kernel<kFloatPack>, adafactor_apply_kernel<1>, args,
                AdafactorTiles(args.shape), static_cast<float>(args.shape.elements()));
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/partials.hpp"
 #include "kernels/cuda/reduce.cuh"
+#include "ops/optimizer.hpp"
 
 namespace snug::cuda {
 

@@ -2,6 +2,7 @@
 // A thread has two 16-byte packs of each input in flight. Bound by memory: 6 bytes an element.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
+#include "ops/elementwise.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -13,7 +14,7 @@ struct Terms {
   Bf16s<N> x, y;
 };
 
-__global__ void __launch_bounds__(kBlockThreads) add_kernel(AddArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) add_kernel(op::Add<Bf16> args) {
   const auto fetch = [&]<int N>(Span<N> at) { return Terms<N>{load(args.x, at), load(args.y, at)}; };
   for_each_span<kBf16Pack, kInFlight>(whole_grid(), args.count, fetch, [&](auto at, const auto& in) {
     store(args.out, at, map(at, [&](int i) { return in.x[i] + in.y[i]; }));
@@ -22,7 +23,8 @@ __global__ void __launch_bounds__(kBlockThreads) add_kernel(AddArgs<Bf16> args) 
 
 }  // namespace
 
-void add(Context& context, const AddArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Add<Bf16>& args) {
   launch(context, "launching an addition", add_kernel, grid_size(args.count, kBf16Pack * kInFlight), kBlockThreads,
          args);
 }

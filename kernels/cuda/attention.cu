@@ -10,6 +10,7 @@
 #include "kernels/cuda/attention_heads.cuh"
 #include "kernels/cuda/cudnn.hpp"
 #include "kernels/cuda/online_softmax.cuh"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -28,7 +29,7 @@ struct ForwardShared {
 };
 
 template <class Form, bool kCompact>
-__global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention_forward(AttentionArgs<Bf16> args,
+__global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention_forward(op::Attention<Bf16> args,
                                                                                          AttentionSizes sizes,
                                                                                          BandedOrder order) {
   using Shared = ForwardShared<Form, kCompact>;
@@ -85,7 +86,7 @@ __global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention
 }
 
 template <class Form, bool kCompact>
-void launch_forward(Context& context, const AttentionArgs<Bf16>& args) {
+void launch_forward(Context& context, const op::Attention<Bf16>& args) {
   using Shared = ForwardShared<Form, kCompact>;
   static_assert(!kCompact || sizeof(Shared) <= 49 * kKiB);
   const BandedOrder order = head_order(args.shape, ceil_div(args.shape.length, Shared::kQueries));
@@ -95,7 +96,8 @@ void launch_forward(Context& context, const AttentionArgs<Bf16>& args) {
 
 }  // namespace
 
-void attention(Context& context, const AttentionArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Attention<Bf16>& args) {
   if (args.shape.kernel.family == KernelVariant::Family::library) return context.cudnn->attention(context, args);
   if (args.shape.kernel.family == KernelVariant::Family::sm90) return attention_sm90(context, args);
   with_head_form(args.shape, [&]<class Form>(Form) {

@@ -12,6 +12,7 @@
 #include "kernels/cuda/attention_backward.cuh"
 #include "kernels/cuda/cudnn.hpp"
 #include "kernels/cuda/launch.cuh"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -239,7 +240,8 @@ __global__ __launch_bounds__(kThreads<Form>) void attention_backward_gather(Prob
 
 }  // namespace
 
-void attention_backward(Context& context, const AttentionBackwardArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::AttentionBackward<Bf16>& args) {
   if (args.shape.kernel.family == KernelVariant::Family::library) {
     return context.cudnn->attention_backward(context, args);
   }

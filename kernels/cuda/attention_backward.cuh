@@ -2,13 +2,14 @@
 #pragma once
 
 #include "kernels/cuda/attention_heads.cuh"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 
 struct AttentionBackwardProblem {
   using Layout = AttentionBackwardLayout;
 
-  AttentionBackwardArgs<Bf16> args;
+  op::AttentionBackward<Bf16> args;
   AttentionSizes sizes;
   Layout layout;
 

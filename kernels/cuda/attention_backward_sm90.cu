@@ -12,6 +12,7 @@
 #include "kernels/cuda/attention_backward.cuh"
 #include "kernels/cuda/ptx/hopper_ring.cuh"
 #include "kernels/cuda/ptx/hopper_warpgroup.cuh"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {

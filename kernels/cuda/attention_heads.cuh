@@ -6,6 +6,7 @@
 #include "kernels/cuda/attention_layout.hpp"
 #include "kernels/cuda/ptx/shared_tile.cuh"
 #include "kernels/cuda/ptx/tile_launch.cuh"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 
@@ -91,7 +92,7 @@ inline BandedOrder head_order(const AttentionShape& shape, int64_t blocks_per_he
   return BandedOrder(shape.sequences * shape.heads, blocks_per_head, 16 * kMiB / streamed_bytes);
 }
 
-void attention_sm90(Context& context, const AttentionArgs<Bf16>& args);
+void attention_sm90(Context& context, const op::Attention<Bf16>& args);
 
 enum class KeysAre { rows, columns };
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/shapes.hpp"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 

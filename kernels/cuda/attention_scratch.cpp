@@ -7,6 +7,7 @@
 #include "kernels/cuda/hopper_checks.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/shared_memory.hpp"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -61,13 +62,15 @@ std::vector<KernelVariant> attention_backward_variants(const Machine& machine, c
   return variants;
 }
 
-int64_t attention_scratch(const Machine& /*machine*/, const AttentionShape& shape) {
-  return shape.kernel.family == KernelVariant::Family::library ? cudnn_forward_scratch() : 0;
+template <>
+int64_t scratch_bytes(const Machine& /*machine*/, const op::Attention<>& args) {
+  return args.shape.kernel.family == KernelVariant::Family::library ? cudnn_forward_scratch() : 0;
 }
 
-int64_t attention_backward_scratch(const Machine& /*machine*/, const AttentionShape& shape) {
-  if (shape.kernel.family == KernelVariant::Family::library) return cudnn_backward_scratch(shape);
-  const AttentionBackwardLayout layout(shape);
+template <>
+int64_t scratch_bytes(const Machine& /*machine*/, const op::AttentionBackward<>& args) {
+  if (args.shape.kernel.family == KernelVariant::Family::library) return cudnn_backward_scratch(args.shape);
+  const AttentionBackwardLayout layout(args.shape);
   return layout.statistics_bytes + layout.planes * layout.plane_bytes;
 }
 

@@ -11,6 +11,7 @@
 #include "kernels/cuda/online_softmax.cuh"
 #include "kernels/cuda/ptx/hopper_ring.cuh"
 #include "kernels/cuda/ptx/hopper_warpgroup.cuh"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -233,7 +234,7 @@ void launch_forward(Context& context, const ForwardProblem& problem) {
 
 }  // namespace
 
-void attention_sm90(Context& context, const AttentionArgs<Bf16>& args) {
+void attention_sm90(Context& context, const op::Attention<Bf16>& args) {
   const AttentionShape& shape = args.shape;
   const AttentionSizes sizes(shape);
   const auto map = [&](const Bf16* data, int slots) {

@@ -2,6 +2,7 @@
 // A thread has one element of the stacked matrix, so any rank will do. Both are bound by launch latency.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
+#include "ops/lora.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -25,7 +26,7 @@ __device__ Place place_of(const BlockDiagonalShape& shape, int element) {
           (row >= shape.rows[0]) + (row >= shape.rows[0] + shape.rows[1])};
 }
 
-__global__ void __launch_bounds__(kBlockThreads) block_diagonal_kernel(BlockDiagonalArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) block_diagonal_kernel(op::BlockDiagonal<Bf16> args) {
   const BlockDiagonalShape& shape = args.shape;
   const int element = whole_grid().rank;
   if (element >= stacked_elements(shape)) return;
@@ -37,7 +38,7 @@ __global__ void __launch_bounds__(kBlockThreads) block_diagonal_kernel(BlockDiag
   }
 }
 
-__global__ void __launch_bounds__(kBlockThreads) block_diagonal_backward_kernel(BlockDiagonalBackwardArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) block_diagonal_backward_kernel(op::BlockDiagonalBackward<Bf16> args) {
   const BlockDiagonalShape& shape = args.shape;
   const int element = whole_grid().rank;
   if (element >= stacked_elements(shape)) return;
@@ -47,12 +48,14 @@ __global__ void __launch_bounds__(kBlockThreads) block_diagonal_backward_kernel(
 
 }  // namespace
 
-void block_diagonal(Context& context, const BlockDiagonalArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::BlockDiagonal<Bf16>& args) {
   launch(context, "laying out adapters", block_diagonal_kernel, ceil_div(stacked_elements(args.shape), kBlockThreads),
          kBlockThreads, args);
 }
 
-void block_diagonal_backward(Context& context, const BlockDiagonalBackwardArgs& args) {
+template <>
+void run(Context& context, const op::BlockDiagonalBackward<Bf16>& args) {
   launch(context, "collecting the adapters' gradients", block_diagonal_backward_kernel,
          ceil_div(stacked_elements(args.shape), kBlockThreads), kBlockThreads, args);
 }

@@ -1,7 +1,7 @@
 // The finiteness check and gradient clipping. Most cards are slow in fp64, so one thread per block calls these.
 #pragma once
 
-#include "base/shapes.hpp"
+#include "ops/step.hpp"
 
 namespace snug::cuda {
 

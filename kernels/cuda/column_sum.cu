@@ -5,6 +5,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/partials.hpp"
 #include "kernels/cuda/reduce.cuh"
+#include "ops/matmul.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -37,7 +38,7 @@ __device__ void sum_down(const T* x, MatrixShape shape, Finish finish) {
 
 template <int N>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    column_sum_kernel(ColumnSumArgs<Bf16> args, int64_t slab_rows) {
+    column_sum_kernel(op::ColumnSum<Bf16> args, int64_t slab_rows) {
   const int64_t columns = args.shape.columns;
   const int64_t first_row = blockIdx.y * slab_rows;
   float* partial = reinterpret_cast<float*>(args.scratch) + blockIdx.y * columns;
@@ -58,7 +59,8 @@ void add_partial_sums(const Context& context, const PartialSums& sums) {
   launch(context, "adding partial sums", add_partial_sums_kernel, grid, dim3(kLanes, kWarps), sums);
 }
 
-void column_sum(Context& context, const ColumnSumArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::ColumnSum<Bf16>& args) {
   const auto [rows, columns] = args.shape;
   const int64_t slab_rows = ceil_div(rows, column_sum_parts(rows));
   const int64_t slabs = ceil_div(rows, slab_rows);

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "ops/matmul.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -242,7 +243,7 @@ bool CublasLt::try_multiply(const Context& context, const Matmul& matmul) {
                         .bias_alignment = matmul.bias != nullptr ? alignment(matmul.bias) : 0,
                         .epilogue = matmul.epilogue,
                         .side_alignment = alignment(matmul.side),
-                        .workspace_bytes = static_cast<uint64_t>(matmul_scratch(context.machine, shape)),
+                        .workspace_bytes = static_cast<uint64_t>(cublas_workspace_bytes(context.machine)),
                         .candidate = shape.kernel.tiling};
   cublasLtHandle_t handle = state_->handle.get();
   Recipe& recipe = state_->recipes.try_emplace(problem, handle, problem, matmul).first->second;

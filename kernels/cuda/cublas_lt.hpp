@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kernels/cuda/kernels.hpp"
+#include "ops/matmul.hpp"
 
 namespace snug::cuda {
 

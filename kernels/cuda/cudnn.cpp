@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "kernels/cuda/cudnn_layout.hpp"
+#include "ops/attention.hpp"
 
 // The frontend looks its functions up here. It stays loaded, as CUDA libraries do not survive being unloaded.
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
@@ -203,12 +204,12 @@ struct Cudnn::State {
 Cudnn::Cudnn() : state_(std::make_unique<State>()) {}
 Cudnn::~Cudnn() = default;
 
-void Cudnn::attention(const Context& context, const AttentionArgs<Bf16>& args) {
+void Cudnn::attention(const Context& context, const op::Attention<Bf16>& args) {
   const Call call = forward_call(args.shape);
   state_->run(context, call, forward_pointers(call.slice, args), args.scratch);
 }
 
-void Cudnn::attention_backward(const Context& context, const AttentionBackwardArgs<Bf16>& args) {
+void Cudnn::attention_backward(const Context& context, const op::AttentionBackward<Bf16>& args) {
   for (const Call& call : backward_calls(args.shape)) {
     const CudnnSlice& slice = call.slice;
     Pointers pointers = forward_pointers(slice, args);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "kernels/cuda/kernels.hpp"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 
@@ -23,8 +24,8 @@ class Cudnn {
   Cudnn();
   ~Cudnn();
 
-  void attention(const Context& context, const AttentionArgs<Bf16>& args);
-  void attention_backward(const Context& context, const AttentionBackwardArgs<Bf16>& args);
+  void attention(const Context& context, const op::Attention<Bf16>& args);
+  void attention_backward(const Context& context, const op::AttentionBackward<Bf16>& args);
 
  private:
   struct State;

@@ -1,6 +1,7 @@
 // Takes the place of cudnn.cpp in a build without cuDNN's headers.
 #include "base/error.hpp"
 #include "kernels/cuda/cudnn.hpp"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -19,8 +20,8 @@ struct Cudnn::State {};
 Cudnn::Cudnn() = default;
 Cudnn::~Cudnn() = default;
 
-void Cudnn::attention(const Context&, const AttentionArgs<Bf16>&) { refuse(); }
-void Cudnn::attention_backward(const Context&, const AttentionBackwardArgs<Bf16>&) { refuse(); }
+void Cudnn::attention(const Context&, const op::Attention<Bf16>&) { refuse(); }
+void Cudnn::attention_backward(const Context&, const op::AttentionBackward<Bf16>&) { refuse(); }
 void validate_cudnn_graphs(int, const AttentionShape&) { refuse(); }
 void compile_cudnn_graphs(int, const AttentionShape&, const std::string&) { refuse(); }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/cuda/kernels.hpp"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 

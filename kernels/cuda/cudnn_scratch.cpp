@@ -2,6 +2,7 @@
 
 #include "base/units.hpp"
 #include "kernels/cuda/cudnn_layout.hpp"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {

@@ -11,6 +11,7 @@
 #include "kernels/cuda/partials.hpp"
 #include "kernels/cuda/positions.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "ops/embedding.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -28,7 +29,7 @@ struct TableRows {
 };
 
 template <int kPack>
-__global__ void __launch_bounds__(kThreads) embedding_kernel(EmbeddingArgs<Bf16> args) {
+__global__ void __launch_bounds__(kThreads) embedding_kernel(op::Embedding<Bf16> args) {
   const int64_t width = args.shape.width;
   const int token = blockIdx.x * kWarps + threadIdx.y;
   if (token >= args.shape.sequences * args.shape.length) return;
@@ -54,7 +55,7 @@ __device__ uint32_t token_of(Key key) { return static_cast<uint32_t>(key); }
 enum class Table : uint8_t { tokens, positions };
 
 __global__ void __launch_bounds__(kBlockThreads)
-    make_keys_kernel(EmbeddingBackwardArgs<Bf16> args, Table table, int count, Key* keys) {
+    make_keys_kernel(op::EmbeddingBackward<Bf16> args, Table table, int count, Key* keys) {
   const int token = whole_grid().rank;
   if (token >= count) return;
   keys[token] = make_key(
@@ -175,7 +176,7 @@ __global__ void __launch_bounds__(kThreads) add_carries_kernel(SortedRows rows) 
   store(destination, own.at, sum += load(destination, own.at));
 }
 
-void add_to_table(const Context& context, const EmbeddingBackwardArgs<Bf16>& args, Table table, float* d_table) {
+void add_to_table(const Context& context, const op::EmbeddingBackward<Bf16>& args, Table table, float* d_table) {
   const EmbeddingScratch scratch(args.shape);
   const int count = static_cast<int>(args.shape.sequences * args.shape.length);
   auto* keys = reinterpret_cast<Key*>(args.scratch);
@@ -201,13 +202,15 @@ void add_to_table(const Context& context, const EmbeddingBackwardArgs<Bf16>& arg
 
 }  // namespace
 
-void embedding(Context& context, const EmbeddingArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Embedding<Bf16>& args) {
   launch(context, "launching the embedding",
          args.shape.width % kBf16Pack == 0 ? embedding_kernel<kBf16Pack> : embedding_kernel<1>,
          ceil_div(args.shape.sequences * args.shape.length, kWarps), dim3(kLanes, kWarps), args);
 }
 
-void embedding_backward(Context& context, const EmbeddingBackwardArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::EmbeddingBackward<Bf16>& args) {
   add_to_table(context, args, Table::tokens, args.d_token_table);
   if (args.d_position_table != nullptr) add_to_table(context, args, Table::positions, args.d_position_table);
 }

@@ -3,6 +3,7 @@
 // A thread has two 16-byte packs of each input in flight. Bound by memory: 4 bytes an element forward, 6 backward.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
+#include "ops/elementwise.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -20,7 +21,7 @@ __device__ float slope(float x) {
   return s + x * s * (1 - s) * (kLinear + 3 * kCubic * x * x);
 }
 
-__global__ void __launch_bounds__(kBlockThreads) gelu_kernel(GeluArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) gelu_kernel(op::Gelu<Bf16> args) {
   for_each_span<kBf16Pack, kInFlight>(
       whole_grid(), args.count, [&](auto at) { return load(args.x, at); },
       [&](auto at, const auto& x) { store(args.out, at, map(at, [&](int i) { return x[i] * gate(x[i]); })); });
@@ -31,7 +32,7 @@ struct BackwardInputs {
   Bf16s<N> d_out, x;
 };
 
-__global__ void __launch_bounds__(kBlockThreads) gelu_backward_kernel(GeluBackwardArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) gelu_backward_kernel(op::GeluBackward<Bf16> args) {
   const auto fetch = [&]<int N>(Span<N> at) { return BackwardInputs<N>{load(args.d_out, at), load(args.x, at)}; };
   for_each_span<kBf16Pack, kInFlight>(whole_grid(), args.count, fetch, [&](auto at, const auto& in) {
     store(args.d_x, at, map(at, [&](int i) { return in.d_out[i] * slope(in.x[i]); }));
@@ -40,11 +41,13 @@ __global__ void __launch_bounds__(kBlockThreads) gelu_backward_kernel(GeluBackwa
 
 }  // namespace
 
-void gelu(Context& context, const GeluArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Gelu<Bf16>& args) {
   launch(context, "launching GELU", gelu_kernel, grid_size(args.count, kBf16Pack * kInFlight), kBlockThreads, args);
 }
 
-void gelu_backward(Context& context, const GeluBackwardArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::GeluBackward<Bf16>& args) {
   launch(context, "launching GELU's backward pass", gelu_backward_kernel, grid_size(args.count, kBf16Pack * kInFlight),
          kBlockThreads, args);
 }

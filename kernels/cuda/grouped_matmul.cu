@@ -7,6 +7,7 @@
 #include "kernels/cuda/ptx/block_matmul.cuh"
 #include "kernels/cuda/ptx/row_gather.cuh"
 #include "kernels/cuda/ptx/tile_launch.cuh"
+#include "ops/experts.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -38,7 +39,7 @@ union GroupedShared {
 };
 
 template <bool kTransposed, int kStages>
-__global__ __launch_bounds__(kThreads, 2) void grouped_matmul_kernel(GroupedMatmulArgs<Bf16> args, BandedOrder order) {
+__global__ __launch_bounds__(kThreads, 2) void grouped_matmul_kernel(op::GroupedMatmul<Bf16> args, BandedOrder order) {
   auto& shared = shared_memory<GroupedShared<kTransposed, kStages>>();
   const int n = args.shape.n, k = args.shape.k;
   const BandedOrder::Place place = order.place();
@@ -94,14 +95,14 @@ using GroupedAddShared = Pipeline<MnMajor, MnMajor, kStages>;
 
 // The registers hold the row numbers of one operand only.
 template <bool kGathersA, int kStages>
-__global__ __launch_bounds__(kThreads, 2) void grouped_matmul_add_kernel(GroupedMatmulAddArgs<Bf16> args,
+__global__ __launch_bounds__(kThreads, 2) void grouped_matmul_add_kernel(op::GroupedMatmulAdd<Bf16> args,
                                                                          BandedOrder order, int expert_lines) {
   const int n = args.shape.n, k = args.shape.k;
   const BandedOrder::Place place = order.place();
   const int expert = place.line / expert_lines;
   const int first_row = place.line % expert_lines * kTile, first_column = place.step * kTile;
   const int begin = args.offsets[expert], end = args.offsets[expert + 1];
-  if (begin == end && !args.overwrites) return;
+  if (begin == end && !args.sum.overwrites) return;
 
   using Gather = RowGather<MnMajor, kThreads>;
   Gather gathered = kGathersA ? Gather(args.a, n, args.a_sources) : Gather(args.b, k, args.b_sources);
@@ -116,13 +117,14 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_matmul_add_kernel(Grouped
         (kGathersA ? b : a).load_async<kThreads>(plain.from(first));
         gathered.look_up(begin + first + kSlice, end);  // they arrive during this slice's maths
       });
-  add_to_matrix(sums, args.sum + int64_t{expert} * n * k, n, k, {first_row + corner.row, first_column + corner.column},
-                args.overwrites);
+  add_to_matrix(sums, args.sum.data + int64_t{expert} * n * k, n, k,
+                {first_row + corner.row, first_column + corner.column}, args.sum.overwrites);
 }
 
 }  // namespace
 
-void grouped_matmul(Context& context, const GroupedMatmulArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::GroupedMatmul<Bf16>& args) {
   const GroupedShape& shape = args.shape;
   const BandedOrder order(first_line(shape.experts, shape.rows), ceil_div(shape.n, kTile), kBand);
   with_stages(context.machine, [&]<int kStages>(std::integral_constant<int, kStages>) {
@@ -134,7 +136,8 @@ void grouped_matmul(Context& context, const GroupedMatmulArgs<Bf16>& args) {
   });
 }
 
-void grouped_matmul_add(Context& context, const GroupedMatmulAddArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::GroupedMatmulAdd<Bf16>& args) {
   const GroupedShape& shape = args.shape;
   const int expert_lines = ceil_div(shape.n, kTile);
   const BandedOrder order(shape.experts * expert_lines, ceil_div(shape.k, kTile), kBand);

@@ -8,13 +8,15 @@
 #include "kernels/cuda/cublas_lt.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
+#include "ops/elementwise.hpp"
+#include "ops/matmul.hpp"
 
 namespace snug::cuda {
 namespace {
 
 // out = bias; or, with an addend, out += bias + addend
 template <int N>
-__global__ void __launch_bounds__(kBlockThreads) bias_kernel(MatmulArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) bias_kernel(op::Matmul<Bf16> args) {
   const auto fetch = [&](auto at) {
     auto sum = to_float(load(args.bias, decltype(at){at.first % args.shape.n}));
     if (args.addend != nullptr) {
@@ -27,14 +29,15 @@ __global__ void __launch_bounds__(kBlockThreads) bias_kernel(MatmulArgs<Bf16> ar
                       [&](auto at, const auto& sum) { store(args.out, at, sum); });
 }
 
-void apply_bias(const Context& context, const MatmulArgs<Bf16>& args) {
+void apply_bias(const Context& context, const op::Matmul<Bf16>& args) {
   launch(context, "adding a bias", args.shape.n % kBf16Pack == 0 ? bias_kernel<kBf16Pack> : bias_kernel<1>,
          grid_size(args.shape.m * args.shape.n, kBf16Pack), kBlockThreads, args);
 }
 
 }  // namespace
 
-void matmul(Context& context, const MatmulArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Matmul<Bf16>& args) {
   CublasLt& cublas = *context.cublas;
   const auto matmul_with = [&](const Bf16* bias, const Bf16* addend) {
     return CublasLt::Matmul{args.shape, args.a, args.b, bias, DType::bf16, addend, args.out, args.scratch};
@@ -51,39 +54,44 @@ void matmul(Context& context, const MatmulArgs<Bf16>& args) {
   }
 }
 
-void matmul_gelu(Context& context, const MatmulGeluArgs<Bf16>& args) {
-  const MatmulArgs<Bf16>& inner = args.inner;
+template <>
+void run(Context& context, const op::MatmulGelu<Bf16>& args) {
+  const op::Matmul<Bf16> inner{args.shape, args.a, args.b, args.bias, args.addend, args.inner, args.scratch};
   if (context.cublas->try_multiply(context, {inner.shape, inner.a, inner.b, inner.bias, DType::bf16, inner.addend,
                                              args.out, inner.scratch, CublasLt::Epilogue::gelu, inner.out})) {
     return;
   }
-  matmul(context, inner);
-  gelu(context, {inner.shape.m * inner.shape.n, inner.out, args.out});
+  run(context, inner);
+  run(context, op::Gelu<Bf16>{inner.shape.m * inner.shape.n, inner.out, args.out});
 }
 
-void matmul_gelu_backward(Context& context, const MatmulGeluBackwardArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::MatmulGeluBackward<Bf16>& args) {
   if (context.cublas->try_multiply(
           context, {args.shape, args.a, args.b, nullptr, DType::bf16, args.addend, args.d_inner, args.scratch,
                     CublasLt::Epilogue::gelu_backward, args.inner})) {
     return;
   }
-  matmul(context, {args.shape, args.a, args.b, nullptr, args.addend, args.d_inner, args.scratch});
-  gelu_backward(context, {args.shape.m * args.shape.n, args.d_inner, args.inner, args.d_inner});  // safe in place
+  run(context, op::Matmul<Bf16>{args.shape, args.a, args.b, nullptr, args.addend, args.d_inner, args.scratch});
+  run(context,
+      op::GeluBackward<Bf16>{args.shape.m * args.shape.n, args.d_inner, args.inner, args.d_inner});  // safe in place
 }
 
-void matmul_add(Context& context, const MatmulAddArgs<Bf16>& args) {
-  const CublasLt::Matmul plain{
-      args.shape, args.a, args.b, nullptr, DType::f32, args.overwrites ? nullptr : args.sum, args.sum, args.scratch};
+template <>
+void run(Context& context, const op::MatmulAdd<Bf16>& args) {
+  const CublasLt::Matmul plain{args.shape,    args.a,      args.b,
+                               nullptr,       DType::f32,  args.sum.overwrites ? nullptr : args.sum.data,
+                               args.sum.data, args.scratch};
   const bool of_a = args.a_sums != nullptr;
   if (float* sums = of_a ? args.a_sums : args.b_sums) {
     const int64_t columns = of_a ? args.shape.m : args.shape.n;
     // The library stores its sums, and these must add up over the micro-batches.
-    const auto* stored = reinterpret_cast<float*>(args.scratch + matmul_scratch(context.machine, args.shape));
+    const auto* stored = reinterpret_cast<float*>(args.scratch + cublas_workspace_bytes(context.machine));
     CublasLt::Matmul fused = plain;
     fused.epilogue = of_a ? CublasLt::Epilogue::a_sums : CublasLt::Epilogue::b_sums;
     fused.side = stored;
     if (context.cublas->try_multiply(context, fused)) return add_partial_sums(context, {{1, columns}, stored, sums});
-    column_sum(context, {{args.shape.k, columns}, of_a ? args.a : args.b, sums, args.scratch});
+    run(context, op::ColumnSum<Bf16>{{args.shape.k, columns}, of_a ? args.a : args.b, sums, args.scratch});
   }
   context.cublas->multiply(context, plain);
 }

@@ -9,6 +9,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/norm_rows.cuh"
 #include "kernels/cuda/partials.hpp"
+#include "ops/norm.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 constexpr int kForwardBlocksPerMultiprocessor = 2;
 
 template <int N>
-__global__ void __launch_bounds__(kNormThreads, kForwardBlocksPerMultiprocessor) norm_kernel(NormArgs<Bf16> args) {
+__global__ void __launch_bounds__(kNormThreads, kForwardBlocksPerMultiprocessor) norm_kernel(op::Norm<Bf16> args) {
   struct Inputs {
     Bf16s<N> x, residual;
   };
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(kNormThreads, kForwardBlocksPerMultiprocessor)
 }
 
 template <int N>
-__global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(NormBackwardArgs<Bf16> args) {
+__global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(op::NormBackward<Bf16> args) {
   struct Inputs {
     Bf16s<N> s, d_out, d_residual;
   };
@@ -114,13 +115,15 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(NormBack
 
 }  // namespace
 
-void norm(Context& context, const NormArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Norm<Bf16>& args) {
   const NormTiling tiling(args.shape, kForwardBlocksPerMultiprocessor * context.multiprocessors);
   launch(context, "launching a norm", tiling.held ? norm_kernel<kBf16Pack> : norm_kernel<1>, tiling.blocks,
          tiling.block, args);
 }
 
-void norm_backward(Context& context, const NormBackwardArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::NormBackward<Bf16>& args) {
   const NormTiling tiling(args.shape, std::min<int64_t>(context.multiprocessors, most_norm_parts(args.shape.rows)));
   launch(context, "launching a norm's backward pass",
          tiling.held ? norm_backward_kernel<kBf16Pack> : norm_backward_kernel<1>, tiling.blocks, tiling.block, args);

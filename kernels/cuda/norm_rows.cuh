@@ -10,8 +10,8 @@
 
 #include <bit>
 
-#include "base/shapes.hpp"
 #include "kernels/cuda/reduce.cuh"
+#include "ops/norm.hpp"
 
 namespace snug::cuda {
 

@@ -10,6 +10,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/partials.hpp"
 #include "kernels/cuda/reduce.cuh"
+#include "ops/optimizer.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -18,7 +19,7 @@ constexpr int kSquaresInFlight = 4;
 constexpr int kUpdatesInFlight = 2;
 
 // Writes this block's partial sum, and returns whether it is the last block to do so.
-__device__ bool arrives_last(const SquareSumArgs& args, double sum) {
+__device__ bool arrives_last(const op::SquareSum<Bf16>& args, double sum) {
   __shared__ bool is_last;
   if (threadIdx.x == 0) {
     reinterpret_cast<double*>(args.scratch)[blockIdx.x] = sum;
@@ -31,7 +32,7 @@ __device__ bool arrives_last(const SquareSumArgs& args, double sum) {
   return is_last;
 }
 
-__global__ void __launch_bounds__(kBlockThreads) square_sum_kernel(SquareSumArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) square_sum_kernel(op::SquareSum<Bf16> args) {
   double sum = 0;
   const auto fetch = [&](auto at) { return load(args.x, at); };
   for_each_span<kFloatPack, kSquaresInFlight>(whole_grid(), args.count, fetch, [&]<int N>(Span<N>, const Floats<N>& x) {
@@ -50,7 +51,7 @@ __global__ void __launch_bounds__(kBlockThreads) square_sum_kernel(SquareSumArgs
   if (threadIdx.x == 0) args.totals->grad_squares += sum;
 }
 
-__global__ void latch_failure_kernel(LatchFailureArgs args) {
+__global__ void latch_failure_kernel(op::LatchFailure<Bf16> args) {
   if (*args.has_failed != 0 || !isfinite(args.totals->loss)) args.totals->grad_squares = CUDART_NAN;
   if (!is_finite(*args.totals)) *args.has_failed = 1;
 }
@@ -60,7 +61,7 @@ struct Slope {
   Floats<N> gradient, master;
 };
 
-__global__ void __launch_bounds__(kBlockThreads) ascend_kernel(AscendArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) ascend_kernel(op::Ascend<Bf16> args) {
   __shared__ float shared_length;
   if (threadIdx.x == 0) {
     const StepTotals totals = *args.totals;
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(kBlockThreads) ascend_kernel(AscendArgs args) 
   for_each_span<kFloatPack, kUpdatesInFlight>(whole_grid(), args.count, fetch, [&]<int N>(Span<N> at, Slope<N> p) {
 #pragma unroll
     for (int i = 0; i < N; ++i) p.master[i] += length * p.gradient[i];
-    store(args.rounded, at, p.master);
+    store(static_cast<Bf16*>(args.out.data), at, p.master);
   });
 }
 
@@ -84,7 +85,7 @@ struct Step {
   float first_gain, second_keep, second_gain, second_scale, epsilon;
 };
 
-__device__ Step read_step(const AdamWArgs& args) {
+__device__ Step read_step(const op::AdamW<Bf16>& args) {
   const AdamWSettings& settings = args.settings;
   const StepScalars scalars = *args.scalars;
   const StepTotals totals = *args.totals;
@@ -104,7 +105,7 @@ struct Parameters {
   Floats<N> gradient, master, first, second;
 };
 
-__global__ void __launch_bounds__(kBlockThreads) adamw_kernel(AdamWArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) adamw_kernel(op::AdamW<Bf16> args) {
   // By one thread, because most cards are slow in double.
   __shared__ Step shared_step;
   if (threadIdx.x == 0) shared_step = read_step(args);
@@ -139,20 +140,24 @@ unsigned update_blocks(const Context& context, int64_t count) {
 
 }  // namespace
 
-void square_sum(Context& context, const SquareSumArgs& args) {
+template <>
+void run(Context& context, const op::SquareSum<Bf16>& args) {
   const unsigned parts = grid_size(args.count, kFloatPack * kSquaresInFlight, kMostSquareSumParts);
   launch(context, "summing squares", square_sum_kernel, parts, kBlockThreads, args);
 }
 
-void latch_failure(Context& context, const LatchFailureArgs& args) {
+template <>
+void run(Context& context, const op::LatchFailure<Bf16>& args) {
   launch(context, "latching a failure", latch_failure_kernel, 1, 1, args);
 }
 
-void ascend(Context& context, const AscendArgs& args) {
+template <>
+void run(Context& context, const op::Ascend<Bf16>& args) {
   launch(context, "launching the ascent", ascend_kernel, update_blocks(context, args.count), kBlockThreads, args);
 }
 
-void adamw(Context& context, const AdamWArgs& args) {
+template <>
+void run(Context& context, const op::AdamW<Bf16>& args) {
   launch(context, "launching AdamW", adamw_kernel, update_blocks(context, args.count), kBlockThreads, args);
 }
 

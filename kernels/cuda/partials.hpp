@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/shapes.hpp"
 #include "base/units.hpp"
+#include "ops/embedding.hpp"
+#include "ops/optimizer.hpp"
 
 namespace snug::cuda {
 

@@ -1,43 +1,51 @@
 #include "base/error.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/partials.hpp"
+#include "ops/attention.hpp"
+#include "ops/embedding.hpp"
+#include "ops/norm.hpp"
+#include "ops/optimizer.hpp"
 
 namespace snug::cuda {
 
-int64_t column_sum_scratch(const Machine&, const MatrixShape& shape) {
-  return column_sum_parts(shape.rows) * shape.columns * size_of(DType::f32);
-}
-
-int64_t embedding_backward_scratch(const Machine&, const EmbeddingShape& shape) {
-  if (shape.sequences * shape.length > EmbeddingScratch::kMostTokens) {
+template <>
+int64_t scratch_bytes(const Machine&, const op::EmbeddingBackward<>& args) {
+  if (args.shape.sequences * args.shape.length > EmbeddingScratch::kMostTokens) {
     does_not_fit(
         "a micro-batch of {} x {} tokens is past the CUDA device's limit of {} tokens. Lower train.micro_batch.",
-        shape.sequences, shape.length, EmbeddingScratch::kMostTokens);
+        args.shape.sequences, args.shape.length, EmbeddingScratch::kMostTokens);
   }
-  return EmbeddingScratch(shape).bytes;
+  return EmbeddingScratch(args.shape).bytes;
 }
 
-int64_t norm_backward_scratch(const Machine&, const NormShape& shape) {
-  return (shape.kind == NormKind::layer ? 2 : 1) * most_norm_parts(shape.rows) * shape.width * size_of(DType::f32);
+template <>
+int64_t scratch_bytes(const Machine&, const op::NormBackward<>& args) {
+  return (args.shape.kind == NormKind::layer ? 2 : 1) * most_norm_parts(args.shape.rows) * args.shape.width *
+         size_of(DType::f32);
 }
 
-int64_t rotary_backward_scratch(const Machine&, const RotaryShape& shape) {
-  return (shape.qkv.heads + shape.qkv.kv_heads) * kMostRotaryParts * shape.qkv.head_size * size_of(DType::f32);
+template <>
+int64_t scratch_bytes(const Machine&, const op::RotaryBackward<>& args) {
+  return (args.shape.qkv.heads + args.shape.qkv.kv_heads) * kMostRotaryParts * args.shape.qkv.head_size *
+         size_of(DType::f32);
 }
 
-int64_t square_sum_scratch(const Machine&, int64_t count) {
-  return std::clamp<int64_t>(count, 1, kMostSquareSumParts) * int64_t{sizeof(double)};
+template <>
+int64_t scratch_bytes(const Machine&, const op::SquareSum<>& args) {
+  return std::clamp<int64_t>(args.count, 1, kMostSquareSumParts) * int64_t{sizeof(double)};
 }
 
-int64_t adafactor_sums_scratch(const Machine&, const AdafactorShape& shape) {
-  const AdafactorTiles tiles(shape);
+template <>
+int64_t scratch_bytes(const Machine&, const op::AdafactorSums<>& args) {
+  const AdafactorTiles tiles(args.shape);
   const int64_t floats = tiles.row_partials + tiles.column_partials + tiles.slabs * tiles.strips;
-  return shape.rows == 0 ? 0 : floats * size_of(DType::f32);
+  return args.shape.rows == 0 ? 0 : floats * size_of(DType::f32);
 }
 
-int64_t adafactor_averages_scratch(const Machine&, const AdafactorShape& shape) {
-  const AdafactorTiles tiles(shape);
-  return shape.rows == 0 ? 0 : tiles.slabs * tiles.strips * size_of(DType::f32);
+template <>
+int64_t scratch_bytes(const Machine&, const op::AdafactorAverages<>& args) {
+  const AdafactorTiles tiles(args.shape);
+  return args.shape.rows == 0 ? 0 : tiles.slabs * tiles.strips * size_of(DType::f32);
 }
 
 }  // namespace snug::cuda

@@ -13,6 +13,7 @@
 #include "kernels/cuda/partials.hpp"
 #include "kernels/cuda/positions.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -40,7 +41,7 @@ template <int N>
 class OwnPairs {
  public:
   __device__ OwnPairs(const RotaryShape& shape, const int32_t* first_visible)
-      : qkv_(shape.qkv), first_position_(shape.first_position), first_visible_(first_visible) {
+      : qkv_(shape.qkv), first_visible_(first_visible) {
     frequencies_ = map(at(), [&](int i) { return shape.frequencies[at().first + i]; });
   }
 
@@ -78,7 +79,7 @@ class OwnPairs {
   }
 
   __device__ float position(int token) const {
-    return holds(token) ? first_position_ + position_of(token, qkv_.length, first_visible_) : 0;
+    return holds(token) ? position_of(token, qkv_.length, first_visible_) : 0;
   }
 
   template <class Pack>
@@ -104,13 +105,12 @@ class OwnPairs {
   }
 
   AttentionShape qkv_;
-  int64_t first_position_;
   const int32_t* first_visible_;
   Floats<N> frequencies_;
 };
 
 template <int N>
-__global__ void __launch_bounds__(kThreads, kForwardBlocksPerMultiprocessor) rotary_kernel(RotaryArgs<Bf16> args) {
+__global__ void __launch_bounds__(kThreads, kForwardBlocksPerMultiprocessor) rotary_kernel(op::Rotary<Bf16> args) {
   const OwnPairs<N> own(args.shape, args.first_visible);
   if (own.is_value()) {
     return own.for_each_token([&](int token) { own.write(args.out, token, own.read(args.qkv, token)); });
@@ -140,7 +140,7 @@ __global__ void __launch_bounds__(kThreads, kForwardBlocksPerMultiprocessor) rot
 
 // For heads with weights.
 template <int N>
-__global__ void __launch_bounds__(kThreads) rotary_backward_kernel(RotaryBackwardArgs<Bf16> args) {
+__global__ void __launch_bounds__(kThreads) rotary_backward_kernel(op::RotaryBackward<Bf16> args) {
   const OwnPairs<N> own(args.shape, args.first_visible);
   if (own.is_value()) {
     return own.for_each_token([&](int token) { own.write(args.d_qkv, token, own.read(args.d_out, token)); });
@@ -196,18 +196,20 @@ struct RotaryTiling {
 
 }  // namespace
 
-void rotary(Context& context, const RotaryArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Rotary<Bf16>& args) {
   const RotaryTiling tiling(args.shape.qkv);
   launch(context, "launching the rotary embedding", tiling.packed ? rotary_kernel<kBf16Pack> : rotary_kernel<1>,
          tiling.grid, tiling.block, args);
 }
 
-void rotary_backward(Context& context, const RotaryBackwardArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::RotaryBackward<Bf16>& args) {
   if (args.query_weight == nullptr) {
     // Without a norm, the backward pass is the opposite rotation.
     RotaryShape opposite = args.shape;
     for (float& frequency : opposite.frequencies) frequency = -frequency;
-    return rotary(context, {opposite, args.d_out, args.first_visible, nullptr, nullptr, args.d_qkv});
+    return run(context, op::Rotary<Bf16>{opposite, args.d_out, args.first_visible, nullptr, nullptr, args.d_qkv});
   }
   const AttentionShape& qkv = args.shape.qkv;
   const RotaryTiling tiling(qkv);

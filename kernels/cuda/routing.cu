@@ -11,6 +11,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/routing_parts.hpp"
+#include "ops/experts.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -47,7 +48,7 @@ struct Sort {
 
 // Lane x of a team holds the experts x, x + 32 and so on: kOwn at the most.
 template <int kOwn>
-__device__ void choose_for_token(const RouteArgs<Bf16>& args, const Sort& sort, int64_t token, bool exists,
+__device__ void choose_for_token(const op::Route<Bf16>& args, const Sort& sort, int64_t token, bool exists,
                                  int* counts) {
   const int experts = args.shape.experts, top_k = args.shape.top_k, lane = threadIdx.x;
   const auto owns = [&](int i) { return exists && lane + i * kLanes < experts; };
@@ -87,7 +88,7 @@ __device__ void choose_for_token(const RouteArgs<Bf16>& args, const Sort& sort, 
 }
 
 template <int kOwn>
-__global__ void __launch_bounds__(kThreads) choose_experts_kernel(RouteArgs<Bf16> args, Sort sort) {
+__global__ void __launch_bounds__(kThreads) choose_experts_kernel(op::Route<Bf16> args, Sort sort) {
   __shared__ int counts[kOwn * kLanes];
   const int experts = args.shape.experts;
   for (int expert = thread_in_block(); expert < experts; expert += kThreads) counts[expert] = 0;
@@ -130,7 +131,7 @@ __global__ void __launch_bounds__(kLanes) scan_counts_kernel(Sort sort) {
   if (threadIdx.x == 0) sort.totals[blockIdx.x] = total;
 }
 
-__global__ void __launch_bounds__(kLanes) place_rows_kernel(RouteArgs<Bf16> args, Sort sort) {
+__global__ void __launch_bounds__(kLanes) place_rows_kernel(op::Route<Bf16> args, Sort sort) {
   __shared__ int next_row[kMostExperts];
   const int experts = args.shape.experts, top_k = args.shape.top_k, lane = threadIdx.x, part = blockIdx.x;
   const int rows = scan(sort.totals, experts, [&](int expert, int before) {
@@ -159,14 +160,14 @@ __global__ void __launch_bounds__(kLanes) place_rows_kernel(RouteArgs<Bf16> args
 }
 
 // With g the gradient of the probabilities, d_logits = p * (g - sum(p * g)). A team takes a token.
-__global__ void __launch_bounds__(kThreads) route_backward_kernel(RouteBackwardArgs<Bf16> args) {
+__global__ void __launch_bounds__(kThreads) route_backward_kernel(op::RouteBackward<Bf16> args) {
   const int experts = args.shape.experts, top_k = args.shape.top_k, length = args.shape.length, lane = threadIdx.x;
   const int tokens = args.shape.sequences * length;
   const int index = blockIdx.x * blockDim.y + threadIdx.y;
   const int token = min(index, tokens - 1);  // every lane must take part in the shuffles
   const int sequence = token / length;
   const float* probabilities = args.probabilities + int64_t{token} * experts;
-  const float* pressure = args.pressure + int64_t{sequence} * experts;
+  const float* d_balance = args.d_balance + int64_t{sequence} * experts;
   const bool is_padding = token % length >= args.lengths[sequence];
 
   const bool has_choice = lane < top_k;
@@ -180,14 +181,14 @@ __global__ void __launch_bounds__(kThreads) route_backward_kernel(RouteBackwardA
 
   float mean_g = chosen_p * chosen_g;
   for (int expert = lane; expert < experts && !is_padding; expert += kLanes) {
-    mean_g += probabilities[expert] * pressure[expert];
+    mean_g += probabilities[expert] * d_balance[expert];
   }
   mean_g = sum_team(mean_g);
 
 #pragma unroll 1
   for (int first = 0; first < experts; first += kLanes) {
     const int expert = first + lane;
-    float g = expert < experts && !is_padding ? pressure[expert] : 0;
+    float g = expert < experts && !is_padding ? d_balance[expert] : 0;
 #pragma unroll 1
     for (int choice = 0; choice < top_k; ++choice) {
       const float through_scale = __shfl_sync(kAllLanes, chosen_g, choice, blockDim.x);
@@ -200,7 +201,7 @@ __global__ void __launch_bounds__(kThreads) route_backward_kernel(RouteBackwardA
 }
 
 // A thread takes 16 bytes of one token, with the addend and kInFlight rows on their way at once.
-__global__ void __launch_bounds__(kCombineThreads) combine_kernel(CombineArgs<Bf16> args) {
+__global__ void __launch_bounds__(kCombineThreads) combine_kernel(op::Combine<Bf16> args) {
   const int64_t token = blockIdx.x, width = args.shape.width;
   const int top_k = args.shape.top_k, lane = threadIdx.x % kLanes;
   const Span<kBf16Pack> at{(blockIdx.y * kCombineThreads + threadIdx.x) * kBf16Pack};
@@ -225,7 +226,8 @@ __global__ void __launch_bounds__(kCombineThreads) combine_kernel(CombineArgs<Bf
 
 }  // namespace
 
-void route(Context& context, const RouteArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Route<Bf16>& args) {
   const int64_t experts = args.shape.experts;
   const RoutingParts parts(args.shape);
   auto* counts = reinterpret_cast<int32_t*>(args.scratch) + parts.rows;
@@ -243,13 +245,15 @@ void route(Context& context, const RouteArgs<Bf16>& args) {
   launch(context, "sorting tokens by expert", place_rows_kernel, sort.parts, kLanes, args, sort);
 }
 
-void route_backward(Context& context, const RouteBackwardArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::RouteBackward<Bf16>& args) {
   const dim3 teams = teams_for(args.shape);
   launch(context, "launching the router's backward pass", route_backward_kernel,
          ceil_div(args.shape.sequences * args.shape.length, teams.y), teams, args);
 }
 
-void combine(Context& context, const CombineArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::Combine<Bf16>& args) {
   launch(context, "combining the experts' rows", combine_kernel,
          dim3(args.shape.tokens, ceil_div(args.shape.width, kCombineThreads * kBf16Pack)), kCombineThreads, args);
 }

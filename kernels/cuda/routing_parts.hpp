@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/shapes.hpp"
 #include "base/units.hpp"
+#include "ops/experts.hpp"
 
 namespace snug::cuda {
 

@@ -1,16 +1,12 @@
-// Small kernels for a vocab that is split over ranks.
-//
-// slice_ids and vocab_merge give a thread a row, and are bound by launch latency. Rounding to bf16 is a grid-stride
-// loop, in packs of four where both arrays are aligned, and is bound by memory, at 6 bytes an element.
+// Two small kernels for a vocab that is split over ranks. Each gives a thread a row, and is bound by launch latency.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
+#include "ops/vocab.hpp"
 
 namespace snug::cuda {
 namespace {
 
-constexpr int kInFlight = 4;
-
-__global__ void __launch_bounds__(kBlockThreads) slice_ids_kernel(SliceIdsArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) slice_ids_kernel(op::SliceIds<Bf16> args) {
   const int row = whole_grid().rank;
   if (row >= args.rows) return;
   const int32_t id = args.ids[row];
@@ -18,7 +14,7 @@ __global__ void __launch_bounds__(kBlockThreads) slice_ids_kernel(SliceIdsArgs a
   args.out[row] = id == kNoTarget ? kNoTarget : index >= 0 && index < args.count ? index : args.count;
 }
 
-__global__ void __launch_bounds__(kBlockThreads) merge_slices_kernel(VocabMergeArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) merge_slices_kernel(op::VocabMerge<Bf16> args) {
   const int row = whole_grid().rank;
   if (row >= args.rows) return;
   const float* log_sums = args.parts + row;
@@ -36,33 +32,17 @@ __global__ void __launch_bounds__(kBlockThreads) merge_slices_kernel(VocabMergeA
   args.target_logit[row] = target_logit;
 }
 
-template <int kPack>
-__global__ void __launch_bounds__(kBlockThreads) round_to_bf16_kernel(NarrowArgs args) {
-  for_each_span<kPack, kInFlight>(
-      whole_grid(), args.count, [&](auto at) { return load(args.from, at); },
-      [&](auto at, const auto& pack) { store(args.to, at, to_float(pack)); });
-}
-
-template <class T>
-bool starts_a_pack(const T* array) {
-  return reinterpret_cast<uintptr_t>(array) % (kFloatPack * sizeof(T)) == 0;
-}
-
 }  // namespace
 
-void slice_ids(Context& context, const SliceIdsArgs& args) {
+template <>
+void run(Context& context, const op::SliceIds<Bf16>& args) {
   launch(context, "finding ids in a slice", slice_ids_kernel, ceil_div(args.rows, kBlockThreads), kBlockThreads, args);
 }
 
-void vocab_merge(Context& context, const VocabMergeArgs& args) {
+template <>
+void run(Context& context, const op::VocabMerge<Bf16>& args) {
   launch(context, "merging the slices' statistics", merge_slices_kernel, ceil_div(args.rows, kBlockThreads),
          kBlockThreads, args);
-}
-
-void narrow(Context& context, const NarrowArgs& args) {
-  const bool packed = starts_a_pack(args.from) && starts_a_pack(args.to);
-  launch(context, "rounding to bf16", packed ? round_to_bf16_kernel<kFloatPack> : round_to_bf16_kernel<1>,
-         grid_size(args.count, (packed ? kFloatPack : 1) * kInFlight), kBlockThreads, args);
 }
 
 }  // namespace snug::cuda

@@ -6,6 +6,7 @@
 // forward, 10 backward.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "ops/elementwise.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -19,7 +20,7 @@ struct Inputs {
 
 __device__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
-__global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(SwiGluArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(op::SwiGlu<Bf16> args) {
   const int64_t row = blockIdx.x, columns = args.shape.columns;
   const Bf16* x = args.x + 2 * row * columns;
   const float scale = args.scales != nullptr ? args.scales[row] : 1;
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(SwiGluArgs<Bf16> 
   });
 }
 
-__global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(SwiGluBackwardArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiGluBackward<Bf16> args) {
   const int64_t row = blockIdx.x, columns = args.shape.columns;
   const Bf16* x = args.x + 2 * row * columns;
   Bf16* d_x = args.d_x + 2 * row * columns;
@@ -59,12 +60,14 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(SwiGluBa
 
 }  // namespace
 
-void swiglu(Context& context, const SwiGluArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::SwiGlu<Bf16>& args) {
   launch(context, "launching SwiGLU", swiglu_kernel, args.shape.rows,
          threads_for_a_row(args.shape.columns, kBf16Pack * kInFlight), args);
 }
 
-void swiglu_backward(Context& context, const SwiGluBackwardArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::SwiGluBackward<Bf16>& args) {
   launch(context, "launching SwiGLU's backward pass", swiglu_backward_kernel, args.shape.rows,
          threads_for_a_row(args.shape.columns, kBf16Pack * kInFlight), args);
 }

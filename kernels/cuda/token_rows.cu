@@ -4,11 +4,12 @@
 // Both are bound by launch latency.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
+#include "ops/lora.hpp"
 
 namespace snug::cuda {
 namespace {
 
-__global__ void __launch_bounds__(kBlockThreads) put_rows_kernel(PutRowsArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) put_rows_kernel(op::PutRows<Bf16> args) {
   const int32_t id = args.list.ids[blockIdx.x];
   if (id == kNoTarget) return;
   const Bf16* from = args.rows + blockIdx.x * args.width;
@@ -16,7 +17,7 @@ __global__ void __launch_bounds__(kBlockThreads) put_rows_kernel(PutRowsArgs<Bf1
   for (int64_t column = threadIdx.x; column < args.width; column += kBlockThreads) to[column] = from[column];
 }
 
-__global__ void __launch_bounds__(kBlockThreads) find_ids_kernel(FindIdsArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) find_ids_kernel(op::FindIds<Bf16> args) {
   const int row = whole_grid().rank;
   if (row >= args.rows) return;
   const int32_t id = args.ids[row];
@@ -27,11 +28,13 @@ __global__ void __launch_bounds__(kBlockThreads) find_ids_kernel(FindIdsArgs arg
 
 }  // namespace
 
-void put_rows(Context& context, const PutRowsArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::PutRows<Bf16>& args) {
   launch(context, "putting trained rows into their table", put_rows_kernel, args.list.count, kBlockThreads, args);
 }
 
-void find_ids(Context& context, const FindIdsArgs& args) {
+template <>
+void run(Context& context, const op::FindIds<Bf16>& args) {
   launch(context, "finding ids in a list", find_ids_kernel, ceil_div(args.rows, kBlockThreads), kBlockThreads, args);
 }
 

@@ -11,6 +11,8 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/vocab_fused.hpp"
+#include "ops/matmul.hpp"
+#include "ops/vocab.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -18,7 +20,7 @@ namespace {
 constexpr int kInFlight = 4;
 
 // One pass: a thread rescales its sum whenever its largest logit grows.
-__global__ void __launch_bounds__(kBlockThreads) logit_statistics_kernel(VocabStatisticsArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) logit_statistics_kernel(op::VocabStatistics<Bf16> args) {
   const int64_t row = blockIdx.x;
   const Bf16* logits = args.logits + row * args.shape.padded_vocab;
   float largest = -FLT_MAX;
@@ -42,7 +44,7 @@ __global__ void __launch_bounds__(kBlockThreads) logit_statistics_kernel(VocabSt
   }
 }
 
-__global__ void __launch_bounds__(kBlockThreads) loss_sum_kernel(LossSumArgs args) {
+__global__ void __launch_bounds__(kBlockThreads) loss_sum_kernel(op::LossSum<Bf16> args) {
   double sum = 0;
   for (int64_t row = threadIdx.x; row < args.rows; row += kBlockThreads) {
     if (args.targets[row] != kNoTarget) sum += double{args.log_sum_exp[row]} - args.target_logit[row];
@@ -51,7 +53,7 @@ __global__ void __launch_bounds__(kBlockThreads) loss_sum_kernel(LossSumArgs arg
   if (threadIdx.x == 0) args.totals->loss += sum;
 }
 
-__global__ void __launch_bounds__(kBlockThreads) logit_gradients_kernel(VocabGradientsArgs<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads) logit_gradients_kernel(op::VocabGradients<Bf16> args) {
   const int64_t row = blockIdx.x;
   Bf16* logits = args.logits + row * args.shape.padded_vocab;
   const int32_t target = args.targets[row];
@@ -73,50 +75,56 @@ unsigned row_threads(const VocabShape& shape) { return threads_for_a_row(shape.p
 
 }  // namespace
 
-void vocab_statistics(Context& context, const VocabStatisticsArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::VocabStatistics<Bf16>& args) {
   const VocabShape& shape = args.shape;
   if (shape.kernel.family != KernelVariant::Family::library) return vocab_statistics_fused(context, args);
-  matmul(context, {.shape = {.m = shape.rows,
-                             .n = shape.padded_vocab,
-                             .k = shape.width,
-                             .b_transposed = true,
-                             .kernel = shape.kernel},
-                   .a = args.hidden,
-                   .b = args.weight,
-                   .out = args.logits,
-                   .scratch = args.scratch});
+  run(context, op::Matmul<Bf16>{.shape = {.m = shape.rows,
+                                          .n = shape.padded_vocab,
+                                          .k = shape.width,
+                                          .b_transposed = true,
+                                          .kernel = shape.kernel},
+                                .a = args.hidden,
+                                .b = args.weight,
+                                .out = args.logits,
+                                .scratch = args.scratch});
   launch(context, "taking the logits' statistics", logit_statistics_kernel, shape.rows, row_threads(shape), args);
 }
 
-void loss_sum(Context& context, const LossSumArgs& args) {
+template <>
+void run(Context& context, const op::LossSum<Bf16>& args) {
   launch(context, "summing the loss", loss_sum_kernel, 1, kBlockThreads, args);
 }
 
-void vocab_gradients(Context& context, const VocabGradientsArgs<Bf16>& args) {
+template <>
+void run(Context& context, const op::VocabGradients<Bf16>& args) {
   const VocabShape& shape = args.shape;
   launch(context, "taking the logits' gradients", logit_gradients_kernel, shape.rows, row_threads(shape), args);
   const KernelVariant matmuls{KernelVariant::Family::library, shape.kernel.tiling};
   const MatmulShape to_hidden{.m = shape.rows, .n = shape.width, .k = shape.padded_vocab, .kernel = matmuls};
-  if (args.wide_d_hidden != nullptr) {
-    matmul_add(context, {.shape = to_hidden,
-                         .a = args.logits,
-                         .b = args.weight,
-                         .sum = args.wide_d_hidden,
-                         .scratch = args.scratch,
-                         .overwrites = true});
+  if (args.d_hidden.dtype == DType::f32) {
+    run(context, op::MatmulAdd<Bf16>{.shape = to_hidden,
+                                     .a = args.logits,
+                                     .b = args.weight,
+                                     .sum = {.data = args.d_hidden.as<float>(), .overwrites = true},
+                                     .scratch = args.scratch});
   } else {
-    matmul(context,
-           {.shape = to_hidden, .a = args.logits, .b = args.weight, .out = args.d_hidden, .scratch = args.scratch});
+    run(context, op::Matmul<Bf16>{.shape = to_hidden,
+                                  .a = args.logits,
+                                  .b = args.weight,
+                                  .out = args.d_hidden.as<Bf16>(),
+                                  .scratch = args.scratch});
   }
-  if (args.d_weight == nullptr) return;
-  matmul_add(
-      context,
-      {.shape = {.m = shape.padded_vocab, .n = shape.width, .k = shape.rows, .a_transposed = true, .kernel = matmuls},
-       .a = args.logits,
-       .b = args.hidden,
-       .sum = args.d_weight,
-       .scratch = args.scratch,
-       .overwrites = args.overwrites});
+  if (args.d_weight.data == nullptr) return;
+  run(context, op::MatmulAdd<Bf16>{.shape = {.m = shape.padded_vocab,
+                                             .n = shape.width,
+                                             .k = shape.rows,
+                                             .a_transposed = true,
+                                             .kernel = matmuls},
+                                   .a = args.logits,
+                                   .b = args.hidden,
+                                   .sum = args.d_weight,
+                                   .scratch = args.scratch});
 }
 
 }  // namespace snug::cuda

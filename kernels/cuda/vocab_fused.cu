@@ -9,6 +9,7 @@
 #include "kernels/cuda/ptx/block_matmul.cuh"
 #include "kernels/cuda/ptx/tile_launch.cuh"
 #include "kernels/cuda/vocab_tiles.cuh"
+#include "ops/vocab.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -26,7 +27,7 @@ union ProjectShared {
 };
 
 template <bool kAligned, int kStages>
-__global__ __launch_bounds__(kThreads, 2) void vocab_project(VocabStatisticsArgs<Bf16> args, BandedOrder order) {
+__global__ __launch_bounds__(kThreads, 2) void vocab_project(op::VocabStatistics<Bf16> args, BandedOrder order) {
   auto& shared = shared_memory<ProjectShared<kStages>>();
   const int rows = args.shape.rows, width = args.shape.width, padded_vocab = args.shape.padded_vocab;
   const BandedOrder::Place place = order.place();
@@ -52,7 +53,7 @@ __global__ __launch_bounds__(kThreads, 2) void vocab_project(VocabStatisticsArgs
 }
 
 // A lane has a row, and the warps share out its tiles.
-__global__ __launch_bounds__(kMergeThreads) void vocab_join_tiles(VocabStatisticsArgs<Bf16> args, int tiles) {
+__global__ __launch_bounds__(kMergeThreads) void vocab_join_tiles(op::VocabStatistics<Bf16> args, int tiles) {
   __shared__ ScaledSum of_warp[kMergeWarps][kLanes];
   const int64_t rows = args.shape.rows, row = int64_t{blockIdx.x} * kLanes + lane_index();
   const auto* of_tile = reinterpret_cast<const ScaledSum*>(args.scratch);
@@ -75,7 +76,7 @@ __global__ __launch_bounds__(kMergeThreads) void vocab_join_tiles(VocabStatistic
                                : load(args.logits + row * args.shape.padded_vocab, Span<1>{target})[0];
 }
 
-void project_vocab_sm80(Context& context, const VocabStatisticsArgs<Bf16>& args) {
+void project_vocab_sm80(Context& context, const op::VocabStatistics<Bf16>& args) {
   const VocabShape& shape = args.shape;
   const BandedOrder order(ceil_div(shape.rows, kTile), shape.padded_vocab / kTile, kVocabBand);
   with_stages(context.machine, [&]<int kStages>(std::integral_constant<int, kStages>) {
@@ -88,7 +89,7 @@ void project_vocab_sm80(Context& context, const VocabStatisticsArgs<Bf16>& args)
 
 }  // namespace
 
-void vocab_statistics_fused(Context& context, const VocabStatisticsArgs<Bf16>& args) {
+void vocab_statistics_fused(Context& context, const op::VocabStatistics<Bf16>& args) {
   const VocabShape& shape = args.shape;
   (shape.kernel.family == KernelVariant::Family::sm90 ? project_vocab_sm90 : project_vocab_sm80)(context, args);
   launch(context, "merging the vocab's statistics", vocab_join_tiles, ceil_div(shape.rows, kLanes), kMergeThreads, args,

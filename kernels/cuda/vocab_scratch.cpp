@@ -1,6 +1,7 @@
 #include "base/units.hpp"
 #include "kernels/cuda/hopper_checks.hpp"
 #include "kernels/cuda/kernels.hpp"
+#include "ops/vocab.hpp"
 
 namespace snug::cuda {
 
@@ -14,12 +15,16 @@ std::vector<KernelVariant> vocab_variants(const Machine& machine, const VocabSha
   return variants;
 }
 
-int64_t vocab_statistics_scratch(const Machine& machine, const VocabShape& shape) {
-  if (shape.kernel.family == KernelVariant::Family::library) return matmul_scratch(machine, {});
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::VocabStatistics<>& args) {
+  if (args.shape.kernel.family == KernelVariant::Family::library) return cublas_workspace_bytes(machine);
   // A maximum and a sum for each row and each tile of the vocab.
-  return ceil_div(shape.vocab, kVocabMultiple) * shape.rows * 2 * size_of(DType::f32);
+  return ceil_div(args.shape.vocab, kVocabMultiple) * args.shape.rows * 2 * size_of(DType::f32);
 }
 
-int64_t vocab_gradients_scratch(const Machine& machine, const VocabShape&) { return matmul_scratch(machine, {}); }
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::VocabGradients<>&) {
+  return cublas_workspace_bytes(machine);
+}
 
 }  // namespace snug::cuda

@@ -7,6 +7,7 @@
 #include "kernels/cuda/ptx/hopper_ring.cuh"
 #include "kernels/cuda/ptx/hopper_warpgroup.cuh"
 #include "kernels/cuda/vocab_tiles.cuh"
+#include "ops/vocab.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -21,7 +22,7 @@ template <int kColumns>
 struct Projection {
   TensorMap<kRows> hidden, logits;
   TensorMap<kColumns> weight;
-  VocabStatisticsArgs<Bf16> args;
+  op::VocabStatistics<Bf16> args;
   BandedOrder order;
   int slices;
 
@@ -124,7 +125,7 @@ __global__ __launch_bounds__((kGroups + 1) * kGroupThreads,
 }
 
 template <int kColumns>
-void project(Context& context, const VocabStatisticsArgs<Bf16>& args) {
+void project(Context& context, const op::VocabStatistics<Bf16>& args) {
   const VocabShape& shape = args.shape;
   const Projection<kColumns> problem{
       TensorMap<kRows>({args.hidden, shape.rows, shape.width}),
@@ -140,7 +141,7 @@ void project(Context& context, const VocabStatisticsArgs<Bf16>& args) {
 
 }  // namespace
 
-void project_vocab_sm90(Context& context, const VocabStatisticsArgs<Bf16>& args) {
+void project_vocab_sm90(Context& context, const op::VocabStatistics<Bf16>& args) {
   (args.shape.kernel.tiling == 0 ? project<256> : project<128>)(context, args);
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/cuda/ptx/global_tile.cuh"
 #include "kernels/cuda/ptx/register_tile.cuh"
 #include "kernels/cuda/vocab_fused.hpp"
+#include "ops/vocab.hpp"
 
 namespace snug::cuda {
 
@@ -20,7 +21,7 @@ struct alignas(8) ScaledSum {
 
 // One thread sums exp over the real columns of one row of a tile. chunk_at(column) reads that row's logits.
 template <class ChunkAt>
-__device__ __forceinline__ void sum_tile_row(const VocabStatisticsArgs<Bf16>& args, int tile, int row,
+__device__ __forceinline__ void sum_tile_row(const op::VocabStatistics<Bf16>& args, int tile, int row,
                                              ChunkAt chunk_at) {
   constexpr int kColumns = kVocabMultiple;
   const int rows = args.shape.rows, columns = args.shape.vocab - tile * kColumns;
@@ -55,6 +56,6 @@ __device__ __forceinline__ void sum_tile_row(const VocabStatisticsArgs<Bf16>& ar
 inline constexpr int kVocabBand = 16;
 
 // Writes the logits and the tiles' sums.
-void project_vocab_sm90(Context& context, const VocabStatisticsArgs<Bf16>& args);
+void project_vocab_sm90(Context& context, const op::VocabStatistics<Bf16>& args);
 
 }  // namespace snug::cuda

@@ -23,6 +23,7 @@ inline constexpr std::byte kPoison{0xff};  // NaN in every float type
 
 // The upper half of an fp32 number.
 struct Bf16 {
+  static constexpr DType kDType = DType::bf16;
   uint16_t bits;
 };
 
@@ -34,5 +35,17 @@ constexpr Bf16 to_bf16(float value) {
   const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
   return {static_cast<uint16_t>(is_nan ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16)};
 }
+
+// The dtype of an array of T. A struct names its own.
+template <class T>
+inline constexpr DType kDTypeOf = T::kDType;
+template <>
+inline constexpr DType kDTypeOf<float> = DType::f32;
+template <>
+inline constexpr DType kDTypeOf<double> = DType::f64;
+template <>
+inline constexpr DType kDTypeOf<int32_t> = DType::i32;
+template <>
+inline constexpr DType kDTypeOf<std::byte> = DType::bytes;
 
 }  // namespace snug

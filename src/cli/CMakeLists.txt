@@ -53,7 +53,7 @@ add_executable(snug bench_command.cpp data_command.cpp eval_command.cpp main.cpp
   completion.cpp version.cpp ${commit_file})
 add_dependencies(snug snug_commit)
 target_include_directories(snug PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(snug PRIVATE snug_train CLI11::CLI11 OpenMP::OpenMP_CXX
+target_link_libraries(snug PRIVATE snug_diagnosis snug_generation CLI11::CLI11 OpenMP::OpenMP_CXX
   CURL::libcurl OpenSSL::Crypto ${SNUG_LIBRARY_dnnl} ${SNUG_LIBRARY_pcre2-8} ${SNUG_LIBRARY_utf8proc})
 # CLI11 takes long to optimise, and runs once.
 set_source_files_properties(main.cpp completion.cpp PROPERTIES COMPILE_OPTIONS -O0)

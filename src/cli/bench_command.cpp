@@ -8,9 +8,9 @@
 #include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/profile_report.hpp"
+#include "diagnosis/bench.hpp"
 #include "job/explanation.hpp"
 #include "runtime/host.hpp"
-#include "train/bench.hpp"
 
 namespace snug {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "base/error.hpp"
 #include "config/config.hpp"
+#include "generation/sample.hpp"
 #include "runtime/world.hpp"
-#include "train/sample.hpp"
 
 namespace snug {
 

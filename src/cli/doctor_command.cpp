@@ -8,11 +8,11 @@
 #include "cli/findings.hpp"
 #include "config/assignments.hpp"
 #include "data/dataset.hpp"
+#include "diagnosis/leak_check.hpp"
 #include "job/fitting.hpp"
 #include "job/kernel_choice.hpp"
 #include "job/setup.hpp"
 #include "runtime/cuda_device.hpp"
-#include "train/leak_check.hpp"
 
 namespace snug {
 namespace {
@@ -50,7 +50,7 @@ class KernelReport {
     if (!fit || !fit->shortfalls.empty()) {
       findings_.lines = {"not tried: training does not fit this machine"};
     } else if (job.world.is_first()) {
-      standings_ = try_kernels(job, device_, fit->choice.plan, Verdicts::fresh);
+      standings_ = try_kernels(job, device_, fit->choice.plan, CacheUse::fresh);
       findings_ = kernel_findings(standings_);
     }
   }
@@ -58,14 +58,14 @@ class KernelReport {
   const Findings& findings() const { return findings_; }
   bool has_a_dead_end() const {
     return std::any_of(standings_.begin(), standings_.end(),
-                       [](const Standing& one) { return rank_variants(one.verdicts).empty(); });
+                       [](const TunedCase& one) { return rank_variants(one.results).empty(); });
   }
   // Warns and fails as a run would.
   void complain() const { choose_variants(standings_, device_); }
 
  private:
   DeviceInfo device_;
-  std::vector<Standing> standings_;
+  std::vector<TunedCase> standings_;
   Findings findings_{"kernels", {"not tried: the CPU's are the reference"}};
 };
 

@@ -9,43 +9,42 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "data/overlap.hpp"
-#include "graph/variants.hpp"
+#include "generation/sample_text.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/host.hpp"
 #include "runtime/mpi_version.hpp"
-#include "train/sample_text.hpp"
 #include "tune/timing.hpp"
 
 namespace snug {
 namespace {
 
-Json standing_fields(const Standing& standing, const std::vector<std::string>& ranking) {
+Json case_fields(const TunedCase& tuned, const std::vector<std::string>& ranking) {
   Json variants = Json::array();
-  for (const Verdict& verdict : standing.verdicts) {
-    variants.push_back({{"name", name_of(verdict.variant)},
-                        {"outcome", name_of(verdict.outcome)},
-                        {"why", verdict.why.empty() ? Json() : Json(verdict.why)},
-                        {"ms", verdict.seconds ? Json(1000 * *verdict.seconds) : Json()}});
+  for (const TrialResult& result : tuned.results) {
+    variants.push_back({{"name", name_of(result.variant)},
+                        {"outcome", name_of(result.outcome)},
+                        {"why", result.why.empty() ? Json() : Json(result.why)},
+                        {"ms", result.seconds ? Json(1000 * *result.seconds) : Json()}});
   }
-  return {{"op", standing.op},
-          {"shape", standing.shape.empty() ? Json() : Json(standing.shape)},
+  return {{"op", tuned.op},
+          {"shape", tuned.shape.empty() ? Json() : Json(tuned.shape)},
           {"chosen", ranking.empty() ? Json() : Json(ranking.front())},
           {"variants", variants}};
 }
 
 // Empty if nothing was tried.
-std::string describe_verdicts(const Standing& standing, const std::vector<std::string>& ranking) {
+std::string describe_results(const TunedCase& tuned, const std::vector<std::string>& ranking) {
   std::vector<std::string> parts;
-  for (const Verdict& verdict : standing.verdicts) {
-    if (verdict.outcome == Verdict::Outcome::skipped) continue;
-    const std::string name = name_of(verdict.variant);
-    std::string result(name_of(verdict.outcome));
-    if (verdict.outcome != Verdict::Outcome::passed) {
-      result += " (" + verdict.why + ")";
-    } else if (verdict.seconds) {
-      result = fmt::format("{:.3f} ms", 1000 * *verdict.seconds);
+  for (const TrialResult& result : tuned.results) {
+    if (result.outcome == TrialResult::Outcome::skipped) continue;
+    const std::string name = name_of(result.variant);
+    std::string text(name_of(result.outcome));
+    if (result.outcome != TrialResult::Outcome::passed) {
+      text += " (" + result.why + ")";
+    } else if (result.seconds) {
+      text = fmt::format("{:.3f} ms", 1000 * *result.seconds);
     }
-    parts.push_back(fmt::format("{}{} {}", !ranking.empty() && ranking.front() == name ? "*" : "", name, result));
+    parts.push_back(fmt::format("{}{} {}", !ranking.empty() && ranking.front() == name ? "*" : "", name, text));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }
@@ -106,18 +105,18 @@ Findings limit_findings() {
   return found;
 }
 
-Findings kernel_findings(const std::vector<Standing>& standings) {
+Findings kernel_findings(const std::vector<TunedCase>& tuned_cases) {
   Findings found{"kernels", {}, Json::array()};
   std::set<std::string> others;
   bool has_times = false;
-  for (const Standing& standing : standings) {
-    const std::vector<std::string> ranking = rank_variants(standing.verdicts);
-    found.fields.push_back(standing_fields(standing, ranking));
-    for (const Verdict& verdict : standing.verdicts) has_times |= verdict.seconds.has_value();
-    if (standing.shape.empty() && standing.verdicts.front().outcome == Verdict::Outcome::passed) {
-      others.insert(standing.op);
-    } else if (const std::string verdicts = describe_verdicts(standing, ranking); !verdicts.empty()) {
-      found.lines.push_back(fmt::format("{:<22}{:<30}{}", standing.op, standing.shape, verdicts));
+  for (const TunedCase& tuned : tuned_cases) {
+    const std::vector<std::string> ranking = rank_variants(tuned.results);
+    found.fields.push_back(case_fields(tuned, ranking));
+    for (const TrialResult& result : tuned.results) has_times |= result.seconds.has_value();
+    if (tuned.shape.empty() && tuned.results.front().outcome == TrialResult::Outcome::passed) {
+      others.insert(tuned.op);
+    } else if (const std::string results = describe_results(tuned, ranking); !results.empty()) {
+      found.lines.push_back(fmt::format("{:<22}{:<30}{}", tuned.op, tuned.shape, results));
     }
   }
   if (!others.empty()) found.lines.push_back(fmt::format("passed too: {}", fmt::join(others, ", ")));

@@ -6,8 +6,8 @@
 
 #include "base/json.hpp"
 #include "data/dataset.hpp"
+#include "diagnosis/leak_check.hpp"
 #include "runtime/cuda_device.hpp"
-#include "train/leak_check.hpp"
 #include "tune/tuning.hpp"
 
 namespace snug {
@@ -25,7 +25,7 @@ Findings library_findings();
 Findings limit_findings();
 
 // A line for each choice and for each kernel that did not pass, and one for all the others.
-Findings kernel_findings(const std::vector<Standing>& standings);
+Findings kernel_findings(const std::vector<TunedCase>& tuned_cases);
 
 // Of the bus and the card's memory.
 Findings rate_findings(Device& card);

@@ -23,20 +23,21 @@ Fields buffer_rows(const Plan& plan) {
   Fields rows = Fields::array();
   for (const Buffer& buffer : plan.buffers) {
     rows.push_back(Fields::array({buffer.name, describe_shape(buffer), buffer.kind, buffer.space, buffer.offset,
-                                  buffer.bytes(), buffer.footprint(), buffer.first_step, buffer.last_step}));
+                                  buffer.bytes(), buffer.footprint(), buffer.first_use, buffer.last_use}));
   }
   return rows;
 }
 
 Fields op_rows(const Plan& plan) {
   Fields rows = Fields::array();
-  for_each_step(plan, plan.rounds, [&](const Step& step, int64_t runs) {
+  for_each_instruction(plan, plan.loops, [&](const Instruction& instruction, int64_t runs) {
     std::vector<int32_t> reads, writes;
-    for (const auto& operand : operands(step.op)) {
+    for (const auto& operand : operands(instruction.op)) {
       if (operand.reads()) reads.push_back(operand.span().buffer);
       if (operand.writes()) writes.push_back(operand.span().buffer);
     }
-    rows.push_back(Fields::array({name_of(step.op), step.lane, step.part, runs, reads, writes, step.waits}));
+    rows.push_back(Fields::array(
+        {name_of(instruction.op), instruction.stream, instruction.part, runs, reads, writes, instruction.waits}));
   });
   return rows;
 }
@@ -46,9 +47,10 @@ Fields loops(const Plan& plan) {
   const auto add = [&](int begin, int end, int64_t count, int depth) {
     if (count > 1) found.push_back({{"begin", begin}, {"end", end}, {"count", count}, {"depth", depth}});
   };
-  for (const Round& round : plan.rounds) {
-    add(round.begin(), round.end(), round.count, 0);
-    for (const Segment& segment : round.segments) add(segment.begin, segment.end, segment.count, 1);
+  for (const OuterLoop& outer_loop : plan.loops) {
+    add(outer_loop.begin(), outer_loop.end(), outer_loop.count, 0);
+    for (const InnerLoop& inner_loop : outer_loop.inner_loops)
+      add(inner_loop.begin, inner_loop.end, inner_loop.count, 1);
   }
   return found;
 }
@@ -70,7 +72,7 @@ std::string as_html(const PlanReport& report, const std::string& title) {
                        {"explanation", explain_fit(report.job, report.device, report.fit)},
                        {"summary", as_json(report)},
                        {"kinds", names_of<Kind>(kKinds)},
-                       {"lanes", names_of<Lane>(kLanes)},
+                       {"streams", names_of<Stream>(kStreams)},
                        {"parts", plan.parts},
                        {"loops", loops(plan)},
                        {"buffers", buffer_rows(plan)},

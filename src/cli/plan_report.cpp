@@ -76,24 +76,24 @@ Fields peak_fields(const Plan& plan, const Peak& peak) {
                        {"shape", describe_shape(*buffer)},
                        {"bytes", buffer->bytes()}});
   }
-  const Step& step = plan.steps[peak.step];
+  const Instruction& instruction = plan.instructions[peak.instruction];
   return {{"live_bytes", total(peak.bytes)},
-          {"index", peak.step},
-          {"op", name_of(step.op)},
-          {"part", plan.parts[step.part]},
+          {"index", peak.instruction},
+          {"op", name_of(instruction.op)},
+          {"part", plan.parts[instruction.part]},
           {"largest_buffers", largest}};
 }
 
 // In the order in which they start.
 Fields collectives_of(const Plan& plan) {
   Fields all = Fields::array();
-  for_each_step(plan, plan.main_rounds(), [&](const Step& step, int64_t runs) {
-    if (!is_collective(step.op)) return;
-    all.push_back({{"op", name_of(step.op)},
-                   {"buffer", plan.buffers[operands(step.op).begin()->span().buffer].name},
-                   {"part", plan.parts[step.part]},
+  for_each_instruction(plan, plan.main_loops(), [&](const Instruction& instruction, int64_t runs) {
+    if (!is_collective(instruction.op)) return;
+    all.push_back({{"op", name_of(instruction.op)},
+                   {"buffer", plan.buffers[operands(instruction.op).begin()->span().buffer].name},
+                   {"part", plan.parts[instruction.part]},
                    {"runs", runs},
-                   {"wire_bytes", wire_bytes(step.op, plan.rank.count)}});
+                   {"wire_bytes", wire_bytes(instruction.op, plan.rank.count)}});
   });
   return all;
 }
@@ -106,8 +106,8 @@ PlanReport::PlanReport(const Job& planned)
     : job(planned),
       device(device_to_plan_for(job)),
       fit(fit_job(job, device)),
-      on_device(device_peak(plan())),
-      on_host(host_peak(plan())),
+      on_device(peak_of(plan(), Tier::device)),
+      on_host(peak_of(plan(), Tier::host)),
       on_disk(disk_bytes(job, final_dtype(job))),
       traffic(bus_traffic(plan())),
       warnings(fit.shortfalls) {
@@ -119,7 +119,7 @@ PlanReport::PlanReport(const Job& planned)
 std::string as_text(const PlanReport& report) {
   return fmt::format("{}\n\n{}\nThe device's peak is at {}. The largest buffers there:{}\n",
                      fmt::join(explain_fit(report.job, report.device, report.fit), "\n"), table(report),
-                     describe_step(report.plan(), report.on_device.step),
+                     describe_instruction(report.plan(), report.on_device.instruction),
                      list_largest_buffers(report.plan(), report.on_device));
 }
 
@@ -146,7 +146,7 @@ Fields as_json(const PlanReport& report) {
           {"recompute", describe_recompute(policy)},
           {"offload", describe_offload(policy)},
           {"wave", policy.wave},
-          {"parked_stages", parked_stages(policy)},
+          {"parked_stages", stages_with_offloaded_activations(policy)},
           {"prefetch", policy.prefetch},
           {"by_kind",
            {{"device", arenas_by_kind(report.on_device, plan.device_bytes())},

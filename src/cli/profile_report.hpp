@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.hpp"
-#include "train/profile.hpp"
+#include "diagnosis/profile.hpp"
 
 namespace snug {
 

@@ -11,7 +11,7 @@
 
 #include "base/dtype.hpp"
 #include "base/files.hpp"
-#include "base/shapes.hpp"
+#include "base/limits.hpp"
 #include "config/kinds.hpp"
 #include "config/settings.hpp"
 
@@ -24,6 +24,7 @@ enum class OptimizerName { adamw, adafactor };
 enum class RecomputeChoice { none, all };
 enum class OffloadChoice { none, optimizer, all };
 enum class ShardChoice { none, optimizer, all };
+enum class KernelChoice : uint8_t { fused, library };  // one of snug's own kernels, or a library's
 enum class ScheduleName { constant, linear, cosine };
 
 // Far above any real model or batch, and low enough that the product of two sizes cannot overflow.

@@ -10,7 +10,6 @@
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"
 #include "base/random.hpp"
-#include "base/shapes.hpp"
 #include "base/units.hpp"
 #include "data/permutation.hpp"
 
@@ -138,14 +137,14 @@ int64_t Batches::sequence_at(int64_t index) const {
   }
 }
 
-void Batches::fill(int64_t first_index, int64_t count, int32_t* tokens, int32_t* targets,
-                   int32_t* first_visible) const {
-  ensure(first_visible != nullptr || !is_packed(), "packed rows are served with first_visible");
-  for (int64_t row = 0; row < count; ++row) {
+Batch Batches::batch(const Range& sequences) const {
+  Batch batch;
+  for (const char* name : {kTokens, kTargets, kFirstVisible}) batch[name].resize(sequences.count * length_);
+  for (int64_t row = 0; row < sequences.count; ++row) {
     const int64_t at = row * length_;
-    read(sequence_at(first_index + row), tokens + at, targets + at,
-         first_visible != nullptr ? first_visible + at : nullptr);
+    read(sequence_at(sequences.first + row), &batch[kTokens][at], &batch[kTargets][at], &batch[kFirstVisible][at]);
   }
+  return batch;
 }
 
 bool Batches::read(int64_t sequence, int32_t* tokens, int32_t* targets, int32_t* first_visible) const {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/batch.hpp"
 #include "data/corpus.hpp"
 #include "data/packed_rows.hpp"
 
@@ -45,11 +46,9 @@ class Batches {
   // "1,204 rows, 310,552 tokens (98,001 with loss) in 305 sequences; 3 rows cut to fit"
   std::string describe() const;
 
-  // Writes `count` rows of T values to each array. The index runs on over the epochs. A target without loss is
-  // kNoTarget. `first_visible` is as in AttentionArgs, and may be null unless is_packed().
-  void fill(int64_t first_index, int64_t count, int32_t* tokens, int32_t* targets,
-            int32_t* first_visible = nullptr) const;
-  // The same for one sequence, counted through the parts in their own order. Returns whether it holds packed rows.
+  // The kTokens, kTargets and kFirstVisible of some sequences. Their indices run on over the epochs.
+  Batch batch(const Range& sequences) const;
+  // Writes those of one sequence, counted through the parts in their own order. Returns whether it holds packed rows.
   bool read(int64_t sequence, int32_t* tokens, int32_t* targets, int32_t* first_visible) const;
 
  private:

@@ -5,9 +5,9 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/batch.hpp"
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"
-#include "base/shapes.hpp"
 #include "base/units.hpp"
 
 namespace snug {

@@ -4,9 +4,9 @@
 #include <bit>
 #include <unordered_map>
 
+#include "base/batch.hpp"
 #include "base/progress_bar.hpp"
 #include "base/random.hpp"
-#include "base/shapes.hpp"
 #include "base/units.hpp"
 
 namespace snug {

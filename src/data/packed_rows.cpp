@@ -6,8 +6,8 @@
 #include <tuple>
 #include <vector>
 
+#include "base/batch.hpp"
 #include "base/fingerprint.hpp"
-#include "base/shapes.hpp"
 #include "data/token_cache.hpp"
 
 namespace snug {

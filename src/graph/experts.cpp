@@ -8,9 +8,9 @@ namespace snug {
 
 ExpertLayers::ExpertLayers(Recorder& recorder, const ExpertOptions& options)
     : options_(options),
-      load_(recorder.tensor("expert load", Role::counts, DType::f64, options.layers, options.experts)),
-      pressure_(recorder.tensor("balancing pressure", Role::activation, DType::f32, recorder.settings().sequences,
-                                options.experts)) {}
+      load_(recorder.tensor(kExpertLoad, Role::metric, DType::f64, options.layers, options.experts)),
+      d_balance_(recorder.tensor("balancing loss.grad", Role::activation, DType::f32, recorder.settings().sequences,
+                                 options.experts)) {}
 
 ExpertLayers::Routing ExpertLayers::route(const Scope& scope, const Tensor& x) {
   Recorder& r = scope.recorder();
@@ -29,18 +29,19 @@ ExpertLayers::Routing ExpertLayers::route(const Scope& scope, const Tensor& x) {
                    .scales = make("scales", DType::f32, x.rows * top_k, 1),
                    .offsets = make("offsets", DType::i32, experts + 1, 1),
                    .d_scales = make("scales.grad", DType::f32, x.rows * top_k, 1)};
-  r.record(op::Route{shape, logits, probabilities, choices, to.places, to.sources, to.scales, to.offsets});
+  r.record(op::Route<>{shape, logits, probabilities, choices, to.places, to.sources, to.scales, to.offsets});
+  if (!r.trains()) return to;
 
-  const Tensor before = tally_;
-  const Tensor tally = tally_ = make("tally", DType::f32, sequences, 2 * experts);
+  const Tensor before = stats_;
+  const Tensor stats = stats_ = make("stats", DType::f32, sequences, 2 * experts);
   const Tensor lengths = lengths_ = make("lengths", DType::i32, sequences, 1);
-  r.record(op::Tally{shape, probabilities, choices, r.targets(), before, tally, lengths});
+  r.record(op::RouterStats<>{shape, probabilities, choices, r.input(kTargets, kNoTarget), before, stats, lengths});
 
-  r.on_backward([=, &r, load = load_.row_range(layer_++, 1), pressure = pressure_] {
+  r.on_backward([=, &r, load = load_.row_range(layer_++, 1), d_balance = d_balance_] {
     // Here and not in the forward pass, which recompute may run twice.
-    r.record(op::LoadSum{{sequences, experts}, before, tally, load});
-    r.record(op::RouteBackward{shape, probabilities, choices, to.places, to.d_scales, lengths, pressure,
-                               r.first_gradient(logits)});
+    r.record(op::ExpertLoad<>{{sequences, experts}, before, stats, load});
+    r.record(op::RouteBackward<>{shape, probabilities, choices, to.places, to.d_scales, lengths, d_balance,
+                                 r.first_gradient(logits)});
   });
   return to;
 }
@@ -68,29 +69,29 @@ Tensor ExpertLayers::operator()(const Scope& scope, const Tensor& x, const Tenso
   const Tensor gated = r.activation(scope.name("experts.act.out"), rows, inner);
   const Tensor results = r.activation(scope.name("experts.down.out"), rows, width);
   const Tensor out = r.activation(scope.name("out"), x.rows, width);
-  r.record(op::GroupedMatmul{{rows, 2 * inner, width, experts, true}, x, up.value, to.sources, to.offsets, wide});
-  r.record(op::SwiGlu{{rows, inner}, wide, to.scales, gated});
-  r.record(op::GroupedMatmul{{rows, width, inner, experts, true}, gated, down.value, {}, to.offsets, results});
-  r.record(op::Combine{by_token, results, to.places, residual, out});
+  r.record(op::GroupedMatmul<>{{rows, 2 * inner, width, experts, true}, x, up.value, to.sources, to.offsets, wide});
+  r.record(op::SwiGlu<>{{rows, inner}, wide, to.scales, gated});
+  r.record(op::GroupedMatmul<>{{rows, width, inner, experts, true}, gated, down.value, {}, to.offsets, results});
+  r.record(op::Combine<>{by_token, results, to.places, residual, out});
 
   r.on_backward([=, &r] {
     const Tensor d_out = r.gradient(out);
     if (residual) r.first_gradient(residual, d_out);
     if (down.gradient) {
-      r.record(
-          op::GroupedMatmulAdd{{rows, width, inner, experts}, d_out, gated, to.sources, {}, to.offsets, down.gradient});
+      r.record(op::GroupedMatmulAdd<>{
+          {rows, width, inner, experts}, d_out, gated, to.sources, {}, to.offsets, down.gradient});
     }
     const Tensor d_gated = r.first_gradient(gated);
     const Tensor d_wide = r.first_gradient(wide);
-    r.record(op::GroupedMatmul{{rows, inner, width, experts}, d_out, down.value, to.sources, to.offsets, d_gated});
-    r.record(op::SwiGluBackward{{rows, inner}, d_gated, wide, to.scales, d_wide, to.d_scales});
+    r.record(op::GroupedMatmul<>{{rows, inner, width, experts}, d_out, down.value, to.sources, to.offsets, d_gated});
+    r.record(op::SwiGluBackward<>{{rows, inner}, d_gated, wide, to.scales, d_wide, to.d_scales});
     if (up.gradient) {
-      r.record(
-          op::GroupedMatmulAdd{{rows, 2 * inner, width, experts}, d_wide, x, {}, to.sources, to.offsets, up.gradient});
+      r.record(op::GroupedMatmulAdd<>{
+          {rows, 2 * inner, width, experts}, d_wide, x, {}, to.sources, to.offsets, up.gradient});
     }
     const Tensor d_rows = r.activation(scope.name("experts.input.grad"), rows, width);
-    r.record(op::GroupedMatmul{{rows, width, 2 * inner, experts}, d_wide, up.value, {}, to.offsets, d_rows});
-    r.record(op::Combine{by_token, d_rows, to.places, r.gradient(x), r.replace_gradient(x)});
+    r.record(op::GroupedMatmul<>{{rows, width, 2 * inner, experts}, d_wide, up.value, {}, to.offsets, d_rows});
+    r.record(op::Combine<>{by_token, d_rows, to.places, r.gradient(x), r.replace_gradient(x)});
   });
   return out;
 }
@@ -98,7 +99,8 @@ Tensor ExpertLayers::operator()(const Scope& scope, const Tensor& x, const Tenso
 void ExpertLayers::balancing_loss(const Scope& scope) {
   Recorder& r = scope.recorder();
   const BalanceShape shape{r.settings().sequences, options_.experts, options_.layers, options_.balance_coefficient};
-  r.on_backward([&r, op = op::Balance{shape, tally_, lengths_, r.scalars(), r.totals(), pressure_}] { r.record(op); });
+  r.on_backward(
+      [&r, op = op::BalanceLoss<>{shape, stats_, lengths_, r.scalars(), r.totals(), d_balance_}] { r.record(op); });
 }
 
 }  // namespace snug

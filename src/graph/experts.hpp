@@ -4,6 +4,9 @@
 
 namespace snug {
 
+// The metric that counts how often each layer chose each expert: [layers, experts].
+inline constexpr const char* kExpertLoad = "expert load";
+
 struct ExpertOptions {
   int64_t layers;  // that have experts
   int64_t experts, top_k;
@@ -31,9 +34,9 @@ class ExpertLayers {
   Routing route(const Scope& scope, const Tensor& x);
 
   ExpertOptions options_;
-  Tensor load_;      // [layers, experts], for the metrics
-  Tensor pressure_;  // the balancing loss's gradient, which every layer's backward pass reads
-  Tensor tally_, lengths_;
+  Tensor load_;
+  Tensor d_balance_;  // the balancing loss's gradient, which every layer's backward pass reads
+  Tensor stats_, lengths_;
   int64_t layer_ = 0;
 };
 

@@ -2,6 +2,12 @@
 
 namespace snug {
 
+Tensor Graph::add(Storage storage) {
+  const Span whole{.buffer = static_cast<int32_t>(storages.size()), .dtype = storage.dtype, .bytes = storage.bytes()};
+  const Storage& added = storages.emplace_back(std::move(storage));
+  return {whole, added.rows, added.columns};
+}
+
 int64_t Graph::parameter_count() const {
   int64_t count = 0;
   for (const Parameter& parameter : parameters)
@@ -15,31 +21,13 @@ int64_t Graph::trained_count() const {
   return count;
 }
 
-double Graph::product_flops() const {
+double Graph::matmul_flops() const {
   double flops = 0;
   for (const Stage& stage : stages) {
-    for (const Op& op : stage.forward) flops += snug::product_flops(op);
-    for (const Op& op : stage.backward) flops += snug::product_flops(op);
+    for (const Op& op : stage.forward) flops += snug::matmul_flops(op);
+    for (const Op& op : stage.backward) flops += snug::matmul_flops(op);
   }
   return flops;
-}
-
-MatrixShape Graph::counts() const {
-  for (const Storage& storage : storages) {
-    if (storage.role == Role::counts) return {storage.rows, storage.columns};
-  }
-  return {};
-}
-
-Graph without_gradients(Graph graph) {
-  for (Stage& stage : graph.stages) {
-    std::erase_if(stage.backward, [&](const Op& op) {
-      const auto* statistics = std::get_if<op::VocabStatistics>(&op);
-      if (statistics == nullptr) return !std::holds_alternative<op::LossSum>(op);
-      return graph.parameter_at(statistics->weight).use == Parameter::Use::adapter;
-    });
-  }
-  return graph;
 }
 
 }  // namespace snug

@@ -4,24 +4,25 @@
 #include <string>
 #include <vector>
 
-#include "graph/ops.hpp"
 #include "graph/parameter.hpp"
+#include "ops/op.hpp"
 
 namespace snug {
 
-// Who provides a storage's memory. The graph's own ops write the first two; the planner binds the rest. A graph may
-// have one storage of `counts`: fp64 numbers that a step adds up from zero beside its totals, for the metrics.
+// What a graph is recorded for. Generation takes a prompt in chunks (prefill), and then one token at a time (decode).
+enum class Mode : uint8_t { training, evaluation, prefill, decode };
+
+// Who provides a storage's memory. The graph's own ops write the first two, and the planner binds the rest.
 enum class Role : uint8_t {
   activation,
   scratch,
   weight,
   gradient,
-  tokens,
-  targets,
-  first_visible,
+  input,  // the batch's array of that name
   scalars,
   totals,
-  counts
+  metric,     // fp64 sums that start each step at zero, and are read with its totals
+  persistent  // lasts from one call to the next, as a KV cache does. The graphs of a plan share it by its name
 };
 
 struct Storage {
@@ -32,6 +33,7 @@ struct Storage {
   // A weight or gradient holds `parameters` of them, one behind the other, from this one on.
   int parameter = -1;
   int parameters = 0;
+  int32_t padding = 0;  // of an input: its value in the sequences that only fill up a batch
 
   int64_t bytes() const { return rows * columns * size_of(dtype); }
 };
@@ -47,15 +49,12 @@ struct Graph {
   std::vector<Parameter> parameters;
   std::vector<Stage> stages;
 
+  Tensor add(Storage storage);
   // The first one in a weight or gradient.
   const Parameter& parameter_at(const Span& span) const { return parameters[storages[span.buffer].parameter]; }
   int64_t parameter_count() const;  // of the model, without its adapters
   int64_t trained_count() const;
-  double product_flops() const;
-  MatrixShape counts() const;  // of its storage of that role; empty without one
+  double matmul_flops() const;
 };
-
-// Drops all that serves the gradients. The ops that find the loss stay in the last stage's backward list.
-Graph without_gradients(Graph graph);
 
 }  // namespace snug

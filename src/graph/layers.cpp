@@ -29,13 +29,13 @@ Tensor embedding(const Scope& scope, const VocabTable& table, const Tensor& toke
       options.positions > 0 ? r.parameter({scope.name("weight"), {options.positions, width}, options.init}) : Weight{};
   const Tensor out = r.activation(scope.name("out"), tokens.rows, width);
   table.trained_rows.put_into(table.weight.value);
-  r.record(op::Embedding{shape, tokens, options.first_visible, table.weight.value, positions.value, out});
+  r.record(op::Embedding<>{shape, tokens, options.first_visible, table.weight.value, positions.value, out});
 
   r.on_backward([=, &r] {
     table.trained_rows.embedding_backward(shape, tokens, r.gradient(out));
     if (!table.weight.gradient) return;
-    r.record(op::EmbeddingBackward{shape, tokens, options.first_visible, r.gradient(out), table.weight.gradient,
-                                   positions.gradient});
+    r.record(op::EmbeddingBackward<>{shape, tokens, options.first_visible, r.gradient(out), table.weight.gradient,
+                                     positions.gradient});
   });
   return out;
 }
@@ -49,18 +49,18 @@ SumAndNorm add_norm(const Scope& scope, const Tensor& x, const Tensor& residual,
   const Tensor sum = residual ? r.activation(scope.name("sum"), shape.rows, shape.width) : x;
   const Tensor out = r.activation(scope.name("out"), shape.rows, shape.width);
   const Tensor statistics = r.tensor(scope.name("statistics"), Role::activation, DType::f32, shape.rows, 2);
-  r.record(op::Norm{shape, x, residual, weight.value, bias.value, residual ? sum : Tensor{}, out, statistics});
+  r.record(op::Norm<>{shape, x, residual, weight.value, bias.value, residual ? sum : Tensor{}, out, statistics});
 
   r.on_backward([=, &r] {
-    r.record(op::NormBackward{.shape = shape,
-                              .d_out = r.gradient(out),
-                              .d_residual = r.gradient(sum),
-                              .x = sum,
-                              .weight = weight.value,
-                              .statistics = statistics,
-                              .d_x = r.replace_gradient(sum),
-                              .d_weight = weight.gradient,
-                              .d_bias = bias.gradient});
+    r.record(op::NormBackward<>{.shape = shape,
+                                .d_out = r.gradient(out),
+                                .d_residual = r.gradient(sum),
+                                .x = sum,
+                                .weight = weight.value,
+                                .statistics = statistics,
+                                .d_x = r.replace_gradient(sum),
+                                .d_weight = weight.gradient,
+                                .d_bias = bias.gradient});
     if (!residual) return;
     r.first_gradient(x, r.gradient(sum));
     r.first_gradient(residual, r.gradient(sum));
@@ -75,9 +75,9 @@ Tensor norm(const Scope& scope, const Tensor& x, const NormOptions& options) {
 Tensor gelu(const Scope& scope, const Tensor& x) {
   Recorder& r = scope.recorder();
   const Tensor out = r.activation(scope.name("out"), x.rows, x.columns);
-  r.record(op::Gelu{x.elements(), x, out});
+  r.record(op::Gelu<>{x.elements(), x, out});
 
-  r.on_backward([=, &r] { r.record(op::GeluBackward{x.elements(), r.gradient(out), x, r.first_gradient(x)}); });
+  r.on_backward([=, &r] { r.record(op::GeluBackward<>{x.elements(), r.gradient(out), x, r.first_gradient(x)}); });
   return out;
 }
 
@@ -85,10 +85,10 @@ Tensor swiglu(const Scope& scope, const Tensor& x) {
   Recorder& r = scope.recorder();
   const MatrixShape shape{x.rows, x.columns / 2};
   const Tensor out = r.activation(scope.name("out"), shape.rows, shape.columns);
-  r.record(op::SwiGlu{.shape = shape, .x = x, .out = out});
+  r.record(op::SwiGlu<>{.shape = shape, .x = x, .out = out});
 
   r.on_backward([=, &r] {
-    r.record(op::SwiGluBackward{.shape = shape, .d_out = r.gradient(out), .x = x, .d_x = r.first_gradient(x)});
+    r.record(op::SwiGluBackward<>{.shape = shape, .d_out = r.gradient(out), .x = x, .d_x = r.first_gradient(x)});
   });
   return out;
 }
@@ -105,12 +105,12 @@ Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& hea
   const Weight queries = norm_weight("q_norm.weight");
   const Weight keys = norm_weight("k_norm.weight");
   const Tensor out = r.activation(scope.name("rotated"), qkv.rows, qkv.columns);
-  r.record(op::Rotary{shape, qkv, heads.first_visible, queries.value, keys.value, out});
+  r.record(op::Rotary<>{shape, qkv, heads.first_visible, queries.value, keys.value, out});
 
   r.on_backward([=, &r] {
     // A turn alone is undone without its input, which then need not be kept.
-    r.record(op::RotaryBackward{shape, r.gradient(out), queries.value ? qkv : Tensor{}, heads.first_visible,
-                                queries.value, keys.value, r.first_gradient(qkv), queries.gradient, keys.gradient});
+    r.record(op::RotaryBackward<>{shape, r.gradient(out), queries.value ? qkv : Tensor{}, heads.first_visible,
+                                  queries.value, keys.value, r.first_gradient(qkv), queries.gradient, keys.gradient});
   });
   return out;
 }
@@ -119,41 +119,28 @@ Tensor attention(const Scope& scope, const Tensor& qkv, const AttentionOptions& 
   Recorder& r = scope.recorder();
   const AttentionShape shape = attention_shape(r, qkv, options);
   const Tensor out = r.activation(scope.name("out"), qkv.rows, shape.heads * shape.head_size);
+  if (r.generates()) {
+    const int64_t capacity = r.settings().cache_length;
+    const Tensor cache =
+        r.tensor(scope.name("kv_cache"), Role::persistent, qkv.dtype, 2 * shape.kv_heads * capacity, shape.head_size);
+    r.record(op::CachedAttention<>{shape, capacity, qkv, options.first_visible, cache, out});
+    return out;
+  }
   const Tensor log_sum_exp =
       r.tensor(scope.name("log_sum_exp"), Role::activation, DType::f32, shape.sequences * shape.heads, shape.length);
-  r.record(op::Attention{shape, qkv, options.first_visible, out, log_sum_exp});
+  r.record(op::Attention<>{shape, qkv, options.first_visible, out, log_sum_exp});
 
   r.on_backward([=, &r] {
-    r.record(op::AttentionBackward{shape, qkv, options.first_visible, out, r.gradient(out), log_sum_exp,
-                                   r.first_gradient(qkv)});
+    r.record(op::AttentionBackward<>{shape, qkv, options.first_visible, out, r.gradient(out), log_sum_exp,
+                                     r.first_gradient(qkv)});
   });
   return out;
 }
 
-// All of it is in the backward pass: each chunk's logits yield the loss and both gradients while they exist.
-void vocab_loss(const Scope& scope, const Tensor& hidden, const VocabTable& table) {
-  Recorder& r = scope.recorder();
+ModelOutput lm_head(const Scope& scope, const Tensor& hidden, const VocabTable& table) {
   // A tied table needs them again: it may have been fetched anew since the embedding.
   table.trained_rows.put_into(table.weight.value);
-  r.on_backward([=, &r] {
-    const RecordSettings& settings = r.settings();
-    const Weight& weight = table.weight;
-    const Tensor d_hidden = r.first_gradient(hidden);
-    for (int64_t first = 0; first < hidden.rows; first += settings.vocab_rows) {
-      const int64_t rows = std::min(settings.vocab_rows, hidden.rows - first);
-      const VocabShape shape{rows, hidden.columns, table.vocab, weight.value.rows};
-      const Tensor chunk = hidden.row_range(first, rows);
-      const Tensor targets = r.targets().row_range(first, rows);
-      const Tensor logits = r.tensor(scope.name("logits"), Role::scratch, settings.dtype, rows, shape.padded_vocab);
-      const Tensor log_sum_exp = r.tensor(scope.name("log_sum_exp"), Role::scratch, DType::f32, rows, 1);
-      const Tensor target_logit = r.tensor(scope.name("target_logit"), Role::scratch, DType::f32, rows, 1);
-      r.record(op::VocabStatistics{shape, chunk, weight.value, targets, logits, log_sum_exp, target_logit});
-      r.record(op::LossSum{rows, targets, log_sum_exp, target_logit, r.totals()});
-      r.record(op::VocabGradients{shape, chunk, weight.value, targets, log_sum_exp, r.scalars(), logits,
-                                  d_hidden.row_range(first, rows), weight.gradient});
-      table.trained_rows.head_backward(chunk, targets, log_sum_exp);
-    }
-  });
+  return {scope, hidden, table};
 }
 
 }  // namespace snug

@@ -56,7 +56,12 @@ Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& hea
 // Causal attention over packed queries, keys and values.
 Tensor attention(const Scope& scope, const Tensor& qkv, const AttentionOptions& options);
 
-// Projects onto the vocab and adds the cross-entropy against the targets to the step's loss. It ends the model.
-void vocab_loss(const Scope& scope, const Tensor& hidden, const VocabTable& table);
+// What a model returns. The logits are hidden * transpose(head), which an objective takes a chunk at a time.
+struct ModelOutput {
+  Scope scope;  // of the head
+  Tensor hidden;
+  VocabTable head;
+};
+ModelOutput lm_head(const Scope& scope, const Tensor& hidden, const VocabTable& table);
 
 }  // namespace snug

@@ -20,37 +20,37 @@ Weight declare_parts(const Scope& scope, std::string_view name, const std::vecto
   return scope.recorder().joined(scope.name(name), std::move(parameters));
 }
 
-Tensor product(const Scope& scope, const Tensor& x, const Weight& weight, const Weight& bias,
-               const LinearOptions& options, Access to_gradient = Access::update) {
+Tensor project(const Scope& scope, const Tensor& x, const Weight& weight, const Weight& bias,
+               const LinearOptions& options, bool overwrites_gradient = false) {
   Recorder& r = scope.recorder();
   const bool inputs_first = options.inputs_first;
   const int64_t rows = x.rows;
   const int64_t inputs = x.columns;
   const int64_t outputs = inputs_first ? weight.value.columns : weight.value.rows;
   const Tensor out = r.activation(scope.name("out"), rows, outputs);
-  r.record(op::Matmul{.shape = {rows, outputs, inputs, false, !inputs_first},
-                      .a = x,
-                      .b = weight.value,
-                      .bias = bias.value,
-                      .addend = options.residual,
-                      .out = out});
+  r.record(op::Matmul<>{.shape = {rows, outputs, inputs, false, !inputs_first},
+                        .a = x,
+                        .b = weight.value,
+                        .bias = bias.value,
+                        .addend = options.residual,
+                        .out = out});
 
   r.on_backward([=, &r] {
     const Tensor d_out = r.gradient(out);
     if (options.residual) r.first_gradient(options.residual, d_out);
-    if (bias.gradient) r.record(op::ColumnSum{{rows, outputs}, d_out, bias.gradient});
+    if (bias.gradient) r.record(op::ColumnSum<>{{rows, outputs}, d_out, bias.gradient});
     // The weight's gradient comes first: it is the last reader of x, whose bytes d_x can then take.
     if (weight.gradient) {
-      op::Sum sum = weight.gradient;
-      sum.access = to_gradient;
-      r.record(inputs_first ? op::MatmulAdd{{inputs, outputs, rows, true, false}, x, d_out, sum}
-                            : op::MatmulAdd{{outputs, inputs, rows, true, false}, d_out, x, sum});
+      AccumulatorOperand sum = weight.gradient;
+      sum.overwrites = overwrites_gradient;
+      r.record(inputs_first ? op::MatmulAdd<>{{inputs, outputs, rows, true, false}, x, d_out, sum}
+                            : op::MatmulAdd<>{{outputs, inputs, rows, true, false}, d_out, x, sum});
     }
-    r.record(op::Matmul{.shape = {rows, inputs, outputs, false, inputs_first},
-                        .a = d_out,
-                        .b = weight.value,
-                        .addend = r.gradient(x),
-                        .out = r.replace_gradient(x)});
+    r.record(op::Matmul<>{.shape = {rows, inputs, outputs, false, inputs_first},
+                          .a = d_out,
+                          .b = weight.value,
+                          .addend = r.gradient(x),
+                          .out = r.replace_gradient(x)});
   });
   return out;
 }
@@ -75,13 +75,13 @@ Weight lay_out_blocks(const Scope& scope, const Weight& b, const std::vector<Lin
       rows += part->outputs;
     }
     if (adapts) {
-      r.record(op::BlockDiagonal{shape, b.value.row_range(stacked_row, rows), blocks.value.row_range(row, rows)});
-      const op::BlockDiagonalBackward backward{shape, blocks.gradient.row_range(row, rows),
-                                               b.gradient.row_range(stacked_row, rows)};
+      r.record(op::BlockDiagonal<>{shape, b.value.row_range(stacked_row, rows), blocks.value.row_range(row, rows)});
+      const op::BlockDiagonalBackward<> backward{shape, blocks.gradient.row_range(row, rows),
+                                                 b.gradient.row_range(stacked_row, rows)};
       r.on_backward([&r, backward] { r.record(backward); });
       stacked_row += rows;
     } else {
-      r.record(op::Fill{std::byte{0}, blocks.value.row_range(row, rows)});
+      r.record(op::Fill<>{std::byte{0}, blocks.value.row_range(row, rows)});
     }
     row += rows;
   }
@@ -102,15 +102,15 @@ Tensor adapter(const Scope& scope, const Tensor& x, const std::vector<LinearPart
   const Weight b = declare_parts(scope, kAdapterB, adapted, [&](int64_t outputs) {
     return Parameter{.shape = {outputs, lora.rank}, .init = constant(0), .use = Parameter::Use::adapter};
   });
-  const Tensor narrow = product(scope / "lora_A", x, a, {}, {});
-  const Weight blocks = lay_out_blocks(scope, b, parts, narrow.columns);
-  return product(scope / "lora_B", narrow, blocks, {}, {}, Access::write);
+  const Tensor low_rank = project(scope / "lora_A", x, a, {}, {});
+  const Weight blocks = lay_out_blocks(scope, b, parts, low_rank.columns);
+  return project(scope / "lora_B", low_rank, blocks, {}, {}, /*overwrites_gradient=*/true);
 }
 
 Tensor add_residual(const Scope& scope, const Tensor& x, const Tensor& residual) {
   Recorder& r = scope.recorder();
   const Tensor sum = r.activation(scope.name("sum"), x.rows, x.columns);
-  r.record(op::Add{x.elements(), x, residual, sum});
+  r.record(op::Add<>{x.elements(), x, residual, sum});
   r.on_backward([=, &r] {
     r.first_gradient(x, r.gradient(sum));
     r.first_gradient(residual, r.gradient(sum));
@@ -127,10 +127,10 @@ Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<Linea
   const auto zeros = [](int64_t outputs) { return Parameter{.shape = {outputs}, .init = constant(0)}; };
   const Weight bias = options.bias ? declare_parts(scope, "bias", parts, zeros) : Weight{};
   const Tensor change = options.adapts ? adapter(scope, x, parts) : Tensor{};
-  if (!change) return product(scope, x, weight, bias, options);
+  if (!change) return project(scope, x, weight, bias, options);
   // Added by itself to a bf16 residual, a small change would round away. So it joins the layer's own result first.
   const Tensor residual = std::exchange(options.residual, change);
-  const Tensor out = product(scope, x, weight, bias, options);
+  const Tensor out = project(scope, x, weight, bias, options);
   return residual ? add_residual(scope, out, residual) : out;
 }
 

@@ -29,7 +29,7 @@ class Optimizer {
     Range range;     // what `gradient`, `master` and `rounded` hold
     bool is_shared;  // whether other ranks hold the rest
     Span scalars, totals, gradient, master;
-    Span rounded;             // the bf16 weights, if the update is to write them
+    Span rounded;             // the copy of the weights that the device computes with, if that is not `master`
     std::vector<Span> state;  // in the order of state()
     std::function<Span(const char* name, int64_t elements)> temporary;  // makes fp32 memory for this update alone
   };

@@ -26,11 +26,6 @@ struct ParameterGroup {
   bool is_frozen = false;
 };
 
-// Elements of a group.
-struct Range {
-  int64_t first, count;
-};
-
 // In the order of their first use, each padded so that it divides into `shards` aligned parts.
 std::vector<ParameterGroup> group_parameters(const Graph& graph, int64_t shards = 1);
 

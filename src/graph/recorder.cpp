@@ -6,18 +6,21 @@
 namespace snug {
 
 Recorder::Recorder(const RecordSettings& settings) : settings_(settings) {
-  const int64_t rows = settings.sequences * settings.length;
-  tokens_ = tensor("tokens", Role::tokens, DType::i32, rows, 1);
-  targets_ = tensor("targets", Role::targets, DType::i32, rows, 1);
-  if (settings.packed) first_visible_ = tensor("first_visible", Role::first_visible, DType::i32, rows, 1);
-  scalars_ = tensor("scalars", Role::scalars, DType::bytes, 1, sizeof(StepScalars));
-  totals_ = tensor("totals", Role::totals, DType::bytes, 1, sizeof(StepTotals));
+  input(kTokens);
+  input(kFirstVisible);  // even where it is not used, so that a plan's bytes do not depend on the data
+  scalars_ = tensor("scalars", Role::scalars, kDTypeOf<StepScalars>, 1, sizeof(StepScalars) / sizeof(float));
+  totals_ = tensor("totals", Role::totals, kDTypeOf<StepTotals>, 1, sizeof(StepTotals) / sizeof(double));
+}
+
+Tensor Recorder::input(const std::string& name, int32_t padding) {
+  Tensor& declared = inputs_[name];
+  const int64_t rows = settings_.sequences * settings_.length;
+  if (!declared) declared = graph_.add({name, Role::input, DType::i32, rows, 1, -1, 0, padding});
+  return declared;
 }
 
 Tensor Recorder::tensor(std::string name, Role role, DType dtype, int64_t rows, int64_t columns) {
-  const auto id = static_cast<int32_t>(graph_.storages.size());
-  graph_.storages.push_back({std::move(name), role, dtype, rows, columns});
-  return {{.buffer = id, .bytes = graph_.storages.back().bytes()}, dtype, rows, columns};
+  return graph_.add({std::move(name), role, dtype, rows, columns});
 }
 
 Tensor Recorder::activation(std::string name, int64_t rows, int64_t columns) {
@@ -38,10 +41,8 @@ Weight Recorder::joined(const std::string& name, std::vector<Parameter> parts) {
   }
   const int64_t columns = parts[0].shape.size() == 1 ? elements : parts[0].shape.back();
   const auto view = [&](std::string view_name, Role role, DType dtype) {
-    const Tensor made = tensor(std::move(view_name), role, dtype, elements / columns, columns);
-    graph_.storages.back().parameter = static_cast<int>(graph_.parameters.size());
-    graph_.storages.back().parameters = static_cast<int>(parts.size());
-    return made;
+    return graph_.add({std::move(view_name), role, dtype, elements / columns, columns,
+                       static_cast<int>(graph_.parameters.size()), static_cast<int>(parts.size())});
   };
   const Weight weight{view(name, Role::weight, settings_.dtype),
                       parts[0].is_trained() ? view(name + ".grad", Role::gradient, DType::f32) : Tensor{}};
@@ -60,16 +61,16 @@ void Recorder::record(const Op& op) {
 }
 
 void Recorder::on_backward(std::function<void()> backward) {
-  tape_.emplace_back(graph_.stages.size() - 1, std::move(backward));
+  if (trains()) tape_.emplace_back(graph_.stages.size() - 1, std::move(backward));
 }
 
 Tensor Recorder::gradient(const Tensor& x) const {
-  const auto found = gradients_.find(x.span.buffer);
+  const auto found = gradients_.find(x.buffer);
   return found == gradients_.end() ? Tensor{} : found->second;
 }
 
 Tensor Recorder::replace_gradient(const Tensor& x) {
-  return gradients_[x.span.buffer] = activation(graph_.storages[x.span.buffer].name + ".grad", x.rows, x.columns);
+  return gradients_[x.buffer] = activation(graph_.storages[x.buffer].name + ".grad", x.rows, x.columns);
 }
 
 Tensor Recorder::first_gradient(const Tensor& x) {
@@ -78,7 +79,7 @@ Tensor Recorder::first_gradient(const Tensor& x) {
 }
 
 void Recorder::first_gradient(const Tensor& x, const Tensor& gradient) {
-  ensure(gradients_.emplace(x.span.buffer, gradient).second, "a residual is used again after it was added");
+  ensure(gradients_.emplace(x.buffer, gradient).second, "a residual is used again after it was added");
 }
 
 Graph Recorder::finish() {
@@ -88,8 +89,8 @@ Graph Recorder::finish() {
   }
   ops_ = nullptr;
   for (Stage& stage : graph_.stages) {
-    stage.forward = with_fused_products(stage.forward);
-    stage.backward = with_fused_products(stage.backward);
+    stage.forward = with_fused_matmuls(stage.forward);
+    stage.backward = with_fused_matmuls(stage.backward);
   }
   return std::move(graph_);
 }

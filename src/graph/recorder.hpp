@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/batch.hpp"
 #include "graph/graph.hpp"
 
 namespace snug {
@@ -33,6 +34,8 @@ struct RecordSettings {
   int64_t vocab_rows = 2048;  // in a chunk of the loss
   bool packed = false;        // a sequence may hold several rows, which must not see each other
   Lora lora;
+  Mode mode = Mode::training;
+  int64_t cache_length = 0;  // in generation: the tokens that the KV cache holds
 };
 
 // Each of several joined parameters starts on a multiple of this many elements.
@@ -48,24 +51,27 @@ class Recorder {
   explicit Recorder(const RecordSettings& settings);
   const RecordSettings& settings() const { return settings_; }
 
-  // The micro-batch and the step's numbers.
-  Tensor tokens() const { return tokens_; }
-  Tensor targets() const { return targets_; }
-  // For each token, where in its sequence its row begins. Empty unless the rows are packed.
-  Tensor first_visible() const { return first_visible_; }
+  bool trains() const { return settings_.mode == Mode::training; }
+  bool generates() const { return settings_.mode == Mode::prefill || settings_.mode == Mode::decode; }
+
+  // The batch's array of that name, with a value for each token of the micro-batch. The first call declares it.
+  Tensor input(const std::string& name, int32_t padding = 0);
+  Tensor tokens() const { return inputs_.at(kTokens); }
+  // Empty where it would be all zeros.
+  Tensor first_visible() const { return settings_.packed || generates() ? inputs_.at(kFirstVisible) : Tensor{}; }
   Tensor scalars() const { return scalars_; }
   Tensor totals() const { return totals_; }
 
   Tensor tensor(std::string name, Role role, DType dtype, int64_t rows, int64_t columns);
   Tensor activation(std::string name, int64_t rows, int64_t columns);
   Weight parameter(Parameter parameter);
-  // Several in one tensor, so that one product serves them: matrices of one width stacked, or vectors end to end.
+  // Several in one tensor, so that one matmul serves them: matrices of one width stacked, or vectors end to end.
   Weight joined(const std::string& name, std::vector<Parameter> parts);
 
   void begin_stage(std::string name);
   void record(const Op& op);
 
-  // `backward` records the ops that undo the layer. finish() calls these, the last one first.
+  // `backward` records the ops that undo the layer. In training, finish() calls these, the last one first.
   void on_backward(std::function<void()> backward);
 
   // The gradient that has reached `x` so far; empty if none has.
@@ -81,7 +87,8 @@ class Recorder {
  private:
   RecordSettings settings_;
   Graph graph_;
-  Tensor tokens_, targets_, first_visible_, scalars_, totals_;
+  std::map<std::string, Tensor> inputs_;
+  Tensor scalars_, totals_;
   std::vector<std::pair<size_t, std::function<void()>>> tape_;  // with the stage of each
   std::map<int32_t, Tensor> gradients_;
   std::vector<Op>* ops_ = nullptr;

@@ -27,13 +27,13 @@ TrainedRows::TrainedRows(const Scope& scope, int64_t width) : scope_(scope / "to
 
 void TrainedRows::put_into(const Tensor& table) const {
   for (const auto& [first, list] : groups_) {
-    scope_.recorder().record(op::PutRows{list, table.columns, rows_.value.row_range(first, list.count), table});
+    scope_.recorder().record(op::PutRows<>{list, table.columns, rows_.value.row_range(first, list.count), table});
   }
 }
 
 Tensor TrainedRows::find(const IdList& list, const Tensor& ids) const {
   const Tensor indices = scope_.recorder().tensor(scope_.name("indices"), Role::scratch, DType::i32, ids.rows, 1);
-  scope_.recorder().record(op::FindIds{list, ids.rows, ids, indices});
+  scope_.recorder().record(op::FindIds<>{list, ids.rows, ids, indices});
   return indices;
 }
 
@@ -44,7 +44,7 @@ void TrainedRows::embedding_backward(const EmbeddingShape& shape, const Tensor& 
     const EmbeddingShape own{shape.sequences, shape.length, shape.width, list.count + 1, list.count};
     const Tensor indices = find(list, tokens);
     scope_.recorder().record(
-        op::EmbeddingBackward{own, indices, {}, d_out, rows_.gradient.row_range(first, own.vocab)});
+        op::EmbeddingBackward<>{own, indices, {}, d_out, rows_.gradient.row_range(first, own.vocab)});
   }
 }
 
@@ -61,11 +61,11 @@ void TrainedRows::head_backward(const Tensor& hidden, const Tensor& targets, con
     const Tensor indices = find(list, targets);
     const Tensor logits = scratch("logits", hidden.dtype, kVocabMultiple);
     const Tensor own_log_sum_exp = scratch("log_sum_exp", DType::f32, 1);
-    r.record(op::VocabStatistics{shape, hidden, weight, indices, logits, own_log_sum_exp,
-                                 scratch("target_logit", DType::f32, 1)});
-    r.record(op::VocabGradients{shape, hidden, weight, indices, log_sum_exp, r.scalars(), logits,
-                                scratch("hidden.grad", hidden.dtype, hidden.columns),
-                                rows_.gradient.row_range(first, kVocabMultiple)});
+    r.record(op::VocabStatistics<>{shape, hidden, weight, indices, logits, own_log_sum_exp,
+                                   scratch("target_logit", DType::f32, 1)});
+    r.record(op::VocabGradients<>{shape, hidden, weight, indices, log_sum_exp, r.scalars(), logits,
+                                  scratch("hidden.grad", hidden.dtype, hidden.columns),
+                                  rows_.gradient.row_range(first, kVocabMultiple)});
   }
 }
 

@@ -52,7 +52,7 @@ std::vector<std::string> describe_placement(const MemoryConfig& config, const Po
     parts.push_back(
         fmt::format("{} micro-batches in {} wave{}", plan.batch.micro_batches(), waves, waves == 1 ? "" : "s"));
   }
-  if (const int64_t parked = parked_stages(policy); parked > 0) {
+  if (const int64_t parked = stages_with_offloaded_activations(policy); parked > 0) {
     parts.push_back(fmt::format("the activations of {} stage{} wait on the host", parked, parked == 1 ? "" : "s"));
   }
   return parts;
@@ -71,7 +71,7 @@ std::string describe_reason(const Job& job, const DeviceInfo& device, const Fit&
       describe_offload(policy) == "none") {
     return "it fits with nothing recomputed or offloaded";
   }
-  const int64_t bytes = total(device_peak(draft_plan(job.request(device.target), plain)).bytes);
+  const int64_t bytes = total(peak_of(draft_plan(job.request(device.target), plain), Tier::device).bytes);
   return fmt::format("the least estimated step time that fits{}; micro-batch {} with no recompute{} takes {}",
                      config.memory.recompute || config.memory.offload ? " as set" : "", plain.micro_batch,
                      job.rank.count > 1 ? ", offload or sharding" : " or offload", format_bytes(bytes));
@@ -99,7 +99,9 @@ std::string describe_offload(const Policy& policy) {
 }
 
 // The last stage passes nothing on.
-int64_t parked_stages(const Policy& policy) { return std::count(policy.parked.begin(), policy.parked.end() - 1, true); }
+int64_t stages_with_offloaded_activations(const Policy& policy) {
+  return std::count(policy.offloads_activations.begin(), policy.offloads_activations.end() - 1, true);
+}
 
 std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, const Fit& fit) {
   const ModelSizes& sizes = job.model->sizes();
@@ -134,16 +136,16 @@ std::string list_largest_buffers(const Plan& plan, const Peak& peak) {
   return text;
 }
 
-std::string explain_peak(const Plan& plan, bool on_host) {
-  const Peak peak = on_host ? host_peak(plan) : device_peak(plan);
+std::string explain_peak(const Plan& plan, Tier tier) {
+  const Peak peak = peak_of(plan, tier);
   std::vector<std::string> kinds;
   for (size_t kind = 0; kind < kKinds; ++kind) {
     if (peak.bytes[kind] == 0) continue;
     kinds.push_back(fmt::format("{} {}", name_of(static_cast<Kind>(kind)), format_bytes(peak.bytes[kind])));
   }
   return fmt::format("\n  At its peak ({}) the {} then holds {}.\n  The largest buffers there:{}",
-                     describe_step(plan, peak.step), on_host ? "host" : "device", fmt::join(kinds, ", "),
-                     list_largest_buffers(plan, peak));
+                     describe_instruction(plan, peak.instruction), tier == Tier::host ? "host" : "device",
+                     fmt::join(kinds, ", "), list_largest_buffers(plan, peak));
 }
 
 }  // namespace snug

@@ -17,7 +17,7 @@ std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, c
 // "none", "all", or how many stages; and likewise for offload.
 std::string describe_recompute(const Policy& policy);
 std::string describe_offload(const Policy& policy);
-int64_t parked_stages(const Policy& policy);
+int64_t stages_with_offloaded_activations(const Policy& policy);
 
 // The few that are worth naming.
 std::vector<const Buffer*> largest_buffers(const Plan& plan, const Peak& peak);
@@ -25,6 +25,6 @@ std::vector<const Buffer*> largest_buffers(const Plan& plan, const Peak& peak);
 std::string list_largest_buffers(const Plan& plan, const Peak& peak);
 
 // What the device or the host holds at its peak, by kind, and those lines.
-std::string explain_peak(const Plan& plan, bool on_host);
+std::string explain_peak(const Plan& plan, Tier tier);
 
 }  // namespace snug

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/search.hpp"
+#include "plan/search/search.hpp"
 #include "tune/candidates.hpp"
 
 namespace snug {

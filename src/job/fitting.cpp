@@ -5,10 +5,10 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "job/dry_run.hpp"
 #include "job/explanation.hpp"
 #include "job/kernel_choice.hpp"
 #include "job/refusal.hpp"
-#include "job/rehearsal.hpp"
 #include "plan/planner.hpp"
 #include "runtime/host.hpp"
 
@@ -141,12 +141,14 @@ class Fitter {
 // cuDNN's attention may compete if its workspace fits beside the policy that was chosen without it.
 void offer_room_to_cudnn(const Job& job, const DeviceInfo& device, Fit& fit) {
   Request request = job.request(device.target);
-  request.target = with_room_for_variants(device.target, job.config, Room::with_cudnn);
+  request.has_room_for_cudnn = true;
+  const Target& target = request.targets.device;
   Plan& plan = fit.choice.plan;
-  const bool is_cramped = std::any_of(plan.steps.begin(), plan.steps.end(), [&](const Step& step) {
-    return !request.target.variants(step.op).empty() &&
-           request.target.scratch_bytes(step.op) > scratch_of(step.op)->bytes;
-  });
+  bool is_cramped = false;
+  for (const Instruction& instruction : plan.instructions) {
+    for (const KernelVariant variant : target.variants(instruction.op))
+      is_cramped |= target.scratch_bytes(with_variant(instruction.op, variant)) > scratch_of(instruction.op)->bytes;
+  }
   if (job.world.least(is_cramped ? 1 : 0) == 0) return;
   Plan roomy = make_plan(request, fit.choice.policy);
   const int64_t most = std::min(fit.device_budget, device.free_bytes ? spare(*device.free_bytes) : Limits::kNone);
@@ -156,9 +158,9 @@ void offer_room_to_cudnn(const Job& job, const DeviceInfo& device, Fit& fit) {
 constexpr int kMostAttempts = 5;
 
 // Libraries that lack memory for their kernels give all kinds of errors, so any that leaves the card working counts.
-bool passes_rehearsal(const Job& job, Device& card, const Fit& fit, bool is_last_attempt) {
+bool passes_dry_run(const Job& job, Device& card, const Fit& fit, bool is_last_attempt) {
   try {
-    const int64_t left = rehearse(fit.choice.plan, card);
+    const int64_t left = dry_run(fit.choice.plan, card);
     // Graphs and the driver need a little more. Neither a given budget nor a checkpoint's bits are given up for that.
     const bool is_settled = job.config.memory.budget || fit.is_earlier || is_last_attempt;
     if (is_settled || left >= reserve_of(*card.info().free_bytes) / 4) return true;
@@ -197,7 +199,7 @@ Fit fit_run(const Job& job, Device& device, const Policy* earlier, const KernelC
     if (!info.free_bytes) return fit;
 
     bool has_room = false;
-    job.world.guard([&] { has_room = passes_rehearsal(job, device, fit, attempt + 1 == kMostAttempts); });
+    job.world.guard([&] { has_room = passes_dry_run(job, device, fit, attempt + 1 == kMostAttempts); });
     if (job.world.least(has_room ? 1 : 0) == 1) return fit;
     // How much was missing cannot be known, so each attempt leaves twice as much more as the one before.
     const int64_t less = *info.free_bytes - (reserve_of(*device.info().free_bytes) << attempt);

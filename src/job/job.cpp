@@ -6,15 +6,16 @@
 #include "base/fingerprint.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "job/kernel_choice.hpp"
 #include "job/lora.hpp"
 #include "job/ranks.hpp"
 #include "job/tokenizer_match.hpp"
 #include "models/family.hpp"
+#include "objectives/next_token.hpp"
 #include "optim/optimizers.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/watchdog.hpp"
 #include "store/hub.hpp"
-#include "tune/candidates.hpp"
 
 namespace snug {
 namespace {
@@ -91,6 +92,7 @@ Job::Job(Config loaded, const World& ranks, Use use)
       world(ranks),
       rank{world.rank(), world.size(), world.size() > 1 || config.debug.collectives},
       ranks_per_node(world.local_size()),
+      objective(std::make_unique<NextToken>()),
       optimizer(make_optimizer(config.optimizer)) {
   if (Watchdog* watchdog = world.watchdog()) watchdog->set_timeout(config.parallel.timeout_s);
   require_same_settings(world, config);
@@ -129,14 +131,15 @@ Job::Job(Config loaded, const World& ranks, Use use)
   }
 }
 
-Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length) const {
+Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length, Mode mode) const {
   Recorder recorder({.dtype = dtype,
                      .sequences = sequences,
                      .length = length.value_or(config.data.seq_len),
                      .vocab_rows = config.kernels.vocab_rows,
                      .packed = packed,
-                     .lora = lora});
-  model->record(recorder);
+                     .lora = lora,
+                     .mode = mode});
+  objective->record(model->record(recorder));
   return recorder.finish();
 }
 
@@ -150,11 +153,10 @@ int64_t Job::ascent_sequences() const {
 Request Job::request(const Target& target) const {
   std::optional<Ascent> ascent;
   if (ascent_sequences() > 0) ascent = {config.optimizer.sam_rho, ceil_div(ascent_sequences(), rank.count)};
-  const auto record_for_target = [this, target](int64_t sequences) {
-    return with_first_variants(record(target.dtype, sequences), config, target);
+  const auto record_for_target = [this, dtype = target.dtype](Mode mode, int64_t sequences) {
+    return record(dtype, sequences, std::nullopt, mode);
   };
-  return {.target = with_room_for_variants(target, config, Room::without_cudnn),
-          .host = cpu_target(threads),
+  return {.targets = {with_allowed_kernels(target, config), cpu_target(threads)},
           .record = record_for_target,
           .optimizer = optimizer.get(),
           // A rank with one sequence fewer fills in with one that has no targets: it would wait for the others anyway.

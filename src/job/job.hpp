@@ -6,6 +6,7 @@
 #include "config/config.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "models/model.hpp"
+#include "objectives/objective.hpp"
 #include "plan/request.hpp"
 #include "runtime/world.hpp"
 #include "store/model_folder.hpp"
@@ -21,7 +22,8 @@ struct Job {
   enum class Use { real, evaluation, data_only, sizes_only };
   Job(Config loaded, const World& ranks, Use use = Use::real);
 
-  Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt) const;
+  Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt,
+               Mode mode = Mode::training) const;
   // It refers to this job.
   Request request(const Target& target) const;
 
@@ -39,6 +41,7 @@ struct Job {
   std::optional<ModelFolder> folder;
   std::unique_ptr<Tokenizer> tokenizer;  // null if there is none that snug can run
   std::unique_ptr<Model> model;
+  std::unique_ptr<Objective> objective;
   std::unique_ptr<Optimizer> optimizer;
   std::optional<AdapterConfig> start_adapters;  // those of model.from, if the job goes on with them
   // Set these before the job is planned.

@@ -5,28 +5,48 @@
 
 #include "base/json.hpp"
 #include "base/log.hpp"
+#include "runtime/cuda_device.hpp"
 
 namespace snug {
 
-std::vector<Standing> try_kernels(const Job& job, const DeviceInfo& card, const Plan& plan, Verdicts wanted) {
+Target with_allowed_kernels(Target target, const Config& config) {
+  target.variants = [all = target.variants, &config](const Op& op) {
+    std::vector<KernelVariant> variants = all(op);
+    const auto asked = kind_of(op) == OpKind::attention ? config.kernels.attention : config.kernels.vocab;
+    if (variants.empty() || (!asked && config.kernels.tune)) return variants;
+    std::erase_if(variants, [&](KernelVariant variant) {
+      return (variant.family == KernelVariant::Family::library) != (asked == KernelChoice::library);
+    });
+    if (!variants.empty()) return variants;
+    bad_input(
+        "{}: cuDNN cannot run this attention. It takes rows that are not packed, heads whose size is a multiple of 8, "
+        "and 2 tokens or more (before 9.16, a multiple of 128). Its backward pass needs 9.18 on sm_100, and does not "
+        "repeat its bits on sm_120. This machine has {}. Set it to \"auto\" or \"fused\".",
+        config.blame("kernels.attention"), describe_cudnn());
+  };
+  return target;
+}
+
+std::vector<TunedCase> try_kernels(const Job& job, const DeviceInfo& card, const Plan& plan, CacheUse wanted) {
   const auto record = [&](int64_t sequences, int64_t length) {
     return job.record(card.target.dtype, sequences, length);
   };
-  return hold_contests(contests_for(plan, job.request(card.target), job.config, card.target, record), card,
-                       job.config.kernels.tune_timeout_s, wanted);
+  return run_tuning_cases(tuning_cases_for(plan, job.request(card.target), record), card,
+                          job.config.kernels.tune_timeout_s, wanted);
 }
 
 KernelChoices choose_kernels(const Job& job, const DeviceInfo& device, Plan& plan, const KernelChoices& earlier) {
   if (!device.is_cuda) return {};
+  const Target target = job.request(device.target).targets.device;
   KernelChoices choices;
   job.world.guard([&] {
     if (job.world.is_first()) {
       choices = job.config.kernels.tune
-                    ? choose_variants(try_kernels(job, device, plan, Verdicts::cached), device, earlier)
-                    : choose_unchecked(plan, job.config, device.target, earlier);
+                    ? choose_variants(try_kernels(job, device, plan, CacheUse::cached), device, earlier)
+                    : choose_unchecked(plan, target, earlier);
     }
     choices = Json::parse(job.world.all_gather(Json(choices).dump())[0]).get<KernelChoices>();
-    apply_choices(plan, choices, job.config, device.target);
+    apply_choices(plan, choices, target);
   });
   std::vector<std::string> parts;
   for (const auto& [op, variant] : variants_in(plan)) parts.push_back(fmt::format("{} on {}", op, variant));

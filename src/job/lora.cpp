@@ -83,8 +83,8 @@ bool began_by_merging(const Job& job) {
   const fs::path& run = job.config.output.dir;
   int64_t did = 0;
   if (std::error_code absent; job.world.is_first() && is_checkpoint(from) && fs::is_directory(run, absent)) {
-    for (const int64_t step : checkpoint_steps(run)) {
-      const fs::path checkpoint = checkpoint_path(run, step);
+    for (const int64_t instruction : checkpoint_steps(run)) {
+      const fs::path checkpoint = checkpoint_path(run, instruction);
       const Json base = base_fingerprint(checkpoint);
       if (base.is_null() ? is_there(checkpoint / kWeightsFile) : base != base_fingerprint(from)) did = 1;
     }
@@ -135,18 +135,15 @@ constexpr int64_t kAssumedAddedTokens = 256;
 }  // namespace
 
 VocabTables vocab_tables(const Model& model) {
-  Recorder recorder({});
-  model.record(recorder);
+  Recorder recorder({.mode = Mode::evaluation});
+  const Tensor head = model.record(recorder).head.weight.value;
   const Graph graph = recorder.finish();
-  VocabTables tables;
+  VocabTables tables{.head = graph.parameter_at(head)};
   for (const Op& op : graph.stages.front().forward) {
-    if (const auto* embedding = std::get_if<op::Embedding>(&op)) {
+    if (const auto* embedding = std::get_if<op::Embedding<>>(&op)) {
       tables.embedding = graph.parameter_at(embedding->token_table);
       tables.padding_id = embedding->shape.padding_id;
     }
-  }
-  for (const Op& op : graph.stages.back().backward) {
-    if (const auto* head = std::get_if<op::VocabStatistics>(&op)) tables.head = graph.parameter_at(head->weight);
   }
   return tables;
 }

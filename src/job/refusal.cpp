@@ -81,11 +81,11 @@ std::optional<std::string> blame(const FailedSearch& search, const Limits& limit
   Limits raised = limits;
   raised.*limit = *least;
   const Plan plan = make_plan(search.finder.request(), search.finder.any_that_fits(search.fixed, raised).value());
-  const bool on_host =
+  const bool is_hosts =
       limit == &Limits::host || (limit == &Limits::together && plan.host_bytes() > plan.device_bytes());
   return fmt::format("{}\n  {}{}{}{}", complaint(search, limits, limit), remedy(search, plan, limit, *least),
-                     explain_peak(plan, on_host), other_budget(search, limits, limit, plan),
-                     way_out(search, limits, limit, *least));
+                     explain_peak(plan, is_hosts ? Tier::host : Tier::device),
+                     other_budget(search, limits, limit, plan), way_out(search, limits, limit, *least));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "config/config.hpp"
-#include "plan/search.hpp"
+#include "plan/search/search.hpp"
 #include "runtime/device.hpp"
 
 namespace snug {

@@ -27,7 +27,7 @@ Tensor gated_mlp(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, c
 
 }  // namespace
 
-void record_decoder(Recorder& recorder, const DecoderSpec& model) {
+ModelOutput record_decoder(Recorder& recorder, const DecoderSpec& model) {
   const ModelSizes& sizes = model.sizes;
   const NormOptions rms{model.epsilon, NormKind::rms};
   const Scope body(recorder, "model");
@@ -53,7 +53,8 @@ void record_decoder(Recorder& recorder, const DecoderSpec& model) {
   recorder.begin_stage("head");
   if (experts) experts->balancing_loss(head);
   x = norm(body / "norm", x, rms);
-  vocab_loss(head, x, model.tied_head ? table : vocab_table(head, sizes.vocab, sizes.width, normal(model.init_spread)));
+  return lm_head(head, x,
+                 model.tied_head ? table : vocab_table(head, sizes.vocab, sizes.width, normal(model.init_spread)));
 }
 
 }  // namespace snug

@@ -30,6 +30,6 @@ struct DecoderSpec {
   std::optional<ExpertOptions> experts;  // the same in all sparse layers, because one balancing loss pools them
 };
 
-void record_decoder(Recorder& recorder, const DecoderSpec& model);
+ModelOutput record_decoder(Recorder& recorder, const DecoderSpec& model);
 
 }  // namespace snug

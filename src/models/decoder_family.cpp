@@ -84,7 +84,7 @@ class DecoderModel final : public Model {
 
   std::string_view family() const override { return family_.model_type; }
   const ModelSizes& sizes() const override { return model_.sizes; }
-  void record(Recorder& recorder) const override { record_decoder(recorder, model_); }
+  ModelOutput record(Recorder& recorder) const override { return record_decoder(recorder, model_); }
 
   ModelDetails details() const override {
     const LayerSpec& layer = model_.layers.front();

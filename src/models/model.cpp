@@ -37,7 +37,7 @@ std::unique_ptr<Model> make_model(const Family& family, HfConfig config, std::op
 }  // namespace
 
 std::vector<Parameter> parameters_of(const Model& model, const Lora& lora) {
-  Recorder recorder({.lora = lora});
+  Recorder recorder({.lora = lora, .mode = Mode::evaluation});
   model.record(recorder);
   return recorder.finish().parameters;
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "config/config.hpp"
-#include "graph/recorder.hpp"
+#include "graph/layers.hpp"
 
 namespace snug {
 
@@ -30,8 +30,8 @@ class Model {
   virtual const ModelSizes& sizes() const = 0;
   virtual ModelDetails details() const = 0;
 
-  // Records the loss of one micro-batch, stage by stage.
-  virtual void record(Recorder& recorder) const = 0;
+  // Records the forward pass of one micro-batch, stage by stage, and leaves the head's stage open for an objective.
+  virtual ModelOutput record(Recorder& recorder) const = 0;
 
   // The settings of its config.json that ask for dropout, which snug does not apply.
   virtual std::vector<std::string> dropout_settings() const = 0;

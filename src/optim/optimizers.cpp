@@ -29,8 +29,8 @@ class AdamW final : public Optimizer {
 
   std::vector<Op> update(const ParameterGroup& group, const Operands& o) const override {
     const int64_t decayed = std::clamp<int64_t>(group.decayed - o.range.first, 0, o.range.count);
-    return {op::AdamW{settings_, o.range.count, decayed, o.scalars, o.totals, o.gradient, o.master, o.state[0],
-                      o.state[1], o.rounded}};
+    return {op::AdamW<>{settings_, o.range.count, decayed, o.scalars, o.totals, o.gradient, o.master, o.state[0],
+                        o.state[1], o.rounded}};
   }
 
   StepScalars scalars(int64_t step, double lr) const override {
@@ -66,7 +66,7 @@ class Adafactor final : public Optimizer {
     const Span sums = o.temporary("sums", statistics_of(group));
     const Span update_squares = o.temporary("update squares", std::ssize(group.members));
     std::vector<Op> ops, averaging, applying;
-    if (o.is_shared) ops.emplace_back(op::Fill{std::byte{0}, sums});  // for the padding's sake
+    if (o.is_shared) ops.emplace_back(op::Fill<>{std::byte{0}, sums});  // for the padding's sake
     int64_t statistics = 0;
     for (const auto& member : group.members) {
       AdafactorShape shape = shape_of(member);
@@ -75,27 +75,23 @@ class Adafactor final : public Optimizer {
           std::max<int64_t>(0, std::min(member.offset + shape.elements(), o.range.first + o.range.count) - begin);
       shape.first = shape.count > 0 ? begin - member.offset : 0;
       const AdafactorSettings settings{member.offset < group.decayed ? weight_decay_ : 0, clip_};
-      const auto elements = [&](const Span& whole, DType dtype = DType::f32) {
-        return shape.count == 0 ? Span{}
-                                : whole.part((begin - o.range.first) * size_of(dtype), shape.count * size_of(dtype));
-      };
-      const auto statistics_in = [&](const Span& whole) {
-        return whole.part(statistics * kFloat, shape.statistics() * kFloat);
+      const auto elements = [&](const Span& whole) {
+        return shape.count == 0 ? Span{} : whole.slice(begin - o.range.first, shape.count);
       };
       const Span gradient = elements(o.gradient);
-      const Span own_sums = statistics_in(sums);
-      const Span averages = statistics_in(o.state[0]);
-      const Span squares = update_squares.part(std::ssize(applying) * kFloat, kFloat);
-      ops.emplace_back(op::AdafactorSums{shape, gradient, elements(o.master), own_sums});
+      const Span own_sums = sums.slice(statistics, shape.statistics());
+      const Span averages = o.state[0].slice(statistics, shape.statistics());
+      const Span squares = update_squares.slice(std::ssize(applying), 1);
+      ops.emplace_back(op::AdafactorSums<>{shape, gradient, elements(o.master), own_sums});
       averaging.emplace_back(
-          op::AdafactorAverages{shape, settings, o.scalars, o.totals, gradient, own_sums, averages, squares});
-      applying.emplace_back(op::AdafactorApply{shape, settings, o.scalars, o.totals, gradient, own_sums, averages,
-                                               squares, elements(o.master), elements(o.rounded, DType::bf16)});
+          op::AdafactorAverages<>{shape, settings, o.scalars, o.totals, gradient, own_sums, averages, squares});
+      applying.emplace_back(op::AdafactorApply<>{shape, settings, o.scalars, o.totals, gradient, own_sums, averages,
+                                                 squares, elements(o.master), elements(o.rounded)});
       statistics += padded_statistics(shape);
     }
-    if (o.is_shared) ops.emplace_back(op::AllReduce{DType::f32, sums});
+    if (o.is_shared) ops.emplace_back(op::AllReduce<>{sums});
     ops.insert(ops.end(), averaging.begin(), averaging.end());
-    if (o.is_shared) ops.emplace_back(op::AllReduce{DType::f32, update_squares});
+    if (o.is_shared) ops.emplace_back(op::AllReduce<>{update_squares});
     ops.insert(ops.end(), applying.begin(), applying.end());
     return ops;
   }
@@ -107,14 +103,14 @@ class Adafactor final : public Optimizer {
   }
 
  private:
-  static constexpr int64_t kFloat = size_of(DType::f32);
-
   static AdafactorShape shape_of(const ParameterGroup::Member& member) {
     ensure(member.shape.size() <= 2, "Adafactor takes vectors and matrices");
     return {.rows = member.shape.size() == 2 ? member.shape[0] : 0, .columns = member.shape.back()};
   }
 
-  static int64_t padded_statistics(const AdafactorShape& shape) { return round_up(shape.statistics(), 16 / kFloat); }
+  static int64_t padded_statistics(const AdafactorShape& shape) {
+    return round_up(shape.statistics(), 16 / size_of(DType::f32));
+  }
 
   static int64_t statistics_of(const ParameterGroup& group) {
     int64_t count = 0;

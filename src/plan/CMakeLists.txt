@@ -1,5 +1,9 @@
 snug_library(snug_plan
-  SOURCES activation_stager.cpp estimate.cpp graph_cache.cpp lifetimes.cpp packing.cpp parameter_stager.cpp plan.cpp
-          planner.cpp poison.cpp recompute.cpp schedule.cpp search.cpp split_vocab.cpp summary.cpp trials.cpp
-          stretches.cpp visits.cpp waits.cpp writer.cpp
+  SOURCES graph_segments.cpp plan.cpp planner.cpp summary.cpp
+          passes/graph_cache.cpp passes/lifetimes.cpp passes/packing.cpp passes/poison.cpp passes/recompute.cpp
+          passes/sam.cpp passes/schedule.cpp passes/split_vocab.cpp passes/update.cpp passes/visits.cpp passes/waits.cpp
+          passes/writer.cpp
+          placement/activation_stager.cpp placement/gradient_zeroing.cpp placement/group_buffers.cpp placement/mover.cpp
+          placement/parameter_stager.cpp
+          search/candidates.cpp search/estimate.cpp search/search.cpp
   PUBLIC snug_graph)

@@ -1,13 +1,14 @@
 #include "plan/plan.hpp"
 
+#include "base/error.hpp"
 #include "base/units.hpp"
 
 namespace snug {
 
-std::string_view name_of(Lane lane) {
-  constexpr std::array<std::string_view, kLanes> kNames = {"compute",     "upload",       "download", "network",
-                                                           "host update", "host staging", "caller"};
-  return kNames[static_cast<size_t>(lane)];
+std::string_view name_of(Stream stream) {
+  constexpr std::array<std::string_view, kStreams> kNames = {"compute",     "upload",       "download", "network",
+                                                             "host update", "host staging", "caller"};
+  return kNames[static_cast<size_t>(stream)];
 }
 
 std::string_view name_of(Kind kind) {
@@ -31,10 +32,16 @@ int64_t BatchLayout::array_bytes() const {
   return round_up(micro_batch * length * size_of(DType::i32), kBufferAlignment);
 }
 
-std::span<const Round> Plan::rounds_of(Pass pass) const {
-  const auto is_training = [](const Round& round) { return round.pass == Pass::training; };
-  const auto border = std::partition_point(rounds.begin(), rounds.end(), is_training);
-  return pass == Pass::training ? std::span(rounds.begin(), border) : std::span(border, rounds.end());
+int64_t BatchLayout::offset_of(std::string_view input, int64_t micro_batch_index) const {
+  const auto found = std::find_if(inputs.begin(), inputs.end(), [&](const Storage& one) { return one.name == input; });
+  ensure(found != inputs.end(), "all graphs of a plan take the inputs of its first");
+  return start + kBufferAlignment + micro_batch_index * stride() + (found - inputs.begin()) * array_bytes();
+}
+
+std::span<const OuterLoop> Plan::loops_of(Mode mode) const {
+  const auto has_mode = [&](const OuterLoop& loop) { return loop.mode == mode; };
+  const auto first = std::find_if(loops.begin(), loops.end(), has_mode);
+  return {first, std::find_if_not(first, loops.end(), has_mode)};
 }
 
 }  // namespace snug

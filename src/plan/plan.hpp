@@ -1,16 +1,18 @@
-// An optimizer step, an evaluation of one batch, or both, ready to replay: ops on lanes, in two nested loops, with
+// An optimizer step, an evaluation or a step of generation, ready to replay: ops on streams, in two nested loops, with
 // every byte placed.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "graph/parameter_group.hpp"
+#include "plan/home.hpp"
 #include "plan/rank.hpp"
 
 namespace snug {
@@ -20,18 +22,19 @@ namespace snug {
 enum class Space : uint8_t { device, pinned, pageable };
 inline constexpr size_t kSpaces = 3;
 
-// Steps on one lane run in order. Lanes run side by side, held back only by the plan's waits. The first four are
-// streams of the device, the next two are threads of the host, and `caller` is the thread that replays the plan.
-// A step on `caller` has finished before any later step is handed out.
-enum class Lane : uint8_t { compute, upload, download, network, host_update, host_staging, caller };
-inline constexpr size_t kLanes = 7;
+// Instructions on one stream run in order. Streams run side by side, held back only by the plan's waits. The first four
+// belong to the device, the next two are threads of the host, and `caller` is the thread that replays the plan.
+// An instruction on `caller` has finished before any later one is launched.
+enum class Stream : uint8_t { compute, upload, download, network, host_update, host_staging, caller };
+inline constexpr size_t kStreams = 7;
 
-constexpr bool is_on_host(Lane lane) { return lane >= Lane::host_update; }
+constexpr Tier tier_of(Space space) { return space == Space::device ? Tier::device : Tier::host; }
+constexpr Tier tier_of(Stream stream) { return stream < Stream::host_update ? Tier::device : Tier::host; }
 
 enum class Kind : uint8_t { weights, gradients, optimizer, activations, scratch };
 inline constexpr size_t kKinds = 5;
 
-std::string_view name_of(Lane lane);
+std::string_view name_of(Stream stream);
 std::string_view name_of(Kind kind);
 
 inline constexpr int64_t kBufferAlignment = 256;
@@ -45,122 +48,124 @@ struct Buffer {
   bool persistent = false;  // starts as zeros and lasts from step to step
   int64_t slots = 1;        // for that many micro-batches, each aligned
   int64_t gap = 0;          // unused bytes that follow it
+  bool is_shard = false;    // this rank's range of a group of parameters
 
-  int first_step = 0, last_step = 0;  // its lifetime, both included
-  int64_t offset = 0;                 // in its arena
+  int first_use = 0, last_use = 0;  // its lifetime in instructions, both included
+  int64_t offset = 0;               // in its arena
 
+  Home home() const { return {tier_of(space), is_shard, dtype}; }
   int64_t slot_bytes() const { return rows * columns * size_of(dtype); }
   int64_t slot_stride() const;
   int64_t bytes() const { return (slots - 1) * slot_stride() + slot_bytes(); }
   int64_t footprint() const;
 };
 
-struct Step {
+struct Instruction {
   Op op;
-  Lane lane;
+  Stream stream;
   int part = 0;                // in Plan::parts
   std::vector<int32_t> holds;  // buffers that are alive here though the op does not touch them
-  std::vector<int> waits;      // steps on other lanes whose latest run must have finished
+  std::vector<int> waits;      // instructions on other streams whose latest run must have finished
   bool awaited = false;
 };
 
-// The inner loop: steps [begin, end), run once for each of `count` micro-batches.
-struct Segment {
+// The instructions [begin, end), run once for each of `count` micro-batches.
+struct InnerLoop {
   int begin, end;
   int64_t count;
 };
 
-// What is replayed as a whole. The passes of a plan share its persistent buffers, and are never in flight together.
-enum class Pass : uint8_t { training, evaluation };
-
-// The outer loop: segments, run `count` times.
-struct Round {
-  std::vector<Segment> segments;
+// Inner loops in a row, run once for each of `count` waves. Those of one mode are replayed as a whole. The modes of a
+// plan share its persistent buffers, and are never in flight together.
+struct OuterLoop {
+  std::vector<InnerLoop> inner_loops;
   int64_t count;
-  Pass pass = Pass::training;
+  Mode mode = Mode::training;
 
-  int begin() const { return segments.front().begin; }
-  int end() const { return segments.back().end; }
+  int begin() const { return inner_loops.front().begin; }
+  int end() const { return inner_loops.back().end; }
 };
 
-// Where the caller writes a step's inputs in the buffer of op::Feed. StepScalars come first. There is room for each
-// token's first visible position whether or not the rows are packed, so that a plan's bytes do not depend on the data.
+// Where a batch lies in the buffer of op::LoadBatch: StepScalars first, and then each micro-batch's arrays.
 struct BatchLayout {
+  std::vector<Storage> inputs;
   int64_t sequences, micro_batch, length;
   int64_t start = 0;
 
   int64_t micro_batches() const;
   int64_t sequences_in(int64_t index) const { return std::min(micro_batch, sequences - index * micro_batch); }
-  int64_t array_bytes() const;                          // of a micro-batch's tokens, aligned
-  int64_t stride() const { return 3 * array_bytes(); }  // from one micro-batch to the next
-  int64_t tokens_offset(int64_t index) const { return start + kBufferAlignment + index * stride(); }
-  int64_t targets_offset(int64_t index) const { return tokens_offset(index) + array_bytes(); }
-  int64_t first_visible_offset(int64_t index) const { return targets_offset(index) + array_bytes(); }
-  int64_t end() const { return tokens_offset(micro_batches()); }
+  int64_t array_bytes() const;                                           // of a micro-batch, aligned
+  int64_t stride() const { return std::ssize(inputs) * array_bytes(); }  // from one micro-batch to the next
+  int64_t offset_of(std::string_view input, int64_t micro_batch_index) const;
+  int64_t end() const { return start + kBufferAlignment + micro_batches() * stride(); }
 };
 
-// Where a group of parameters is between steps. One that is frozen, or that the plan only evaluates, has its weights in
-// the device's dtype and nothing else: `rounded` if that is bf16, and `master` if not.
-struct GroupHome {
+// What a rank keeps of a group of parameters. One that is frozen, or that the plan does not train, has only `weights`.
+struct GroupBuffers {
   ParameterGroup group;
+  Placement placement;
   // If the ranks divide it: the element at which each one's range begins, and the end of the last.
   std::vector<int64_t> bounds;
   Range range;    // what this rank holds in the spans below
-  Span master;    // the weights in fp32
-  Span rounded;   // and in bf16
+  Span master;    // the weights that the optimizer updates
+  Span weights;   // the master weights themselves, or a copy in the device's dtype
   Span gradient;  // still whole after the step only if the request asks to keep it
   std::vector<Span> state;
+
+  // `weights`, unless those are the master weights.
+  Span weight_copy() const { return weights.buffer == master.buffer ? Span{} : weights; }
 };
 
 struct Plan {
   std::vector<Buffer> buffers;
-  std::vector<Step> steps;
-  std::vector<Round> rounds;       // those of training first
-  std::vector<std::string> parts;  // what is going on at a step, such as "block 3, backward"
+  std::vector<Instruction> instructions;
+  std::vector<OuterLoop> loops;    // mode by mode
+  std::vector<std::string> parts;  // what is going on at an instruction, such as "block 3, backward"
   std::array<int64_t, kSpaces> arena_bytes{};
   bool poisoned = false;  // the device arena starts as kPoison
 
   Rank rank;
   BatchLayout batch;                        // this rank's
   std::optional<BatchLayout> ascent_batch;  // behind it, under sharpness-aware minimization
-  MatrixShape counts{};                     // the graph's, which op::Report brings behind the totals
+  std::map<std::string, Tensor> named;      // the graph's metrics and persistent tensors
   std::vector<Parameter> parameters;
-  std::vector<GroupHome> homes;
+  std::vector<GroupBuffers> groups;
 
-  // Empty if it has no such pass.
-  std::span<const Round> rounds_of(Pass pass) const;
-  // Those of training, unless it only evaluates.
-  std::span<const Round> main_rounds() const { return rounds_of(rounds.front().pass); }
+  // Empty if it has no such mode.
+  std::span<const OuterLoop> loops_of(Mode mode) const;
+  // Those of its first mode, which is training if it trains.
+  std::span<const OuterLoop> main_loops() const { return loops_of(loops.front().mode); }
 
   int64_t bytes_in(Space space) const { return arena_bytes[static_cast<size_t>(space)]; }
   int64_t device_bytes() const { return bytes_in(Space::device); }
   int64_t host_bytes() const { return bytes_in(Space::pinned) + bytes_in(Space::pageable); }
 };
 
-// The turns of the outer and the inner loop.
-using Turn = std::array<int64_t, 2>;
+// The indices of the outer and the inner loop.
+using Iteration = std::array<int64_t, 2>;
 
-// Calls visit(step, turn) in the order of replay, with each loop cut off after `most_turns`.
+// Calls visit(index of an instruction, iteration) in the order of replay. Each loop is cut off at `most_iterations`.
 template <class Visit>
-void for_each_run(std::span<const Round> rounds, const Visit& visit,
-                  int64_t most_turns = std::numeric_limits<int64_t>::max()) {
-  for (const Round& round : rounds) {
-    for (int64_t outer = 0; outer < std::min(round.count, most_turns); ++outer) {
-      for (const Segment& segment : round.segments) {
-        for (int64_t inner = 0; inner < std::min(segment.count, most_turns); ++inner) {
-          for (int step = segment.begin; step < segment.end; ++step) visit(step, Turn{outer, inner});
+void for_each_run(std::span<const OuterLoop> loops, const Visit& visit,
+                  int64_t most_iterations = std::numeric_limits<int64_t>::max()) {
+  for (const OuterLoop& outer : loops) {
+    for (int64_t wave = 0; wave < std::min(outer.count, most_iterations); ++wave) {
+      for (const InnerLoop& inner : outer.inner_loops) {
+        for (int64_t micro_batch = 0; micro_batch < std::min(inner.count, most_iterations); ++micro_batch) {
+          for (int index = inner.begin; index < inner.end; ++index) visit(index, Iteration{wave, micro_batch});
         }
       }
     }
   }
 }
 
-// Calls visit(step, runs) for each step of the rounds, with the number of times that it runs.
+// Calls visit(instruction, runs) for each instruction of the loops, with the number of times that it runs.
 template <class Visit>
-void for_each_step(const Plan& plan, std::span<const Round> rounds, const Visit& visit) {
-  for (const Round& round : rounds) {
-    for (const Segment& segment : round.segments) {
-      for (int step = segment.begin; step < segment.end; ++step) visit(plan.steps[step], round.count * segment.count);
+void for_each_instruction(const Plan& plan, std::span<const OuterLoop> loops, const Visit& visit) {
+  for (const OuterLoop& outer : loops) {
+    for (const InnerLoop& inner : outer.inner_loops) {
+      for (int index = inner.begin; index < inner.end; ++index)
+        visit(plan.instructions[index], outer.count * inner.count);
     }
   }
 }

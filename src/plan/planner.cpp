@@ -1,10 +1,10 @@
 #include "plan/planner.hpp"
 
-#include "plan/lifetimes.hpp"
-#include "plan/packing.hpp"
-#include "plan/poison.hpp"
-#include "plan/schedule.hpp"
-#include "plan/waits.hpp"
+#include "plan/passes/lifetimes.hpp"
+#include "plan/passes/packing.hpp"
+#include "plan/passes/poison.hpp"
+#include "plan/passes/schedule.hpp"
+#include "plan/passes/waits.hpp"
 
 namespace snug {
 namespace {
@@ -26,8 +26,8 @@ Plan draft_plan(const Request& request, const Policy& policy) {
   return draft_with(graphs, request, policy);
 }
 
-Outline outline_plan(const Request& request, const Policy& policy, GraphCache& graphs) {
-  StepNotes notes{Estimator(request)};
+Cost cost_of(const Request& request, const Policy& policy, GraphCache& graphs) {
+  InstructionNotes notes{Estimator(request)};
   Plan plan = schedule_step(request, policy, graphs, &notes);
   notes.lifetimes.write_into(plan);
   // Poison works on the steps. Its memory counts, but not its time: a check should not steer the search.

@@ -1,10 +1,10 @@
 // From a model and a policy to a plan. Pure functions: no device is needed.
 #pragma once
 
-#include "plan/estimate.hpp"
 #include "plan/plan.hpp"
 #include "plan/policy.hpp"
 #include "plan/request.hpp"
+#include "plan/search/estimate.hpp"
 
 namespace snug {
 
@@ -14,11 +14,11 @@ class GraphCache;
 Plan draft_plan(const Request& request, const Policy& policy);
 
 // Enough to judge a policy, and several times quicker than a draft: its estimate, and its loops and buffers.
-struct Outline {
+struct Cost {
   Estimate estimate;
   Plan plan;  // with no steps, names or parameters. It can be packed.
 };
-Outline outline_plan(const Request& request, const Policy& policy, GraphCache& graphs);
+Cost cost_of(const Request& request, const Policy& policy, GraphCache& graphs);
 
 // A draft with its buffers packed and its waits derived.
 Plan make_plan(const Request& request, const Policy& policy);

@@ -9,6 +9,8 @@ namespace snug {
 // What a stage's backward pass computes again: nothing, the norms and activation functions, or all that it needs.
 enum class Recompute : uint8_t { none, cheap, all };
 
+// The next two are the choices that a config and a checkpoint name. Together they decide a group's Placement.
+
 // What of a group of parameters lives on the host.
 enum class Offload : uint8_t {
   none,
@@ -32,15 +34,15 @@ struct Policy {
   // How many micro-batches pass a stage before the next stage begins. With 1, micro-batches are the outer loop.
   int64_t wave = 1;
   // For each stage, whether what it passes on or saves waits on the host; and likewise the gradients between stages.
-  std::vector<bool> parked;
-  bool parked_gradients = false;
+  std::vector<bool> offloads_activations;
+  bool offloads_activation_gradients = false;
 
   int64_t prefetch = 1;  // stages
   Shard shard = Shard::none;
 
   Recompute recompute_of(size_t stage) const { return stage < recompute.size() ? recompute[stage] : Recompute::none; }
   Offload offload_of(size_t group) const { return group < offload.size() ? offload[group] : Offload::none; }
-  bool is_parked(size_t stage) const { return stage < parked.size() && parked[stage]; }
+  bool is_offloaded(size_t stage) const { return stage < offloads_activations.size() && offloads_activations[stage]; }
 };
 
 }  // namespace snug

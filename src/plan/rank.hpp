@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include "base/batch.hpp"
 
 namespace snug {
 
@@ -12,6 +12,9 @@ struct Rank {
 
   // Where the share of rank `of` begins, when `items` are dealt out evenly.
   int64_t share_start(int64_t items, int of) const { return items * of / count; }
+  Range share(int64_t items) const {
+    return {share_start(items, index), share_start(items, index + 1) - share_start(items, index)};
+  }
 };
 
 }  // namespace snug

@@ -6,6 +6,7 @@
 
 #include "graph/graph.hpp"
 #include "graph/optimizer.hpp"
+#include "plan/home.hpp"
 #include "plan/rank.hpp"
 #include "plan/rates.hpp"
 
@@ -22,8 +23,8 @@ struct Target {
   };
 };
 
-// A plan that only evaluates has no gradients and no optimizer state.
-enum class Purpose : uint8_t { train, evaluate, train_and_evaluate };
+// A plan that does not train has no gradients and no optimizer state.
+enum class Purpose : uint8_t { train, evaluate, train_and_evaluate, generate };
 
 // Sharpness-aware minimization: a first gradient moves the weights `rho` uphill, and the step's is taken there.
 struct Ascent {
@@ -32,9 +33,8 @@ struct Ascent {
 };
 
 struct Request {
-  Target target;
-  Target host;
-  std::function<Graph(int64_t sequences)> record;  // the model on a micro-batch
+  PerTier<Target> targets;
+  std::function<Graph(Mode mode, int64_t sequences)> record;  // the model on a micro-batch
   const Optimizer* optimizer;
   int64_t batch_size, length;  // of this rank, and the same on all
   bool keep_gradients = false;
@@ -43,8 +43,17 @@ struct Request {
   bool split_vocab = false;
   Purpose purpose = Purpose::train;
   std::optional<Ascent> ascent;
+  // Kernels are chosen after the plan is made, so each op gets the most scratch that any of its variants needs. cuDNN's
+  // workspace is large, and counts only if this is set, or if cuDNN is the op's first variant.
+  bool has_room_for_cudnn = false;
 
-  bool trains() const { return purpose != Purpose::evaluate; }
+  bool trains() const { return purpose == Purpose::train || purpose == Purpose::train_and_evaluate; }
+  // The main one first.
+  std::vector<Mode> modes() const {
+    if (purpose == Purpose::generate) return {Mode::decode, Mode::prefill};
+    if (purpose == Purpose::train_and_evaluate) return {Mode::training, Mode::evaluation};
+    return {trains() ? Mode::training : Mode::evaluation};
+  }
 };
 
 }  // namespace snug

@@ -5,22 +5,22 @@
 #include <functional>
 #include <numeric>
 
-#include "plan/lifetimes.hpp"
+#include "plan/passes/lifetimes.hpp"
 
 namespace snug {
-namespace {
 
-Peak peak_of(const Plan& plan, std::initializer_list<Space> spaces) {
-  std::vector<int64_t> live(plan.steps.size());
-  for (const Space space : spaces) {
+Peak peak_of(const Plan& plan, Tier tier) {
+  std::vector<int64_t> live(plan.instructions.size());
+  for (const Space space : {Space::device, Space::pinned, Space::pageable}) {
+    if (tier_of(space) != tier) continue;
     const std::vector<int64_t> bytes = live_bytes(plan, space);
     std::transform(live.begin(), live.end(), bytes.begin(), live.begin(), std::plus());
   }
-  Peak peak{.step = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin()), .bytes = {}};
+  Peak peak{.instruction = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin()), .bytes = {}};
   for (int32_t id = 0; id < std::ssize(plan.buffers); ++id) {
     const Buffer& buffer = plan.buffers[id];
-    if (std::find(spaces.begin(), spaces.end(), buffer.space) == spaces.end()) continue;
-    if (peak.step < buffer.first_step || peak.step > buffer.last_step) continue;
+    if (tier_of(buffer.space) != tier) continue;
+    if (peak.instruction < buffer.first_use || peak.instruction > buffer.last_use) continue;
     peak.bytes[static_cast<size_t>(buffer.kind)] += buffer.footprint();
     peak.buffers.push_back(id);
   }
@@ -29,21 +29,16 @@ Peak peak_of(const Plan& plan, std::initializer_list<Space> spaces) {
   return peak;
 }
 
-}  // namespace
-
 int64_t total(const BytesByKind& bytes) { return std::accumulate(bytes.begin(), bytes.end(), int64_t{0}); }
-
-Peak device_peak(const Plan& plan) { return peak_of(plan, {Space::device}); }
-Peak host_peak(const Plan& plan) { return peak_of(plan, {Space::pinned, Space::pageable}); }
 
 Traffic bus_traffic(const Plan& plan) {
   Traffic traffic;
-  for_each_step(plan, plan.main_rounds(), [&](const Step& step, int64_t runs) {
-    if (is_collective(step.op)) {
-      const Kind kind = plan.buffers[operands(step.op).begin()->span().buffer].kind;
-      traffic.to_other_ranks[static_cast<size_t>(kind)] += runs * wire_bytes(step.op, plan.rank.count);
+  for_each_instruction(plan, plan.main_loops(), [&](const Instruction& instruction, int64_t runs) {
+    if (is_collective(instruction.op)) {
+      const Kind kind = plan.buffers[operands(instruction.op).begin()->span().buffer].kind;
+      traffic.to_other_ranks[static_cast<size_t>(kind)] += runs * wire_bytes(instruction.op, plan.rank.count);
     }
-    const op::Copy* copy = copy_over_the_bus(plan, step.op);
+    const op::Copy<>* copy = copy_over_the_bus(plan, instruction.op);
     if (copy == nullptr) return;
     const Buffer& to = plan.buffers[copy->to.buffer];
     BytesByKind& moved = to.space == Space::device ? traffic.to_device : traffic.to_host;
@@ -52,21 +47,22 @@ Traffic bus_traffic(const Plan& plan) {
   return traffic;
 }
 
-const op::Copy* copy_over_the_bus(const Plan& plan, const Op& op) {
+const op::Copy<>* copy_over_the_bus(const Plan& plan, const Op& op) {
   const auto is_on_device = [&](const Span& span) { return plan.buffers[span.buffer].space == Space::device; };
-  const auto* copy = std::get_if<op::Copy>(&op);
+  const auto* copy = std::get_if<op::Copy<>>(&op);
   return copy != nullptr && is_on_device(copy->from) != is_on_device(copy->to) ? copy : nullptr;
 }
 
 int64_t wire_bytes(const Op& op, int ranks) {
-  if (const auto* sum = std::get_if<op::AllReduce>(&op)) return 2 * sum->data.bytes * (ranks - 1) / ranks;
-  if (const auto* scatter = std::get_if<op::ReduceScatter>(&op)) return scatter->part.bytes * (ranks - 1);
-  if (const auto* gather = std::get_if<op::AllGather>(&op)) return gather->part.bytes * (ranks - 1);
+  if (const auto* sum = std::get_if<op::AllReduce<>>(&op)) return 2 * sum->data.bytes * (ranks - 1) / ranks;
+  if (const auto* scatter = std::get_if<op::ReduceScatter<>>(&op)) return scatter->part.bytes * (ranks - 1);
+  if (const auto* gather = std::get_if<op::AllGather<>>(&op)) return gather->part.bytes * (ranks - 1);
   return 0;
 }
 
-std::string describe_step(const Plan& plan, int step) {
-  return fmt::format("{} in {}", name_of(plan.steps[step].op), plan.parts[plan.steps[step].part]);
+std::string describe_instruction(const Plan& plan, int instruction) {
+  return fmt::format("{} in {}", name_of(plan.instructions[instruction].op),
+                     plan.parts[plan.instructions[instruction].part]);
 }
 
 std::string describe_shape(const Buffer& buffer) {

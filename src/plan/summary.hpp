@@ -11,14 +11,13 @@ int64_t total(const BytesByKind& bytes);
 
 // Where the device or the host holds the most.
 struct Peak {
-  int step;
+  int instruction;
   BytesByKind bytes;
   std::vector<int32_t> buffers;  // those alive, the largest first
 };
 
-// Both need only a draft.
-Peak device_peak(const Plan& plan);
-Peak host_peak(const Plan& plan);
+// It needs only a draft.
+Peak peak_of(const Plan& plan, Tier tier);
 
 // In one optimizer step.
 struct Traffic {
@@ -28,13 +27,13 @@ struct Traffic {
 Traffic bus_traffic(const Plan& plan);
 
 // Null for any op but a copy between the device and the host.
-const op::Copy* copy_over_the_bus(const Plan& plan, const Op& op);
+const op::Copy<>* copy_over_the_bus(const Plan& plan, const Op& op);
 
 // What one rank sends in a collective that goes round a ring; 0 for any other op.
 int64_t wire_bytes(const Op& op, int ranks);
 
 // "norm_backward in block 3, backward"
-std::string describe_step(const Plan& plan, int step);
+std::string describe_instruction(const Plan& plan, int instruction);
 // "fp32 [1024, 768]", or "4 x fp32 [1024, 768]" with slots
 std::string describe_shape(const Buffer& buffer);
 

@@ -13,22 +13,26 @@ class Addresses {
   // Converts to whichever pointer a kernel's argument is; null for an operand that is not in use.
   struct Pointer {
     std::byte* bytes;
+    DType dtype;
+    operator TypedPointer() const { return {bytes, dtype}; }
     template <class T>
     operator T*() const {
       return reinterpret_cast<T*>(bytes);
     }
   };
 
-  explicit Addresses(std::span<std::byte* const> buffers, const Turn& turn = {}) : buffers_(buffers), turn_(turn) {}
+  explicit Addresses(std::span<std::byte* const> buffers, const Iteration& iteration = {})
+      : buffers_(buffers), iteration_(iteration) {}
 
   Pointer operator()(const Span& span) const {
-    if (!span) return {nullptr};
-    return {buffers_[span.buffer] + span.offset + turn_[0] * span.strides[0] + turn_[1] * span.strides[1]};
+    if (!span) return {nullptr, span.dtype};
+    return {buffers_[span.buffer] + span.offset + iteration_[0] * span.strides[0] + iteration_[1] * span.strides[1],
+            span.dtype};
   }
 
  private:
   std::span<std::byte* const> buffers_;
-  Turn turn_;
+  Iteration iteration_;
 };
 
 }  // namespace snug

@@ -13,18 +13,18 @@ namespace {
 constexpr int64_t kFreeAfterCapture = 64 * kMiB;
 
 // A wait within a stretch becomes an edge of its graph. Any other is over before the graph begins.
-void give_stretch(const Plan& plan, Device& device, const Stretch& stretch, std::span<std::byte* const> buffers,
-                  int first_event) {
+void launch_segment(const Plan& plan, Device& device, const GraphSegment& segment, std::span<std::byte* const> buffers,
+                    int first_event) {
   std::map<int, int> event_of;  // the steps that have signalled so far
-  for (const auto& [index, turn] : stretch.runs) {
-    const Step& step = plan.steps[index];
-    for (const int other : step.waits) {
-      if (event_of.contains(other)) device.wait(step.lane, event_of[other]);
+  for (const auto& [index, iteration] : segment.runs) {
+    const Instruction& instruction = plan.instructions[index];
+    for (const int other : instruction.waits) {
+      if (event_of.contains(other)) device.wait(instruction.stream, event_of[other]);
     }
-    device.run(step.lane, step.op, Addresses(buffers, turn));
-    if (!step.awaited) continue;
+    device.run(instruction.stream, instruction.op, Addresses(buffers, iteration));
+    if (!instruction.awaited) continue;
     const int unused = first_event + static_cast<int>(event_of.size());
-    device.signal(step.lane, event_of.try_emplace(index, unused).first->second);
+    device.signal(instruction.stream, event_of.try_emplace(index, unused).first->second);
   }
 }
 
@@ -37,8 +37,9 @@ CapturedStep::CapturedStep(const Plan& plan, Device& device, const World& world,
   bool has_worked = true;
   try {
     const int64_t free_before = device.free_bytes_now().value_or(0);
-    for (const Stretch& stretch : cut_into_stretches(plan, cut_)) {
-      graphs_.push_back({stretch, device.capture([&] { give_stretch(plan, device, stretch, buffers, first_event); })});
+    for (const GraphSegment& segment : cut_into_graph_segments(plan, cut_)) {
+      graphs_.push_back(
+          {segment, device.capture([&] { launch_segment(plan, device, segment, buffers, first_event); })});
     }
     device.synchronize();
     if (const int64_t free = device.free_bytes_now().value_or(0); free < std::min(free_before, kFreeAfterCapture)) {
@@ -52,7 +53,7 @@ CapturedStep::CapturedStep(const Plan& plan, Device& device, const World& world,
     has_worked = false;
   }
   // A later plan on this device may wait for these, which is an error while their last signal is a captured one.
-  for (int event = first_event; event < 2 * first_event; ++event) device.signal(Lane::compute, event);
+  for (int event = first_event; event < 2 * first_event; ++event) device.signal(Stream::compute, event);
   if (world.least(has_worked ? 1 : 0) == 0) graphs_.clear();
 }
 

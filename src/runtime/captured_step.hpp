@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/stretches.hpp"
+#include "plan/graph_segments.hpp"
 #include "runtime/device.hpp"
 
 namespace snug {
@@ -10,7 +10,7 @@ namespace snug {
 class CapturedStep {
  public:
   struct Graph {
-    Stretch stretch;
+    GraphSegment segment;
     std::function<void()> launch;
   };
 

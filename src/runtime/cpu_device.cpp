@@ -26,10 +26,10 @@ class CpuDevice final : public Device {
 
   void join(const World& world) override { collectives_.emplace(world); }
 
-  void run(Lane, const Op& op, const Addresses& at) override {
-    if (const auto* filling = std::get_if<op::Fill>(&op)) {
+  void run(Stream, const Op& op, const Addresses& at) override {
+    if (const auto* filling = std::get_if<op::Fill<>>(&op)) {
       fill(at(filling->out), filling->value, filling->out.bytes);
-    } else if (const auto* copying = std::get_if<op::Copy>(&op)) {
+    } else if (const auto* copying = std::get_if<op::Copy<>>(&op)) {
       copy(at(copying->to), at(copying->from), copying->from.bytes);
     } else if (is_collective(op)) {
       collectives_.value().run(op, at);
@@ -39,8 +39,8 @@ class CpuDevice final : public Device {
   }
 
   void reserve_events(int) override {}
-  void signal(Lane, int) override {}
-  void wait(Lane, int) override {}
+  void signal(Stream, int) override {}
+  void wait(Stream, int) override {}
   void wait_on_host(int) override {}
   void synchronize() override {}
 
@@ -80,7 +80,7 @@ class CpuDevice final : public Device {
 }  // namespace
 
 Target cpu_target(int threads) {
-  return {DType::f32, kCpuRates, [threads](const Op& op) { return scratch_bytes(cpu::Machine{threads}, op); }};
+  return {DType::f32, kCpuRates, [threads](const Op& op) { return scratch_bytes_on(cpu::Machine{threads}, op); }};
 }
 
 std::unique_ptr<Device> open_cpu(int threads) { return std::make_unique<CpuDevice>(threads); }

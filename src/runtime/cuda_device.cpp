@@ -38,13 +38,13 @@ class CudaDevice final : public Device {
     int least = 0;
     int greatest = 0;
     check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "asking for the streams' priorities");
-    for (const Lane lane : {Lane::compute, Lane::upload, Lane::download, Lane::network}) {
+    for (const Stream stream : {Stream::compute, Stream::upload, Stream::download, Stream::network}) {
       // A collective must not queue behind a large kernel: every rank would wait for it.
-      check(
-          cudaStreamCreateWithPriority(&stream(lane), cudaStreamNonBlocking, lane == Lane::network ? greatest : least),
-          "creating a stream");
+      check(cudaStreamCreateWithPriority(&handle(stream), cudaStreamNonBlocking,
+                                         stream == Stream::network ? greatest : least),
+            "creating a stream");
     }
-    stalls_ = stream_timer(stream(Lane::compute));
+    stalls_ = stream_timer(handle(Stream::compute));
     info_ = {.is_cuda = true,
              .name = card.name,
              .details = fmt::format("sm_{}, {}, driver for CUDA {}, cuBLASLt {}", context_.machine.architecture,
@@ -86,15 +86,15 @@ class CudaDevice final : public Device {
     nccl_.emplace(world);
     // NCCL takes memory for each collective's kernels at its first use. That must be before the plan is made.
     constexpr int64_t kPart = 256 * kKiB;
-    const Span whole{.buffer = 0, .bytes = kPart * world.size()};
+    const Span whole{.buffer = 0, .dtype = DType::f32, .bytes = kPart * world.size()};
     const Span part = whole.part(whole.bytes, kPart);
     {
       const Memory memory = allocate_on_card(whole.bytes + kPart);
       fill(memory.get(), std::byte{0}, whole.bytes + kPart);
       const std::array buffers = {memory.get()};
-      for (const Op& op : std::array<Op, 3>{op::AllReduce{DType::f32, whole},
-                                            op::ReduceScatter{DType::f32, whole, part}, op::AllGather{part, whole}}) {
-        run(Lane::network, op, Addresses(buffers));
+      for (const Op& op :
+           std::array<Op, 3>{op::AllReduce<>{whole}, op::ReduceScatter<>{whole, part}, op::AllGather<>{part, whole}}) {
+        run(Stream::network, op, Addresses(buffers));
       }
       synchronize();
     }
@@ -102,15 +102,15 @@ class CudaDevice final : public Device {
     info_.details += ", NCCL " + Nccl::version();
   }
 
-  void run(Lane lane, const Op& op, const Addresses& at) override {
-    if (const auto* filling = std::get_if<op::Fill>(&op)) {
-      enqueue_fill(lane, at(filling->out), filling->value, filling->out.bytes);
-    } else if (const auto* copying = std::get_if<op::Copy>(&op)) {
-      enqueue_copy(lane, at(copying->to), at(copying->from), copying->from.bytes);
+  void run(Stream stream, const Op& op, const Addresses& at) override {
+    if (const auto* filling = std::get_if<op::Fill<>>(&op)) {
+      enqueue_fill(stream, at(filling->out), filling->value, filling->out.bytes);
+    } else if (const auto* copying = std::get_if<op::Copy<>>(&op)) {
+      enqueue_copy(stream, at(copying->to), at(copying->from), copying->from.bytes);
     } else if (is_collective(op)) {
-      nccl_.value().enqueue(op, at, stream(lane));
+      nccl_.value().enqueue(op, at, handle(stream));
     } else {
-      context_.stream = stream(lane);
+      context_.stream = handle(stream);
       launch_kernel(context_, op, at);
     }
   }
@@ -124,11 +124,11 @@ class CudaDevice final : public Device {
     }
   }
 
-  void signal(Lane lane, int event) override {
-    check(cudaEventRecord(events_[event], stream(lane)), "recording an event");
+  void signal(Stream stream, int event) override {
+    check(cudaEventRecord(events_[event], handle(stream)), "recording an event");
   }
-  void wait(Lane lane, int event) override {
-    check(cudaStreamWaitEvent(stream(lane), events_[event], 0), "making a stream wait");
+  void wait(Stream stream, int event) override {
+    check(cudaStreamWaitEvent(handle(stream), events_[event], 0), "making a stream wait");
   }
   void wait_on_host(int event) override {
     check(cudaSetDevice(index_), "choosing the card");  // each thread has its own choice
@@ -137,7 +137,7 @@ class CudaDevice final : public Device {
   void synchronize() override { check_wait(cudaDeviceSynchronize()); }
 
   std::function<void()> capture(const std::function<void()>& give) override {
-    return [this, launch = capture_graph(stream(Lane::compute), stream(Lane::network), give)] {
+    return [this, launch = capture_graph(handle(Stream::compute), handle(Stream::network), give)] {
       if (nccl_) nccl_->halt_if_aborted();
       launch();
     };
@@ -151,39 +151,39 @@ class CudaDevice final : public Device {
     if (!laps) return std::nullopt;
     return std::accumulate(laps->begin(), laps->end(), 0.0);
   }
-  std::unique_ptr<Timer> timer(Lane lane) override { return stream_timer(stream(lane)); }
+  std::unique_ptr<Timer> timer(Stream stream) override { return stream_timer(handle(stream)); }
 
   void copy(void* to, const void* from, int64_t bytes) override {
     synchronize();
-    enqueue_copy(Lane::compute, to, from, bytes);
+    enqueue_copy(Stream::compute, to, from, bytes);
     synchronize();
   }
 
   void fill(void* to, std::byte value, int64_t bytes) override {
     synchronize();
-    enqueue_fill(Lane::compute, to, value, bytes);
+    enqueue_fill(Stream::compute, to, value, bytes);
     synchronize();
   }
 
  private:
-  cudaStream_t& stream(Lane lane) { return streams_[static_cast<size_t>(lane)]; }
+  cudaStream_t& handle(Stream stream) { return streams_[static_cast<size_t>(stream)]; }
 
   void check_wait(cudaError_t status) const {
     if (nccl_) nccl_->halt_if_aborted();
     check(status, "running a step");
   }
 
-  void enqueue_copy(Lane lane, void* to, const void* from, int64_t bytes) {
+  void enqueue_copy(Stream stream, void* to, const void* from, int64_t bytes) {
     for (int64_t done = 0, part = 0; done < bytes; done += part) {
       std::byte* target = static_cast<std::byte*>(to) + done;
       const std::byte* source = static_cast<const std::byte*>(from) + done;
       part = pinned_.bytes_to_edge(target, pinned_.bytes_to_edge(source, bytes - done));
-      check(cudaMemcpyAsync(target, source, part, cudaMemcpyDefault, stream(lane)), "copying memory");
+      check(cudaMemcpyAsync(target, source, part, cudaMemcpyDefault, handle(stream)), "copying memory");
     }
   }
 
-  void enqueue_fill(Lane lane, void* to, std::byte value, int64_t bytes) {
-    check(cudaMemsetAsync(to, static_cast<int>(value), bytes, stream(lane)), "filling memory");
+  void enqueue_fill(Stream stream, void* to, std::byte value, int64_t bytes) {
+    check(cudaMemsetAsync(to, static_cast<int>(value), bytes, handle(stream)), "filling memory");
   }
 
   Memory allocate_on_card(int64_t bytes) const {
@@ -205,7 +205,7 @@ class CudaDevice final : public Device {
   PinnedMemory pinned_;
   cuda::Context context_;
   DeviceInfo info_;
-  std::array<cudaStream_t, kLanes> streams_{};
+  std::array<cudaStream_t, kStreams> streams_{};
   std::vector<cudaEvent_t> events_;
   std::unique_ptr<Timer> stalls_;
 };

@@ -1,3 +1,4 @@
+#include "base/overloaded.hpp"
 #include "kernels/cuda/cublas_lt.hpp"
 #include "kernels/cuda/hopper_checks.hpp"
 #include "kernels/cuda/kernels.hpp"
@@ -8,7 +9,7 @@ namespace snug {
 namespace {
 
 void check_limits(const Op& op) {
-  const auto* attention = std::get_if<op::Attention>(&op);
+  const auto* attention = std::get_if<op::Attention<>>(&op);
   if (attention == nullptr || attention->shape.head_size <= cuda::kLargestHeadSize) return;
   bad_input(
       "the model's attention heads have size {}, and the CUDA kernels take up to {}. Use more heads, or set "
@@ -19,15 +20,16 @@ void check_limits(const Op& op) {
 std::vector<KernelVariant> variants_on(const cuda::Machine& m, const Op& op) {
   // cuDNN takes no packed rows.
   const auto for_rows = [&](const Span& first_visible) { return first_visible ? cuda::Machine{m.architecture} : m; };
-  return std::visit(Overloaded{
-                        [&](const op::Attention& o) { return attention_variants(for_rows(o.first_visible), o.shape); },
-                        [&](const op::AttentionBackward& o) {
-                          return attention_backward_variants(for_rows(o.first_visible), o.shape);
-                        },
-                        [&](const op::VocabStatistics& o) { return vocab_variants(m, o.shape); },
-                        [](const auto&) { return std::vector<KernelVariant>(); },
-                    },
-                    op);
+  return std::visit(
+      Overloaded{
+          [&](const op::Attention<>& o) { return attention_variants(for_rows(o.first_visible), o.shape); },
+          [&](const op::AttentionBackward<>& o) {
+            return attention_backward_variants(for_rows(o.first_visible), o.shape);
+          },
+          [&](const op::VocabStatistics<>& o) { return vocab_variants(m, o.shape); },
+          [](const auto&) { return std::vector<KernelVariant>(); },
+      },
+      op);
 }
 
 }  // namespace
@@ -50,7 +52,7 @@ Target cuda_target(int architecture, int cudnn_version) {
           .scratch_bytes =
               [machine](const Op& op) {
                 check_limits(op);
-                return scratch_bytes(machine, op);
+                return scratch_bytes_on(machine, op);
               },
           .variants = [machine](const Op& op) { return variants_on(machine, op); }};
 }

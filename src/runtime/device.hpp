@@ -24,7 +24,7 @@ struct DeviceInfo {
 
 using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
-// Where ops run. Work on a lane may go on after the call that gave it has returned.
+// Where ops run. Work on a stream may go on after the call that gave it has returned.
 class Device {
  public:
   virtual ~Device() = default;
@@ -36,25 +36,25 @@ class Device {
   // Readies it for collectives. Every rank calls it at the same point.
   virtual void join(const World& world) = 0;
 
-  virtual void run(Lane lane, const Op& op, const Addresses& at) = 0;
+  virtual void run(Stream stream, const Op& op, const Addresses& at) = 0;
 
   // Events are numbered from 0. A wait is for the event's latest signal, and passes if there was none.
   virtual void reserve_events(int count) = 0;
-  virtual void signal(Lane lane, int event) = 0;
-  virtual void wait(Lane lane, int event) = 0;
+  virtual void signal(Stream stream, int event) = 0;
+  virtual void wait(Stream stream, int event) = 0;
   virtual void wait_on_host(int event) = 0;  // from any thread
 
-  // Keeps the work that `give` gives to the compute and the network lane, and runs none of it. Returns a function that
-  // launches it all, as one piece of work on the compute lane. An event that `give` signals is of no use outside it.
-  // Only a card can.
+  // Keeps the work that `give` gives to the compute and the network stream, and runs none of it. Returns a function
+  // that launches it all, as one piece of work on the compute stream. An event that `give` signals is of no use outside
+  // it. Only a card can.
   virtual std::function<void()> capture(const std::function<void()>& /*give*/) { return nullptr; }
 
-  // For benchmarks: the time that the compute lane stands still between the two calls, added up. Nothing if the device
-  // cannot tell.
+  // For benchmarks: the time that the compute stream stands still between the two calls, added up. Nothing if the
+  // device cannot tell.
   virtual void begin_stall() = 0;
   virtual void end_stall() = 0;
   virtual std::optional<double> stalled_seconds() = 0;
-  virtual std::unique_ptr<Timer> timer(Lane /*lane*/) { return host_timer(); }
+  virtual std::unique_ptr<Timer> timer(Stream /*stream*/) { return host_timer(); }
 
   // Each of these waits for all earlier work, and for its own.
   virtual void synchronize() = 0;

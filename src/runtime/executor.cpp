@@ -15,15 +15,15 @@ Executor::Executor(const Plan& plan, Device& device, int threads, const World& w
       world_(world),
       watchdog_(world.watchdog()),
       host_(open_cpu(threads)),
-      ticket_of_(plan.steps.size()),
-      counts_(plan.counts.rows * plan.counts.columns) {
+      ticket_of_(plan.instructions.size()) {
   if (plan.rank.has_collectives) host_->join(world);
   allocate();
   int events = 0;
-  for (const Step& step : plan.steps) event_of_.push_back(step.awaited && !has_thread(step.lane) ? events++ : -1);
+  for (const Instruction& instruction : plan.instructions)
+    event_of_.push_back(instruction.awaited && !has_thread(instruction.stream) ? events++ : -1);
   end_event_ = events;
   device.reserve_events(end_event_ + 1);
-  start_host_lanes();
+  start_host_streams();
 }
 
 void Executor::allocate() {
@@ -40,53 +40,72 @@ void Executor::allocate() {
   }
 }
 
-bool Executor::has_thread(Lane lane) const {
-  return lane == Lane::host_update || lane == Lane::host_staging || (lane == Lane::network && !device_.info().is_cuda);
+bool Executor::has_thread(Stream stream) const {
+  return stream == Stream::host_update || stream == Stream::host_staging ||
+         (stream == Stream::network && !device_.info().is_cuda);
 }
 
-void Executor::start_host_lanes() {
-  std::array<int64_t, kLanes> tasks{};
-  for_each_step(plan_, plan_.rounds,
-                [&](const Step& step, int64_t runs) { tasks[static_cast<size_t>(step.lane)] += runs; });
-  for (size_t index = 0; index < kLanes; ++index) {
-    if (tasks[index] == 0 || !has_thread(static_cast<Lane>(index))) continue;
-    host_lanes_[index] = std::make_unique<HostLane>(tasks[index], [this](const auto& task) { run_task(task); });
+void Executor::start_host_streams() {
+  std::array<int64_t, kStreams> tasks{};
+  for_each_instruction(plan_, plan_.loops, [&](const Instruction& instruction, int64_t runs) {
+    tasks[static_cast<size_t>(instruction.stream)] += runs;
+  });
+  for (size_t index = 0; index < kStreams; ++index) {
+    if (tasks[index] == 0 || !has_thread(static_cast<Stream>(index))) continue;
+    host_streams_[index] = std::make_unique<HostStream>(tasks[index], [this](const auto& task) { run_task(task); });
   }
 }
 
 Executor::~Executor() {
-  // Every lane must be idle before any goes away. A run that has failed has already said why.
+  // Every stream must be idle before any goes away. A run that has failed has already said why.
   const auto quietly = [](const auto& wait) {
     try {
       wait();
     } catch (const std::exception&) {
     }
   };
-  for (const auto& lane : host_lanes_) {
-    if (lane) quietly([&] { lane->finish(); });
+  for (const auto& stream : host_streams_) {
+    if (stream) quietly([&] { stream->finish(); });
   }
   quietly([&] { device_.synchronize(); });
 }
 
 template <class Wanted>
-int Executor::find_step(Pass pass) const {
-  ensure(!plan_.rounds_of(pass).empty(), "the plan was made for another purpose");
-  int index = plan_.rounds_of(pass).front().begin();
-  while (!std::holds_alternative<Wanted>(plan_.steps[index].op)) ++index;
+int Executor::find_instruction(Mode mode) const {
+  ensure(!plan_.loops_of(mode).empty(), "the plan was made for another purpose");
+  int index = plan_.loops_of(mode).front().begin();
+  while (!std::holds_alternative<Wanted>(plan_.instructions[index].op)) ++index;
   return index;
 }
 
-void Executor::feed_pass(Pass pass, const Feed& feed) {
-  const Step& step = plan_.steps[find_step<op::Feed>(pass)];
-  for (const int other : step.waits) wait_for(step.lane, other);
-  // Feeding counts the batch's targets over all ranks, which is where a slow rank shows on the CPU.
-  const bool stalls = times_stalls_ && plan_.rank.has_collectives;
-  if (stalls) device_.begin_stall();
-  feed(Addresses(buffers_)(std::get<op::Feed>(step.op).batch));
-  if (stalls) device_.end_stall();
+void Executor::write_batch(Mode mode, const BatchLayout& layout, const Batch& batch, const StepScalars& scalars) {
+  const Instruction& instruction = plan_.instructions[find_instruction<op::LoadBatch<>>(mode)];
+  for (const int other : instruction.waits) wait_for(instruction.stream, other);
+  std::byte* buffer = Addresses(buffers_)(std::get<op::LoadBatch<>>(instruction.op).batch);
+  std::memcpy(buffer + layout.start, &scalars, sizeof scalars);
+  for (const Storage& input : layout.inputs) {
+    std::span<const int32_t> rest = batch.at(input.name);
+    for (int64_t index = 0; index < layout.micro_batches(); ++index) {
+      auto* array = reinterpret_cast<int32_t*>(buffer + layout.offset_of(input.name, index));
+      const int64_t room = layout.sequences_in(index) * layout.length, count = std::min(room, std::ssize(rest));
+      std::fill(std::copy_n(rest.begin(), count, array), array + room, input.padding);
+      rest = rest.subspan(count);
+    }
+    ensure(rest.empty(), "a batch has no more sequences than its plan");
+  }
 }
 
-void Executor::load(const Feed& feed) { feed_pass(Pass::training, feed); }
+void Executor::load(const BatchLayout& layout, const Batch& batch, const StepScalars& scalars) {
+  write_batch(Mode::training, layout, batch, scalars);
+}
+
+int64_t Executor::sum(int64_t own) {
+  const bool stalls = times_stalls_ && plan_.rank.has_collectives;
+  if (stalls) device_.begin_stall();
+  const int64_t total = world_.sum(own);
+  if (stalls) device_.end_stall();
+  return total;
+}
 
 void Executor::start() {
   ensure(!holds_totals_, "at most two steps wait to be collected");
@@ -96,19 +115,19 @@ void Executor::start() {
   int64_t given = 0;  // the runs that the device has
   const NvtxRange range("step");
   StageRanges stages(plan_);
-  for_each_run(plan_.rounds_of(Pass::training), [&](int index, const Turn& turn) {
+  for_each_run(plan_.loops_of(Mode::training), [&](int index, const Iteration& iteration) {
     if (watchdog_ != nullptr) watchdog_->note_progress();
-    if (!graphs.empty() && graphs.front().stretch.first == position) {
+    if (!graphs.empty() && graphs.front().segment.first == position) {
       stages.leave();
       launch(graphs.front());
-      given = position + std::ssize(graphs.front().stretch.runs);
+      given = position + std::ssize(graphs.front().segment.runs);
       graphs = graphs.subspan(1);
     }
     if (position++ < given) return;
     stages.enter(index);
-    hand_out(index, turn);
+    hand_out(index, iteration);
   });
-  device_.signal(Lane::compute, end_event_);
+  device_.signal(Stream::compute, end_event_);
   is_report_due_ = true;
 }
 
@@ -116,15 +135,18 @@ StepTotals Executor::collect() {
   if (!holds_totals_) {
     ensure(is_report_due_, "a step starts before it is collected");
     device_.wait_on_host(end_event_);
-    receive(std::get<op::Report>(plan_.steps[find_step<op::Report>(Pass::training)].op));
+    receive(std::get<op::ReadTotals<>>(plan_.instructions[find_instruction<op::ReadTotals<>>(Mode::training)].op));
   }
   holds_totals_ = false;
-  return totals_;
+  StepTotals totals;
+  std::memcpy(&totals, totals_.data(), sizeof totals);
+  return totals;
 }
 
 void Executor::clear_failure() {
   constexpr int32_t kHasNotFailed = 0;
-  write(std::get<op::LatchFailure>(plan_.steps[find_step<op::LatchFailure>(Pass::training)].op).has_failed,
+  write(std::get<op::LatchFailure<>>(plan_.instructions[find_instruction<op::LatchFailure<>>(Mode::training)].op)
+            .has_failed,
         &kHasNotFailed);
 }
 
@@ -139,29 +161,29 @@ void Executor::drop_graphs() {
 }
 
 void Executor::launch(const CapturedStep::Graph& graph) {
-  for (const int other : graph.stretch.waits) wait_for(Lane::compute, other);
+  for (const int other : graph.segment.waits) wait_for(Stream::compute, other);
   const NvtxRange range("graph");
   graph.launch();
-  for (const int step : graph.stretch.signals) device_.signal(Lane::compute, event_of_[step]);
+  for (const int instruction : graph.segment.signals) device_.signal(Stream::compute, event_of_[instruction]);
 }
 
-StepTotals Executor::evaluate(const Feed& feed) {
+StepTotals Executor::infer(Mode mode, const Batch& batch) {
   ensure(!is_report_due_ && !holds_totals_, "all steps are collected before an evaluation");
   finish();
-  const NvtxRange range("evaluation");
-  feed_pass(Pass::evaluation, feed);
+  const NvtxRange range(mode == Mode::evaluation ? "evaluation" : "generation");
+  write_batch(mode, plan_.batch, batch, {});
   is_report_due_ = true;
-  for_each_run(plan_.rounds_of(Pass::evaluation), [&](int index, const Turn& turn) {
+  for_each_run(plan_.loops_of(mode), [&](int index, const Iteration& iteration) {
     if (watchdog_ != nullptr) watchdog_->note_progress();
-    hand_out(index, turn);
+    hand_out(index, iteration);
   });
   finish();
   return collect();
 }
 
 void Executor::finish() {
-  for (const auto& lane : host_lanes_) {
-    if (lane) lane->finish();
+  for (const auto& stream : host_streams_) {
+    if (stream) stream->finish();
   }
   device_.synchronize();
 }
@@ -180,78 +202,77 @@ void Executor::copy(void* to, const void* from, const Span& planned) {
   watchdog_ != nullptr ? watchdog_->time_copy(work) : work();
 }
 
-void Executor::hand_out(int index, const Turn& turn) {
-  const Step& step = plan_.steps[index];
-  if (std::holds_alternative<op::Feed>(step.op)) return;  // that has been done ahead
-  if (HostLane* lane = host_lane(step.lane)) {
-    HostLane::Task task{index, turn, {}};
-    for (const int other : step.waits) {
-      HostLane::Ticket& ticket = task.after[static_cast<size_t>(plan_.steps[other].lane)];
+void Executor::hand_out(int index, const Iteration& iteration) {
+  const Instruction& instruction = plan_.instructions[index];
+  if (std::holds_alternative<op::LoadBatch<>>(instruction.op)) return;  // that has been done ahead
+  if (HostStream* stream = host_stream(instruction.stream)) {
+    HostStream::Task task{index, iteration, {}};
+    for (const int other : instruction.waits) {
+      HostStream::Ticket& ticket = task.after[static_cast<size_t>(plan_.instructions[other].stream)];
       ticket = std::max(ticket, ticket_of_[other]);
     }
-    ticket_of_[index] = lane->give(task);
+    ticket_of_[index] = stream->give(task);
     return;
   }
 
-  for (const int other : step.waits) wait_for(step.lane, other);
-  const bool stalls = times_stalls_ && is_collective(step.op) && step.lane != Lane::network;
+  for (const int other : instruction.waits) wait_for(instruction.stream, other);
+  const bool stalls = times_stalls_ && is_collective(instruction.op) && instruction.stream != Stream::network;
   if (stalls) device_.begin_stall();
-  run_op(index, turn);
+  run_op(index, iteration);
   if (stalls) device_.end_stall();
-  if (event_of_[index] >= 0) device_.signal(step.lane, event_of_[index]);
+  if (event_of_[index] >= 0) device_.signal(instruction.stream, event_of_[index]);
 }
 
-void Executor::wait_for(Lane lane, int other) {
-  const Lane awaited = plan_.steps[other].lane;
-  const bool stalls = times_stalls_ && awaited == Lane::network && (lane == Lane::compute || has_thread(awaited));
+void Executor::wait_for(Stream stream, int other) {
+  const Stream awaited = plan_.instructions[other].stream;
+  const bool stalls = times_stalls_ && awaited == Stream::network && (stream == Stream::compute || has_thread(awaited));
   if (stalls) device_.begin_stall();
   // A stream cannot wait for a thread without the risk of a hang, so the caller waits in its place.
-  if (HostLane* thread = host_lane(awaited)) {
+  if (HostStream* thread = host_stream(awaited)) {
     thread->wait_for(ticket_of_[other]);
-  } else if (lane == Lane::caller) {
+  } else if (stream == Stream::caller) {
     device_.wait_on_host(event_of_[other]);
   } else {
-    device_.wait(lane, event_of_[other]);
+    device_.wait(stream, event_of_[other]);
   }
   if (stalls) device_.end_stall();
 }
 
-void Executor::run_task(const HostLane::Task& task) {
-  const Step& step = plan_.steps[task.step];
-  for (const int other : step.waits) {
+void Executor::run_task(const HostStream::Task& task) {
+  const Instruction& instruction = plan_.instructions[task.instruction];
+  for (const int other : instruction.waits) {
     if (event_of_[other] >= 0) device_.wait_on_host(event_of_[other]);
   }
-  for (size_t lane = 0; lane < kLanes; ++lane) {
-    if (task.after[lane] > 0) host_lanes_[lane]->wait_for(task.after[lane]);
+  for (size_t stream = 0; stream < kStreams; ++stream) {
+    if (task.after[stream] > 0) host_streams_[stream]->wait_for(task.after[stream]);
   }
-  run_op(task.step, task.turn);
+  run_op(task.instruction, task.iteration);
 }
 
-void Executor::run_op(int index, const Turn& turn) {
-  const Step& step = plan_.steps[index];
-  const Addresses at(buffers_, turn);
-  const NvtxRange range(name_of(step.op).data());  // a literal, so it ends in a zero
+void Executor::run_op(int index, const Iteration& iteration) {
+  const Instruction& instruction = plan_.instructions[index];
+  const Addresses at(buffers_, iteration);
+  const NvtxRange range(name_of(instruction.op).data());  // a literal, so it ends in a zero
   if (op_times_) op_times_->start(index);
-  step.lane == Lane::caller ? run_on_caller(step.op, at)
-                            : (is_on_host(step.lane) ? *host_ : device_).run(step.lane, step.op, at);
+  instruction.stream == Stream::caller
+      ? run_on_caller(instruction.op, at)
+      : (tier_of(instruction.stream) == Tier::host ? *host_ : device_).run(instruction.stream, instruction.op, at);
   if (op_times_) op_times_->stop(index);
 }
 
-void Executor::receive(const op::Report& report) {
+void Executor::receive(const op::ReadTotals<>& report) {
   if (!std::exchange(is_report_due_, false)) return;
-  const Addresses at(buffers_);
-  std::memcpy(&totals_, at(report.totals), sizeof totals_);
-  const double* counts = at(report.totals.part(sizeof totals_, 0));
-  std::copy_n(counts, counts_.size(), counts_.begin());
+  const double* values = Addresses(buffers_)(report.totals);
+  totals_.assign(values, values + report.totals.elements());
   holds_totals_ = true;
 }
 
 void Executor::run_on_caller(const Op& op, const Addresses& at) {
-  if (const auto* report = std::get_if<op::Report>(&op)) return receive(*report);
-  if (!std::holds_alternative<op::GuardReport>(op)) return host_->run(Lane::caller, op, at);
-  const Span& counts = std::get<op::GuardReport>(op).damaged;
+  if (const auto* report = std::get_if<op::ReadTotals<>>(&op)) return receive(*report);
+  if (!std::holds_alternative<op::GuardReport<>>(op)) return host_->run(Stream::caller, op, at);
+  const Span& counts = std::get<op::GuardReport<>>(op).damaged;
   const int32_t* damaged = at(counts);
-  for (int64_t id = 0; id < counts.bytes / size_of(DType::i32); ++id) {
+  for (int64_t id = 0; id < counts.elements(); ++id) {
     if (damaged[id] == 0) continue;
     run_failed("a kernel wrote {} bytes past the end of {}. This is a bug in snug; please report it.", damaged[id],
                plan_.buffers[id].name);

@@ -1,23 +1,20 @@
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "runtime/captured_step.hpp"
 #include "runtime/device.hpp"
-#include "runtime/host_lane.hpp"
+#include "runtime/host_stream.hpp"
+#include "runtime/instruction_times.hpp"
 #include "runtime/nvtx_range.hpp"
-#include "runtime/step_times.hpp"
 
 namespace snug {
 
 // Holds a plan's arenas and replays it. A step allocates nothing.
 class Executor {
  public:
-  // Writes a step's inputs, as Plan::batch lays them out.
-  using Feed = std::function<void(std::byte* batch)>;
-
-  // The host's lanes compute on `threads` threads. For a plan with collectives, the device must have joined the world.
+  // The host's streams compute on `threads` threads. For a plan with collectives, the device must have joined the
+  // world.
   Executor(const Plan& plan, Device& device, int threads, const World& world);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
@@ -25,7 +22,8 @@ class Executor {
 
   // A step takes three calls. The next one may be loaded once this one has started, and may start before this one is
   // collected. A second load replaces the first, and an evaluation spoils it.
-  void load(const Feed& feed);
+  // `layout` is one of the plan's. A batch that has fewer sequences is padded.
+  void load(const BatchLayout& layout, const Batch& batch, const StepScalars& scalars);
   void start();
   // The totals of the oldest step that has not been collected. The host's update may still be running.
   StepTotals collect();
@@ -40,10 +38,13 @@ class Executor {
   // Later steps are handed out op by op.
   void drop_graphs();
 
-  // The loss of one batch. It waits for all work in flight, and leaves none. All steps must have been collected.
-  StepTotals evaluate(const Feed& feed);
-  // What came with the latest totals, in the shape of Plan::counts.
-  std::span<const double> counts() const { return counts_; }
+  // Runs a mode other than training on one batch. It waits for all work in flight, and leaves none. All steps must have
+  // been collected.
+  StepTotals infer(Mode mode, const Batch& batch);
+  // One of Plan::named, as it came with the latest totals.
+  std::span<const double> metric(const Tensor& named) const {
+    return std::span(totals_).subspan(named.offset / sizeof(double), named.elements());
+  }
 
   // From now on, the device adds up how long its compute waits for collectives.
   void time_stalls() {
@@ -51,8 +52,11 @@ class Executor {
     times_stalls_ = true;
   }
 
+  // World::sum, whose wait counts as a stall. On the CPU that is where a slow rank shows.
+  int64_t sum(int64_t own);
+
   // From now on, each op is timed. The result lasts as long as the executor.
-  const StepTimes& time_ops() {
+  const InstructionTimes& time_ops() {
     drop_graphs();
     return op_times_.emplace(plan_, device_);
   }
@@ -64,24 +68,24 @@ class Executor {
 
  private:
   void allocate();
-  void start_host_lanes();
-  HostLane* host_lane(Lane lane) const { return host_lanes_[static_cast<size_t>(lane)].get(); }
+  void start_host_streams();
+  HostStream* host_stream(Stream stream) const { return host_streams_[static_cast<size_t>(stream)].get(); }
 
   // The CPU has no streams, so its collectives need a thread to overlap its compute.
-  bool has_thread(Lane lane) const;
+  bool has_thread(Stream stream) const;
 
   void copy(void* to, const void* from, const Span& planned);
 
   template <class Wanted>
-  int find_step(Pass pass) const;
-  void feed_pass(Pass pass, const Feed& feed);
+  int find_instruction(Mode mode) const;
+  void write_batch(Mode mode, const BatchLayout& layout, const Batch& batch, const StepScalars& scalars);
   void launch(const CapturedStep::Graph& graph);
-  void hand_out(int index, const Turn& turn);
-  void wait_for(Lane lane, int other);
-  void run_task(const HostLane::Task& task);
-  void run_op(int index, const Turn& turn);
+  void hand_out(int index, const Iteration& iteration);
+  void wait_for(Stream stream, int other);
+  void run_task(const HostStream::Task& task);
+  void run_op(int index, const Iteration& iteration);
   void run_on_caller(const Op& op, const Addresses& at);
-  void receive(const op::Report& report);
+  void receive(const op::ReadTotals<>& report);
 
   const Plan& plan_;
   Device& device_;
@@ -90,17 +94,16 @@ class Executor {
   std::unique_ptr<Device> host_;
   std::array<Memory, kSpaces> arenas_;
   std::vector<std::byte*> buffers_;
-  std::vector<int> event_of_;                // each awaited step of the device
-  std::vector<HostLane::Ticket> ticket_of_;  // each step of a host lane: that of its latest run
-  std::array<std::unique_ptr<HostLane>, kLanes> host_lanes_;
+  std::vector<int> event_of_;                  // each awaited step of the device
+  std::vector<HostStream::Ticket> ticket_of_;  // each step of a host stream: that of its latest run
+  std::array<std::unique_ptr<HostStream>, kStreams> host_streams_;
   int end_event_ = 0;  // of the latest step; the last of the executor's own
   std::optional<CapturedStep> captured_;
   bool is_report_due_ = false;  // the latest pass has left totals, or will, that have not been read
   bool holds_totals_ = false;   // that have been read, and not collected
-  StepTotals totals_{};
-  std::vector<double> counts_;
+  std::vector<double> totals_;  // StepTotals, and then the metrics
   bool times_stalls_ = false;
-  std::optional<StepTimes> op_times_;
+  std::optional<InstructionTimes> op_times_;
 };
 
 }  // namespace snug

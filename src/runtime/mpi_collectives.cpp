@@ -43,23 +43,23 @@ MpiCollectives::~MpiCollectives() = default;
 void MpiCollectives::run(const Op& op, const Addresses& at) const {
   MPI_Comm ranks = communicator_->ranks;
   if (size_ > 1) meet_asleep(ranks);
-  const Overloaded collective{[&](const op::AllReduce& o) {
+  const Overloaded collective{[&](const op::AllReduce<>& o) {
                                 if (size_ == 1) return;
-                                in_pieces(o.data.bytes, o.dtype, [&](int64_t from, int count) {
-                                  MPI_Allreduce(MPI_IN_PLACE, at(o.data).bytes + from, count, type_of(o.dtype), MPI_SUM,
-                                                ranks);
+                                in_pieces(o.data.bytes, o.data.dtype, [&](int64_t from, int count) {
+                                  MPI_Allreduce(MPI_IN_PLACE, at(o.data).bytes + from, count, type_of(o.data.dtype),
+                                                MPI_SUM, ranks);
                                 });
                               },
-                              [&](const op::ReduceScatter& o) {
+                              [&](const op::ReduceScatter<>& o) {
                                 if (size_ == 1) return void(std::memcpy(at(o.part), at(o.whole), o.part.bytes));
-                                in_pieces(o.part.bytes, o.dtype, [&](int64_t from, int count) {
+                                in_pieces(o.part.bytes, o.part.dtype, [&](int64_t from, int count) {
                                   for (int owner = 0; owner < size_; ++owner) {
                                     MPI_Reduce(at(o.whole).bytes + owner * o.part.bytes + from, at(o.part).bytes + from,
-                                               count, type_of(o.dtype), MPI_SUM, owner, ranks);
+                                               count, type_of(o.part.dtype), MPI_SUM, owner, ranks);
                                   }
                                 });
                               },
-                              [&](const op::AllGather& o) {
+                              [&](const op::AllGather<>& o) {
                                 std::byte* whole = at(o.whole);
                                 std::memcpy(whole + rank_ * o.part.bytes, at(o.part), o.part.bytes);
                                 if (size_ == 1) return;

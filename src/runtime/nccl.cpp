@@ -162,15 +162,15 @@ std::optional<std::string> Nccl::fault() const {
 void Nccl::enqueue(const Op& op, const Addresses& at, CUstream_st* stream) const {
   halt_if_aborted();
   const Overloaded collective{
-      [&](const op::AllReduce& o) {
-        return api().all_reduce(at(o.data), at(o.data), o.data.bytes / size_of(o.dtype), type_of(o.dtype), kSum,
-                                communicator_, stream);
+      [&](const op::AllReduce<>& o) {
+        return api().all_reduce(at(o.data), at(o.data), o.data.elements(), type_of(o.data.dtype), kSum, communicator_,
+                                stream);
       },
-      [&](const op::ReduceScatter& o) {
-        return api().reduce_scatter(at(o.whole), at(o.part), o.part.bytes / size_of(o.dtype), type_of(o.dtype), kSum,
+      [&](const op::ReduceScatter<>& o) {
+        return api().reduce_scatter(at(o.whole), at(o.part), o.part.elements(), type_of(o.part.dtype), kSum,
                                     communicator_, stream);
       },
-      [&](const op::AllGather& o) {
+      [&](const op::AllGather<>& o) {
         return api().all_gather(at(o.part), at(o.whole), o.part.bytes, kUint8, communicator_, stream);
       },
       [](const auto&) -> Result { run_failed("internal error: NCCL was given an op that is no collective."); }};

@@ -18,8 +18,8 @@ class StageRanges {
  public:
   explicit StageRanges(const Plan& plan) : plan_(plan) {}
 
-  void enter(int step) {
-    const int part = plan_.steps[step].part;
+  void enter(int instruction) {
+    const int part = plan_.instructions[instruction].part;
     if (range_ && part == part_) return;
     part_ = part;
     range_.emplace(plan_.parts[part].c_str());

@@ -6,13 +6,13 @@
 
 namespace snug {
 
-// Times stretches of one lane's work, without holding it up. For one thread at a time.
+// Times stretches of one stream's work, without holding it up. For one thread at a time.
 class Timer {
  public:
   virtual ~Timer() = default;
   virtual void start() = 0;
   virtual void stop() = 0;
-  // The seconds of each stretch, once the lane is idle. Nothing if the device gives no times.
+  // The seconds of each stretch, once the stream is idle. Nothing if the device gives no times.
   virtual std::optional<std::vector<double>> laps() const = 0;
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <optional>
 
 #include "job/job.hpp"
@@ -10,9 +9,14 @@
 
 namespace snug {
 
-// With an ascent, all but the norm are of the first pass, and so of its part of the batch.
+// A rank's share of a step's sequences, and under SAM its share of those that take the ascent.
+struct StepBatch {
+  Batch main, ascent;
+};
+
+// Under SAM, all but the norm are of the first pass, and so of its part of the batch.
 struct StepResult {
-  double loss;       // the mean over all targets of the batch, before the update
+  double loss;       // the mean over the whole batch, before the update
   double grad_norm;  // before clipping
   std::optional<ExpertMetrics> experts;
 
@@ -22,34 +26,22 @@ struct StepResult {
 // Over all ranks.
 struct SummedLoss {
   double loss = 0;
-  int64_t targets = 0;
-};
-
-// A batch could not be read on some rank. All ranks throw it at the same point, and their engines stay usable.
-struct UnreadableBatch : SharedFailure {
-  using SharedFailure::SharedFailure;
+  int64_t terms = 0;
 };
 
 // A model in training: its weights and optimizer state, wherever the plan put them.
 // Every rank makes the same calls on its own engine, in the same order.
 class Engine {
  public:
-  // Writes the ids of `count` sequences of the whole batch, from the `first`. `first_visible` starts as zeros.
-  // An Error that it throws comes back as an UnreadableBatch.
-  using BatchSource =
-      std::function<void(int64_t first, int64_t count, int32_t* tokens, int32_t* targets, int32_t* first_visible)>;
-
   Engine(const Job& job, Plan plan, Device& device);
 
   const Plan& plan() const { return plan_; }
 
   ModelState state() { return {plan_, executor_, job_.world}; }
 
-  // If the result is not finite, the weights have not changed, and until recover() no later step is finite or
-  // changes them.
-  StepResult step(int64_t step, double lr, const BatchSource& source);
-  // The same in three parts, which may overlap those of the next step as the executor's do.
-  void load(int64_t step, double lr, const BatchSource& source);
+  // A step takes three calls, which may overlap those of the next step as the executor's do. If its result is not
+  // finite, the weights have not changed, and until recover() no later step is finite or changes them.
+  void load(int64_t step, double lr, const StepBatch& batch);
   void start();
   StepResult collect();
   bool is_loaded() const { return loaded_.has_value(); }
@@ -59,13 +51,13 @@ class Engine {
   // Whether it pays to start the next step before this one is collected. It is the same on all ranks.
   bool can_run_ahead() const { return executor_.is_captured_whole(); }
 
-  // Any number of sequences, a batch at a time. The job's purpose must include it. It changes no bit of the training.
-  SummedLoss evaluate(int64_t sequences, const BatchSource& source);
+  // On this rank's share of a batch. The job's purpose must include it. It changes no bit of the training.
+  SummedLoss evaluate(const Batch& batch);
   void time_stalls() {
     wants_graphs_ = false;
     executor_.time_stalls();
   }
-  const StepTimes& time_ops() {
+  const InstructionTimes& time_ops() {
     wants_graphs_ = false;
     return executor_.time_ops();
   }
@@ -74,23 +66,19 @@ class Engine {
  private:
   // What the sums of a batch are divided by.
   struct Divisors {
-    double targets, sequences;
+    double terms, sequences;
   };
 
-  int64_t feed(std::byte* batch, const BatchLayout& layout, int64_t first, int64_t count, const BatchSource& source);
-  Divisors feed_sweep(std::byte* batch, const BatchLayout& layout, int64_t count, StepScalars scalars,
-                      const BatchSource& source);
-  void throw_if_any_source_failed();
+  Divisors load_pass(const BatchLayout& layout, const Batch& batch, StepScalars scalars);
 
   const Job& job_;
   Plan plan_;
   Executor executor_;
   bool wants_graphs_;  // and has not yet tried
   bool has_stepped_ = false;
-  // Of the sweep that is reported: in the step that is loaded, and in those that have started.
+  // Of the pass that is reported: in the step that is loaded, and in those that have started.
   std::optional<Divisors> loaded_;
   std::deque<Divisors> started_;
-  std::string source_failure_;  // on this rank, which the others have yet to hear of
 };
 
 }  // namespace snug

@@ -11,6 +11,7 @@
 #include "job/fitting.hpp"
 #include "job/ranks.hpp"
 #include "job/setup.hpp"
+#include "train/shared_read.hpp"
 #include "weights/starting_weights.hpp"
 
 namespace snug {
@@ -25,12 +26,21 @@ int64_t sequences_to_evaluate(const Config& config, const Batches& val) {
 double Evaluation::perplexity() const { return std::exp(loss); }
 
 Evaluation evaluate(const Job& job, Engine& engine, const Batches& val) {
-  const SummedLoss sum = engine.evaluate(sequences_to_evaluate(job.config, val), std::bind_front(&Batches::fill, &val));
-  if (sum.targets == 0) {
+  const int64_t sequences = sequences_to_evaluate(job.config, val);
+  const int64_t batch_size = engine.plan().batch.sequences * job.rank.count;
+  SummedLoss sum;
+  for (int64_t start = 0; start < sequences; start += batch_size) {
+    const Range own = job.rank.share(std::min(batch_size, sequences - start));
+    Batch batch;
+    read_on_all_ranks(job.world, [&] { batch = val.batch({start + own.first, own.count}); });
+    const SummedLoss part = engine.evaluate(batch);
+    sum = {sum.loss + part.loss, sum.terms + part.terms};
+  }
+  if (sum.terms == 0) {
     bad_input("{}: that much of the held-out data has no token with a loss. Raise it.",
               job.config.blame("train.eval_tokens"));
   }
-  return {sum.loss / static_cast<double>(sum.targets), sum.targets};
+  return {sum.loss / static_cast<double>(sum.terms), sum.terms};
 }
 
 Evaluation evaluate_model(Job job) {

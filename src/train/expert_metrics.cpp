@@ -5,6 +5,15 @@
 
 namespace snug {
 
+int64_t sequences_with_a_target(const Batch& batch, int64_t length) {
+  const std::vector<int32_t>& targets = batch.at(kTargets);
+  int64_t count = 0;
+  for (auto first = targets.begin(); first != targets.end(); first += length) {
+    count += std::count(first, first + length, kNoTarget) < length ? 1 : 0;
+  }
+  return count;
+}
+
 ExpertMetrics::ExpertMetrics(double balancing_loss, std::span<const double> counts, size_t experts)
     : aux_loss(balancing_loss), load(experts) {
   const double choices = std::accumulate(counts.begin(), counts.end(), 0.0);

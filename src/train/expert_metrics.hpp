@@ -3,7 +3,12 @@
 #include <span>
 #include <vector>
 
+#include "base/batch.hpp"
+
 namespace snug {
+
+// The balancing loss is a mean over these.
+int64_t sequences_with_a_target(const Batch& batch, int64_t length);
 
 // How a step's tokens were spread over the experts. Padding counts for nothing.
 struct ExpertMetrics {

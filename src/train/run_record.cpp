@@ -17,8 +17,28 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Recompute,
 NLOHMANN_JSON_SERIALIZE_ENUM(Offload,
                              {{Offload::none, "none"}, {Offload::optimizer, "optimizer"}, {Offload::all, "all"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Shard, {{Shard::none, "none"}, {Shard::optimizer, "optimizer"}, {Shard::all, "all"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Policy, micro_batch, recompute, offload, wave, parked, parked_gradients, prefetch,
-                                   shard)
+
+// Calls `use` on each field, with the name under which checkpoints store it.
+template <class PolicyType, class Use>
+void for_each_stored_field(PolicyType& policy, const Use& use) {
+  use("micro_batch", policy.micro_batch);
+  use("recompute", policy.recompute);
+  use("offload", policy.offload);
+  use("wave", policy.wave);
+  use("parked", policy.offloads_activations);
+  use("parked_gradients", policy.offloads_activation_gradients);
+  use("prefetch", policy.prefetch);
+  use("shard", policy.shard);
+}
+
+void to_json(Json& json, const Policy& policy) {
+  for_each_stored_field(policy, [&](const char* name, const auto& field) { json[name] = field; });
+}
+
+void from_json(const Json& json, Policy& policy) {
+  for_each_stored_field(policy, [&](const char* name, auto& field) { json.at(name).get_to(field); });
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, step, updates, sequences, maths, placement, device, threads, policy)
 
 namespace {
@@ -56,13 +76,13 @@ bool is_in_range(const RunRecord& record) {
          are_within({policy.prefetch}, 0, kLargestSize);
 }
 
-std::string value_in(const Terms& terms, const std::string& key) {
-  return terms.contains(key) ? terms.at(key) : "not given";
+std::string value_in(const RunSettings& settings, const std::string& key) {
+  return settings.contains(key) ? settings.at(key) : "not given";
 }
 
 // A constant rate does not depend on the length of the run, so that may change freely.
-bool is_harmless(const std::string& key, const Terms& terms) {
-  return (key == "train.steps" || key == "train.epochs") && value_in(terms, "optimizer.schedule") == "\"constant\"";
+bool is_harmless(const std::string& key, const RunSettings& settings) {
+  return (key == "train.steps" || key == "train.epochs") && value_in(settings, "optimizer.schedule") == "\"constant\"";
 }
 
 }  // namespace
@@ -84,18 +104,18 @@ RunRecord RunRecord::from_json(const std::string& text, const fs::path& source) 
   bad_input("{} does not hold the record of a run. Move it away.", source.string());
 }
 
-void continue_under(RunRecord& saved, const Terms& maths, bool allows_changes, const fs::path& source) {
+void continue_under(RunRecord& saved, const RunSettings& maths, bool allows_changes, const fs::path& source) {
   std::set<std::string> changed;
-  for (const Terms* terms : {&std::as_const(saved.maths), &maths}) {
-    for (const auto& [key, value] : *terms) {
+  for (const RunSettings* settings : {&std::as_const(saved.maths), &maths}) {
+    for (const auto& [key, value] : *settings) {
       if (value_in(saved.maths, key) != value_in(maths, key)) changed.insert(key);
     }
   }
   const auto describe = [&](const std::string& key) {
     return fmt::format("{}: {}, and now {}", key, value_in(saved.maths, key), value_in(maths, key));
   };
-  if (changed.contains(kShapesTerm)) {
-    bad_input("{} is of another model.\n  {}\n  Choose another output.dir.", source.string(), describe(kShapesTerm));
+  if (changed.contains(kShapesSetting)) {
+    bad_input("{} is of another model.\n  {}\n  Choose another output.dir.", source.string(), describe(kShapesSetting));
   }
   std::string list;
   for (const std::string& key : changed) {
@@ -111,7 +131,7 @@ void continue_under(RunRecord& saved, const Terms& maths, bool allows_changes, c
     log::warn("the new optimizer starts with an empty state");
     saved.updates = 0;
   }
-  if (changed.contains(kDataTerm) || changed.contains("data.seq_len")) {
+  if (changed.contains(kDataSetting) || changed.contains("data.seq_len")) {
     log::warn("the data is cut into other sequences, and starts again from its beginning");
     saved.sequences = 0;
   }

@@ -12,11 +12,11 @@
 
 namespace snug {
 
-using Terms = std::map<std::string, std::string>;
+using RunSettings = std::map<std::string, std::string>;
 
-inline constexpr const char* kShapesTerm = "the model's tensors";
-inline constexpr const char* kWeightsTerm = "the weights of model.from";
-inline constexpr const char* kDataTerm = "the tokens of data.train";
+inline constexpr const char* kShapesSetting = "the model's tensors";
+inline constexpr const char* kWeightsSetting = "the weights of model.from";
+inline constexpr const char* kDataSetting = "the tokens of data.train";
 
 struct RunRecord {
   int64_t step = 0;       // the last one taken
@@ -24,8 +24,8 @@ struct RunRecord {
   int64_t sequences = 0;  // taken from the data
   int64_t skipped = 0;    // how many of the latest steps in a row were not finite
 
-  Terms maths;      // all that decides the result
-  Terms placement;  // all that `auto` chose under, short of the device, the free memory and the free cores
+  RunSettings maths;      // all that decides the result
+  RunSettings placement;  // all that `auto` chose under, short of the device, the free memory and the free cores
   std::string device;
   int threads = 0;
   Policy policy{};
@@ -38,12 +38,16 @@ struct RunRecord {
 };
 
 // The fingerprints are those of the training data and of the starting weights.
-Terms maths_terms(const Job& job, uint64_t data, uint64_t weights);
+RunSettings maths_settings(const Job& job, uint64_t data, uint64_t weights);
 // Every rank calls it at the same point.
-Terms placement_terms(const Job& job);
+RunSettings placement_settings(const Job& job);
+
+// An option that a checkpoint does not name had its default in that run. So a new option never stands in the way of a
+// resume.
+void fill_in_defaults(RunRecord& saved, const Config& config);
 
 // Makes `saved` the start of a run on these terms. A change is refused by name unless it is allowed; then the data or
 // the optimizer's state may have to start again.
-void continue_under(RunRecord& saved, const Terms& maths, bool allows_changes, const fs::path& source);
+void continue_under(RunRecord& saved, const RunSettings& maths, bool allows_changes, const fs::path& source);
 
 }  // namespace snug

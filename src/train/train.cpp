@@ -61,26 +61,31 @@ void describe_training(const Job& job, const Dataset& data, const RunLength& len
   }
 }
 
-Terms agree_on_maths(const Job& job, const Dataset& data, uint64_t of_weights) {
+RunSettings agree_on_maths(const Job& job, const Dataset& data, uint64_t of_weights) {
   require_same(job.world, {{"the size of data.train", data.train->describe()},
                            {"the content of data.train", format_fingerprint(data.train->fingerprint())},
                            {"the content of data.val", data.val ? format_fingerprint(data.val->fingerprint()) : ""},
                            {"the weights of model.from", format_fingerprint(of_weights)}});
-  return maths_terms(job, data.train->fingerprint(), of_weights);
+  return maths_settings(job, data.train->fingerprint(), of_weights);
 }
 
-// Older checkpoints know a large text only by a sample of its tokens. From here on, all of them count.
-void update_data_term(RunRecord& record, const Batches& train) {
+// Lets a record from an earlier release be compared with this run's.
+void bring_up_to_date(RunRecord& record, const Config& config, const Batches& train) {
+  fill_in_defaults(record, config);
+  // Older checkpoints know a large text only by a sample of its tokens. From here on, all of them count.
   const std::string whole = format_fingerprint(train.fingerprint());
-  std::string& term = record.maths[kDataTerm];
-  if (term != whole && term == format_fingerprint(train.sampled_fingerprint())) term = whole;
+  std::string& setting = record.maths[kDataSetting];
+  if (setting != whole && setting == format_fingerprint(train.sampled_fingerprint())) setting = whole;
 }
 
 // Going on from the checkpoint would leave the new model.from unused, so no flag allows it.
-void require_the_same_start(const Config& config, const RunRecord& saved, const Terms& maths, const fs::path& source) {
-  const auto value = [](const Terms& terms, const char* key) { return terms.contains(key) ? terms.at(key) : ""; };
-  if (value(saved.maths, kWeightsTerm) == value(maths, kWeightsTerm)) return;
-  if (value(saved.maths, kShapesTerm) != value(maths, kShapesTerm)) return;  // that has a message of its own
+void require_the_same_start(const Config& config, const RunRecord& saved, const RunSettings& maths,
+                            const fs::path& source) {
+  const auto value = [](const RunSettings& settings, const char* key) {
+    return settings.contains(key) ? settings.at(key) : "";
+  };
+  if (value(saved.maths, kWeightsSetting) == value(maths, kWeightsSetting)) return;
+  if (value(saved.maths, kShapesSetting) != value(maths, kShapesSetting)) return;  // that has a message of its own
   bad_input(
       "{}: the weights of model.from are not those from which {} was trained. To start from them, choose another "
       "output.dir. To go on, name the earlier weights again, or that checkpoint itself with --allow-changes.",
@@ -117,18 +122,18 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   job.packed = data.is_packed();
   job.ends_of_replies = data.train->ends_of_replies();
   const uint64_t of_weights = config.model.reads_weights() ? fingerprint_of(*job.model, weights) : 0;
-  const Terms maths = agree_on_maths(job, data, of_weights);
+  const RunSettings maths = agree_on_maths(job, data, of_weights);
 
   const DType final_dtype = config.output.dtype.value_or(weights.dtype);
   std::optional<RunRecord> finished = folder.finished_run(final_dtype);
-  if (finished) update_data_term(*finished, *data.train);
+  if (finished) bring_up_to_date(*finished, config, *data.train);
   if (finished && finished->maths == maths) {
     log::info("this run has already finished, at step {}", format_count(finished->step));
     return folder.final_path();
   }
   RunRecord record = folder.newest_checkpoint().value_or(RunRecord{.maths = maths});
   const fs::path checkpoint = checkpoint_path(folder.path(), record.step);
-  update_data_term(record, *data.train);
+  bring_up_to_date(record, config, *data.train);
   if (!folder.starts_from(record.step)) require_the_same_start(config, record, maths, checkpoint);
   continue_under(record, maths, allows_changes, checkpoint);
   const RunLength length = length_of(config.train, *data.train, record);
@@ -140,7 +145,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   choose_token_rows(job, *data.train, weights, record.step > 0 ? std::optional(checkpoint) : std::nullopt);
   const RunRecord resumed = record;
   record.final_dtype = final_dtype;
-  const Terms placement = placement_terms(job);
+  const RunSettings placement = placement_settings(job);
   const bool is_placed_alike = std::exchange(record.placement, placement) == placement;
   choose_threads(job, record, is_placed_alike);
   const std::unique_ptr<Device> device = open_device(job);

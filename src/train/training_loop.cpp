@@ -11,6 +11,7 @@
 #include "train/evaluate.hpp"
 #include "train/metrics_log.hpp"
 #include "train/progress.hpp"
+#include "train/shared_read.hpp"
 #include "train/stop_request.hpp"
 
 namespace snug {
@@ -91,8 +92,11 @@ class Loop {
 
   void load_next() {
     try {
-      training_.engine.load(record_.updates + 1, rate_of(record_.step + 1),
-                            [&](auto... request) { world_.off_the_clock([&] { fill(request...); }); });
+      StepBatch batch;
+      read_on_all_ranks(world_, [&] {
+        world_.off_the_clock([&] { batch = {read(config_.train.batch_size), read(training_.job.ascent_sequences())}; });
+      });
+      training_.engine.load(record_.updates + 1, rate_of(record_.step + 1), batch);
     } catch (const UnreadableBatch& error) {
       failure_ = error.what();
     }
@@ -157,11 +161,14 @@ class Loop {
     return end ? std::min(config_.train.batch_size, *end - record_.sequences) : config_.train.batch_size;
   }
 
-  // The last step of a run of whole epochs must not learn from the start of one more.
-  void fill(int64_t first, int64_t count, int32_t* tokens, int32_t* targets, int32_t* first_visible) const {
-    training_.data.train->fill(record_.sequences + first, count, tokens, targets, first_visible);
+  // This rank's share of the next step's first `sequences`.
+  Batch read(int64_t sequences) const {
+    const auto [first, count] = training_.job.rank.share(sequences);
+    Batch batch = training_.data.train->batch({record_.sequences + first, count});
+    // The last step of a run of whole epochs must not learn from the start of one more.
     const int64_t used = std::clamp<int64_t>(sequences_in_step() - first, 0, count);
-    std::fill(targets + used * config_.data.seq_len, targets + count * config_.data.seq_len, kNoTarget);
+    std::fill(batch[kTargets].begin() + used * config_.data.seq_len, batch[kTargets].end(), kNoTarget);
+    return batch;
   }
 
   std::optional<double> validate() {

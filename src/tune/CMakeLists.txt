@@ -1,4 +1,4 @@
 snug_library(snug_tune
-  SOURCES attempt.cpp candidates.cpp contests.cpp known_answer.cpp program.cpp timing.cpp tuning.cpp verdict_cache.cpp verdicts.cpp
-          worker.cpp
-  PUBLIC snug_config snug_runtime)
+  SOURCES candidates.cpp cases.cpp known_answer.cpp program.cpp result_cache.cpp results.cpp shrink.cpp timing.cpp
+          trial.cpp tuning.cpp worker.cpp
+  PUBLIC snug_runtime)

@@ -5,53 +5,54 @@
 namespace snug {
 namespace {
 
-using Products = std::vector<KnownProduct>;
+using Matmuls = std::vector<KnownMatmul>;
 
-KnownProduct plain_product(const MatmulShape& shape, const Span& a, const Span& b, const Span& out) {
-  return {op::Matmul{.shape = shape, .a = a, .b = b, .out = out}, shape, a, b, out};
+KnownMatmul plain_matmul(const MatmulShape& shape, const Span& a, const Span& b, const Span& out) {
+  return {op::Matmul<>{.shape = shape, .a = a, .b = b, .out = out}, shape, a, b, out};
 }
 
-KnownProduct adding_product(const MatmulShape& shape, const Span& a, const Span& b, const op::Sum& sum) {
-  return {op::MatmulAdd{.shape = shape, .a = a, .b = b, .sum = sum}, shape, a, b, sum};
+KnownMatmul accumulating_matmul(const MatmulShape& shape, const Span& a, const Span& b, const AccumulatorOperand& sum) {
+  return {op::MatmulAdd<>{.shape = shape, .a = a, .b = b, .sum = sum}, shape, a, b, sum};
 }
 
 // The shapes are those of kernels/cuda/vocab.cu.
-Products products_of_gradients(const op::VocabGradients& o) {
+Matmuls matmuls_of_gradients(const op::VocabGradients<>& o) {
   const VocabShape& s = o.shape;
   const KernelVariant kernel{KernelVariant::Family::library, s.kernel.tiling};
   const MatmulShape to_hidden{.m = s.rows, .n = s.width, .k = s.padded_vocab, .kernel = kernel};
   const MatmulShape to_weight{.m = s.padded_vocab, .n = s.width, .k = s.rows, .a_transposed = true, .kernel = kernel};
-  Products products = {o.wide_d_hidden ? adding_product(to_hidden, o.logits, o.weight, o.wide_d_hidden)
-                                       : plain_product(to_hidden, o.logits, o.weight, o.d_hidden)};
-  if (o.d_weight) products.push_back(adding_product(to_weight, o.logits, o.hidden, o.d_weight));
-  return products;
+  Matmuls matmuls = {o.d_hidden.dtype == DType::f32
+                         ? accumulating_matmul(to_hidden, o.logits, o.weight, Span(o.d_hidden))
+                         : plain_matmul(to_hidden, o.logits, o.weight, o.d_hidden)};
+  if (o.d_weight) matmuls.push_back(accumulating_matmul(to_weight, o.logits, o.hidden, o.d_weight));
+  return matmuls;
 }
 
-Products products_of_statistics(const op::VocabStatistics& o) {
+Matmuls matmuls_of_statistics(const op::VocabStatistics<>& o) {
   const VocabShape& s = o.shape;
   if (s.kernel.family != KernelVariant::Family::library) return {};
   const MatmulShape shape{.m = s.rows, .n = s.padded_vocab, .k = s.width, .b_transposed = true, .kernel = s.kernel};
-  return {plain_product(shape, o.hidden, o.weight, o.logits)};
+  return {plain_matmul(shape, o.hidden, o.weight, o.logits)};
 }
 
 }  // namespace
 
-std::vector<KnownProduct> known_products(const Op& op) {
-  return std::visit(Overloaded{[&](const op::Matmul& o) {
-                                 return Products{{op, o.shape, o.a, o.b, o.out}};
+std::vector<KnownMatmul> known_matmuls(const Op& op) {
+  return std::visit(Overloaded{[&](const op::Matmul<>& o) {
+                                 return Matmuls{{op, o.shape, o.a, o.b, o.out}};
                                },
-                               [&](const op::MatmulGelu& o) {
-                                 return Products{{op, o.shape, o.a, o.b, o.inner}};
+                               [&](const op::MatmulGelu<>& o) {
+                                 return Matmuls{{op, o.shape, o.a, o.b, o.inner}};
                                },
-                               [&](const op::MatmulGeluBackward& o) {
-                                 return Products{{op, o.shape, o.a, o.b, o.d_inner, o.inner}};
+                               [&](const op::MatmulGeluBackward<>& o) {
+                                 return Matmuls{{op, o.shape, o.a, o.b, o.d_inner, o.inner}};
                                },
-                               [&](const op::MatmulAdd& o) {
-                                 return Products{{op, o.shape, o.a, o.b, o.sum}};
+                               [&](const op::MatmulAdd<>& o) {
+                                 return Matmuls{{op, o.shape, o.a, o.b, o.sum}};
                                },
-                               [](const op::VocabStatistics& o) { return products_of_statistics(o); },
-                               [](const op::VocabGradients& o) { return products_of_gradients(o); },
-                               [](const auto&) { return Products(); }},
+                               [](const op::VocabStatistics<>& o) { return matmuls_of_statistics(o); },
+                               [](const op::VocabGradients<>& o) { return matmuls_of_gradients(o); },
+                               [](const auto&) { return Matmuls(); }},
                     op);
 }
 

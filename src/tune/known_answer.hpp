@@ -1,15 +1,15 @@
-// Products whose answer is known. Comparing cuBLASLt's algorithms with each other misses a fault that they share, such
+// Matmuls whose answer is known. Comparing cuBLASLt's algorithms with each other misses a fault that they share, such
 // as a split sum that leaves out the last few values of k.
 #pragma once
 
 #include <vector>
 
-#include "graph/ops.hpp"
+#include "ops/op.hpp"
 
 namespace snug {
 
 // With `a` all ones, and `b` one in its last values of k and else zero, each element of `out` counts those values.
-struct KnownProduct {
+struct KnownMatmul {
   Op op;  // its other inputs are to be zeros
   MatmulShape shape;
   Span a, b, out;
@@ -17,6 +17,6 @@ struct KnownProduct {
 };
 
 // What an op asks of cuBLASLt, on its own operands. None if it asks nothing.
-std::vector<KnownProduct> known_products(const Op& op);
+std::vector<KnownMatmul> known_matmuls(const Op& op);
 
 }  // namespace snug

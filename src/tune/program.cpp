@@ -15,13 +15,15 @@ using Content = Slot::Content;
 Slot slot_for(const Storage& storage, int64_t length) {
   const DType dtype = storage.dtype;
   Slot slot{.content = Content::noise, .dtype = dtype, .cpu_dtype = dtype == DType::bf16 ? DType::f32 : dtype};
-  if (storage.role == Role::scalars) return {Content::scalars, DType::f32, DType::f32};
-  if (storage.role == Role::totals || dtype == DType::f64) return {Content::totals, DType::f64, DType::f64};
-  if (storage.role == Role::first_visible) {
+  if (storage.role == Role::scalars) {
+    slot.content = Content::scalars;
+  } else if (dtype == DType::f64) {
+    slot.content = Content::totals;
+  } else if (storage.name == kFirstVisible) {
     slot.content = Content::first_visible;
     slot.bound = length;
   } else if (dtype == DType::i32) {
-    slot.content = storage.role == Role::tokens ? Content::tokens : Content::targets;
+    slot.content = storage.name == kTokens ? Content::tokens : Content::targets;
     slot.bound = 1;
   } else if (dtype == DType::f32 && storage.role != Role::gradient) {
     slot.content = Content::positive;  // it may be a second moment, or a log-sum-exp
@@ -29,24 +31,20 @@ Slot slot_for(const Storage& storage, int64_t length) {
   return slot;
 }
 
-// What the op asks of its inputs beyond their types.
-void refine_slots(const Op& any, std::vector<Slot>& slots) {
-  std::visit(
-      [&]<class Kind>(const Kind& o) {
-        if constexpr (requires { o.tokens; }) slots[o.tokens.buffer].bound = o.shape.vocab;
-        if constexpr (requires { o.shape.padded_vocab; }) {
-          slots[o.targets.buffer].bound = o.shape.vocab;
-          slots[o.weight.buffer].bound = o.shape.vocab * o.shape.width;
-          slots[o.weight.buffer].spread = 1 / std::sqrt(static_cast<float>(o.shape.width));
-          slots[o.logits.buffer].has_twin = false;
-        }
-        if constexpr (requires { o.rounded; }) {
-          if (o.rounded) slots[o.rounded.buffer].cpu_dtype = DType::bf16;
-        }
-        if constexpr (std::is_same_v<Kind, op::Narrow>) slots[o.to.buffer].cpu_dtype = DType::bf16;
-        if constexpr (std::is_same_v<Kind, op::SliceIds>) slots[o.ids.buffer].bound = 2 * (int64_t{o.first} + o.count);
-      },
-      any);
+// What the op asks of its inputs beyond their dtypes.
+void refine_slots(const Op& op, std::vector<Slot>& slots) {
+  const auto of_embedding = [&](const auto& o) { slots[o.tokens.buffer].bound = o.shape.vocab; };
+  const auto of_vocab = [&](const auto& o) {
+    slots[o.targets.buffer].bound = o.shape.vocab;
+    slots[o.weight.buffer].bound = o.shape.vocab * o.shape.width;
+    slots[o.weight.buffer].spread = 1 / std::sqrt(static_cast<float>(o.shape.width));
+    slots[o.logits.buffer].has_twin = false;
+  };
+  if (const auto* o = std::get_if<op::Embedding<>>(&op)) of_embedding(*o);
+  if (const auto* o = std::get_if<op::EmbeddingBackward<>>(&op)) of_embedding(*o);
+  if (const auto* o = std::get_if<op::VocabStatistics<>>(&op)) of_vocab(*o);
+  if (const auto* o = std::get_if<op::VocabGradients<>>(&op)) of_vocab(*o);
+  if (const auto* o = std::get_if<op::SliceIds<>>(&op)) slots[o->ids.buffer].bound = 2 * (int64_t{o->first} + o->count);
 }
 
 double starting_value(const Slot& slot, uint64_t bits, int64_t index) {
@@ -105,8 +103,9 @@ Program isolate(const Graph& graph, int64_t length, std::vector<Op> preparation,
         const auto [place, is_new] = slot_at.try_emplace({span.buffer, span.offset}, std::ssize(program.slots));
         if (is_new) program.slots.push_back(slot_for(graph.storages[span.buffer], length));
         Slot& slot = program.slots[place->second];
-        slot.elements = std::max(slot.elements, span.bytes / size_of(slot.dtype));
-        span = {.buffer = place->second, .bytes = span.bytes};
+        slot.elements = std::max(slot.elements, span.elements());
+        if (operand.takes(slot.dtype, DType::f32)) slot.cpu_dtype = slot.dtype;
+        span = {.buffer = place->second, .dtype = span.dtype, .bytes = span.bytes};
       }
       refine_slots(op, program.slots);
     }

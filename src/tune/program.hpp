@@ -14,7 +14,7 @@ struct Slot {
   enum class Content : uint8_t { noise, positive, tokens, targets, first_visible, scalars, totals };
   Content content;
   DType dtype;           // on a card
-  DType cpu_dtype;       // the CPU computes in fp32, but rounds weights for a card too
+  DType cpu_dtype;       // fp32 in place of bf16, unless the op takes bf16 on the CPU too
   bool has_twin = true;  // whether both devices store the same numbers in it
   float spread = 1;      // of noise
   int64_t elements;

@@ -9,7 +9,7 @@ namespace snug {
 namespace {
 
 std::optional<double> seconds_of(Device& device, int calls, const std::function<void()>& enqueue) {
-  const std::unique_ptr<Timer> timer = device.timer(Lane::compute);
+  const std::unique_ptr<Timer> timer = device.timer(Stream::compute);
   timer->start();
   for (int call = 0; call < calls; ++call) enqueue();
   timer->stop();
@@ -28,7 +28,7 @@ double best_seconds(Device& device, const std::function<void()>& enqueue) {
   const double once = std::max(seconds_of(device, 1, enqueue).value(), 1e-6);
   const auto calls = static_cast<int>(std::clamp(kRoundSeconds / once, 1.0, 200.0));
   double best = INFINITY;
-  for (int round = 0; round < kRounds; ++round)
+  for (int outer_loop = 0; outer_loop < kRounds; ++outer_loop)
     best = std::min(best, seconds_of(device, calls, enqueue).value() / calls);
   return best;
 }
@@ -41,8 +41,9 @@ std::optional<CopyRates> measure_copy_rates(Device& card) {
                              card.allocate(Space::device, bytes)};
   const std::array buffers = {memory[0].get(), memory[1].get(), memory[2].get()};
   const auto rate = [&](int32_t from, int32_t to) {
-    const op::Copy copy{Span{.buffer = from, .bytes = bytes}, Span{.buffer = to, .bytes = bytes}};
-    return static_cast<double>(bytes) / best_seconds(card, [&] { card.run(Lane::compute, copy, Addresses(buffers)); });
+    const op::Copy<> copy{Span{.buffer = from, .bytes = bytes}, Span{.buffer = to, .bytes = bytes}};
+    return static_cast<double>(bytes) /
+           best_seconds(card, [&] { card.run(Stream::compute, copy, Addresses(buffers)); });
   };
   return CopyRates{rate(0, 1), rate(1, 0), 2 * rate(1, 2)};
 }

@@ -9,35 +9,34 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "graph/variants.hpp"
 #include "runtime/cuda_device.hpp"
-#include "tune/verdict_cache.hpp"
+#include "tune/result_cache.hpp"
 #include "tune/worker.hpp"
 
 namespace snug {
 namespace {
 
-void add_attempts(const Contest& contest, std::vector<Attempt>& attempts) {
-  for (const KernelVariant variant : contest.variants) {
+void add_trials(const TuningCase& tuning_case, std::vector<Trial>& trials) {
+  for (const KernelVariant variant : tuning_case.variants) {
     const bool is_algorithm = variant.family == KernelVariant::Family::library && variant.tiling > 0;
-    attempts.push_back(
-        {variant, is_algorithm && variant.tiling != cuda_unsplit_algorithm(), contest.reduced, contest.real});
+    trials.push_back(
+        {variant, is_algorithm && variant.tiling != cuda_unsplit_algorithm(), tuning_case.reduced, tuning_case.real});
   }
 }
 
 // A failure of all may be the machine's, and pass.
-bool is_lasting(const std::vector<Verdict>& verdicts) {
-  const auto is_untried = [](const Verdict& verdict) { return verdict.outcome == Verdict::Outcome::untried; };
-  return std::none_of(verdicts.begin(), verdicts.end(), is_untried) && !rank_variants(verdicts).empty();
+bool is_lasting(const std::vector<TrialResult>& results) {
+  const auto is_untried = [](const TrialResult& result) { return result.outcome == TrialResult::Outcome::untried; };
+  return std::none_of(results.begin(), results.end(), is_untried) && !rank_variants(results).empty();
 }
 
-bool is_settled(const std::vector<Verdict>& verdicts) {
-  return std::none_of(verdicts.begin(), verdicts.end(), std::mem_fn(&Verdict::is_in_doubt));
+bool is_settled(const std::vector<TrialResult>& results) {
+  return std::none_of(results.begin(), results.end(), std::mem_fn(&TrialResult::is_in_doubt));
 }
 
-void mark_repeats(std::vector<Verdict>& verdicts, const std::vector<Verdict>& before) {
-  for (size_t index = 0; index < std::min(verdicts.size(), before.size()); ++index)
-    verdicts[index].is_repeated = verdicts[index].has_broken_down() && before[index].has_broken_down();
+void mark_repeats(std::vector<TrialResult>& results, const std::vector<TrialResult>& before) {
+  for (size_t index = 0; index < std::min(results.size(), before.size()); ++index)
+    results[index].is_repeated = results[index].has_broken_down() && before[index].has_broken_down();
 }
 
 void warn_of_change(std::string_view op, std::string_view before, std::string_view now, std::string_view remedy = "") {
@@ -47,87 +46,85 @@ void warn_of_change(std::string_view op, std::string_view before, std::string_vi
       op, before, now, remedy);
 }
 
-std::string describe_failure(const Standing& standing, const Verdict& verdict) {
-  return fmt::format("the {} kernel of {}{} {}{}: {}", name_of(verdict.variant), standing.op,
-                     standing.shape.empty() ? "" : " (" + standing.shape + ")",
-                     verdict.outcome == Verdict::Outcome::wrong ? "is " : "", name_of(verdict.outcome), verdict.why);
+std::string describe_failure(const TunedCase& tuned, const TrialResult& result) {
+  return fmt::format("the {} kernel of {}{} {}{}: {}", name_of(result.variant), tuned.op,
+                     tuned.shape.empty() ? "" : " (" + tuned.shape + ")",
+                     result.outcome == TrialResult::Outcome::wrong ? "is " : "", name_of(result.outcome), result.why);
 }
 
 }  // namespace
 
-std::vector<Standing> hold_contests(const std::vector<Contest>& contests, const DeviceInfo& card, double timeout_s,
-                                    Verdicts wanted) {
-  VerdictCache cache(card);
-  std::vector<Standing> standings;
-  std::vector<Attempt> attempts;
-  for (const Contest& contest : contests) {
-    const auto known = cache.find(contest);
-    const bool stands = wanted == Verdicts::cached && known && is_settled(*known);
-    standings.push_back({contest.key, contest.op, contest.shape, stands ? *known : std::vector<Verdict>()});
-    if (!stands) add_attempts(contest, attempts);
+std::vector<TunedCase> run_tuning_cases(const std::vector<TuningCase>& cases, const DeviceInfo& card, double timeout_s,
+                                        CacheUse wanted) {
+  ResultCache cache(card);
+  std::vector<TunedCase> tuned_cases;
+  std::vector<Trial> trials;
+  for (const TuningCase& tuning_case : cases) {
+    const auto known = cache.find(tuning_case);
+    const bool stands = wanted == CacheUse::cached && known && is_settled(*known);
+    tuned_cases.push_back(
+        {tuning_case.key, tuning_case.op, tuning_case.shape, stands ? *known : std::vector<TrialResult>()});
+    if (!stands) add_trials(tuning_case, trials);
   }
-  if (attempts.empty()) return standings;
+  if (trials.empty()) return tuned_cases;
 
   log::info("checking and timing the kernels on {}, once for these shapes", card.name);
-  const std::optional<std::vector<Verdict>> verdicts = attempt_in_workers(attempts, timeout_s);
+  const std::optional<std::vector<TrialResult>> results = run_in_workers(trials, timeout_s);
   size_t next = 0;
-  for (size_t index = 0; index < contests.size(); ++index) {
-    std::vector<Verdict>& own = standings[index].verdicts;
+  for (size_t index = 0; index < cases.size(); ++index) {
+    std::vector<TrialResult>& own = tuned_cases[index].results;
     if (!own.empty()) continue;
-    for (const KernelVariant variant : contests[index].variants) {
-      own.push_back(verdicts ? verdicts->at(next++)
-                             : Verdict{variant, Verdict::Outcome::skipped, "this device gives no results"});
+    for (const KernelVariant variant : cases[index].variants) {
+      own.push_back(results ? results->at(next++)
+                            : TrialResult{variant, TrialResult::Outcome::skipped, "this device gives no results"});
     }
     require_agreement(own);
-    if (const auto before = cache.find(contests[index])) mark_repeats(own, *before);
-    is_lasting(own) ? cache.put(contests[index], own) : cache.forget(contests[index]);
+    if (const auto before = cache.find(cases[index])) mark_repeats(own, *before);
+    is_lasting(own) ? cache.put(cases[index], own) : cache.forget(cases[index]);
   }
-  if (verdicts) cache.save();
-  return standings;
+  if (results) cache.save();
+  return tuned_cases;
 }
 
-KernelChoices choose_variants(const std::vector<Standing>& standings, const DeviceInfo& card,
+KernelChoices choose_variants(const std::vector<TunedCase>& tuned_cases, const DeviceInfo& card,
                               const KernelChoices& earlier) {
   KernelChoices choices;
   std::set<std::string> obstacles;
-  for (const Standing& standing : standings) {
-    const auto before = earlier.contains(standing.key) ? earlier.at(standing.key) : std::vector<std::string>();
-    const std::vector<std::string> ranking = rank_variants(standing.verdicts, before);
+  for (const TunedCase& tuned : tuned_cases) {
+    const auto before = earlier.contains(tuned.key) ? earlier.at(tuned.key) : std::vector<std::string>();
+    const std::vector<std::string> ranking = rank_variants(tuned.results, before);
     std::vector<std::string> failures;
-    for (const Verdict& verdict : standing.verdicts) {
-      if (verdict.has_failed()) failures.push_back(describe_failure(standing, verdict));
-      if (verdict.outcome == Verdict::Outcome::untried) obstacles.insert(verdict.why);
+    for (const TrialResult& result : tuned.results) {
+      if (result.has_failed()) failures.push_back(describe_failure(tuned, result));
+      if (result.outcome == TrialResult::Outcome::untried) obstacles.insert(result.why);
     }
     if (ranking.empty()) {
       run_failed(
           "no kernel for {} works on {}:\n  {}\n  If the card was busy, run it again. If not, this is a bug in snug or "
           "a fault of the card; please report it, with what `snug doctor` prints. kernels.tune = false runs without "
           "this check.",
-          standing.op, card.name, fmt::join(failures, "\n  "));
+          tuned.op, card.name, fmt::join(failures, "\n  "));
     }
-    for (const Verdict& verdict : standing.verdicts) {
-      if (!verdict.has_failed()) continue;
-      log::warn("{}. On {} it is passed over for {}. {}", describe_failure(standing, verdict), card.name,
-                ranking.front(),
-                verdict.is_in_doubt() ? "The card may have been busy, so the next run tries it again."
-                                      : "Please report this; `snug doctor CONFIG` tries it again.");
+    for (const TrialResult& result : tuned.results) {
+      if (!result.has_failed()) continue;
+      log::warn("{}. On {} it is passed over for {}. {}", describe_failure(tuned, result), card.name, ranking.front(),
+                result.is_in_doubt() ? "The card may have been busy, so the next run tries it again."
+                                     : "Please report this; `snug doctor CONFIG` tries it again.");
     }
-    if (!before.empty() && before.front() != ranking.front())
-      warn_of_change(standing.op, before.front(), ranking.front());
-    if (!standing.shape.empty()) choices[standing.key] = ranking;
+    if (!before.empty() && before.front() != ranking.front()) warn_of_change(tuned.op, before.front(), ranking.front());
+    if (!tuned.shape.empty()) choices[tuned.key] = ranking;
   }
   for (const std::string& obstacle : obstacles)
     log::warn("not all kernels were checked, so the most common ones stand in: {}.", obstacle);
   return choices;
 }
 
-KernelChoices choose_unchecked(const Plan& plan, const Config& config, const Target& target,
-                               const KernelChoices& earlier) {
+KernelChoices choose_unchecked(const Plan& plan, const Target& target, const KernelChoices& earlier) {
   KernelChoices choices;
-  for (const Step& step : plan.steps) {
-    if (describe_shape(step.op).empty()) continue;
-    std::vector<std::string>& names = choices[choice_key(step.op)];
-    for (const KernelVariant variant : candidates_for(step.op, config, target)) {
+  for (const Instruction& instruction : plan.instructions) {
+    if (describe_shape(instruction.op).empty()) continue;
+    std::vector<std::string>& names = choices[choice_key(instruction.op)];
+    for (const KernelVariant variant : candidates_for(instruction.op, target)) {
       if (std::find(names.begin(), names.end(), name_of(variant)) == names.end()) names.push_back(name_of(variant));
     }
   }

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "base/error.hpp"
-#include "tune/attempt.hpp"
+#include "tune/trial.hpp"
 
 namespace snug::wire {
 

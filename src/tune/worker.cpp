@@ -91,10 +91,10 @@ void mark_loading(bool is_loading) {
 
 class Worker {
  public:
-  explicit Worker(std::span<const Attempt> attempts) : output_(memfd_create("snug output", MFD_CLOEXEC)) {
+  explicit Worker(std::span<const Trial> trials) : output_(memfd_create("snug output", MFD_CLOEXEC)) {
     const Descriptor input(memfd_create("snug attempts", MFD_CLOEXEC));
     std::string bytes;
-    wire::write(bytes, attempts);
+    wire::write(bytes, trials);
     write_all(input, bytes);
     std::array ends = {-1, -1};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) run_failed("could not open a pipe: {}", std::strerror(errno));
@@ -135,8 +135,8 @@ class Worker {
   }
 
   // Why receive() gave nothing.
-  Verdict failure(KernelVariant variant, double seconds) {
-    using enum Verdict::Outcome;
+  TrialResult failure(KernelVariant variant, double seconds) {
+    using enum TrialResult::Outcome;
     if (!has_closed_)
       return {variant, hung, fmt::format("it gave no answer in {:g} s", is_loading_ ? kLoadingSeconds : seconds)};
     const int status = end(kEndingSeconds);
@@ -208,15 +208,15 @@ class Worker {
 void serve() {
   const std::string input = content_of_file(STDIN_FILENO);
   std::string_view bytes = input;
-  std::vector<Attempt> attempts;
-  wire::read(bytes, attempts);
+  std::vector<Trial> trials;
+  wire::read(bytes, trials);
   const CudaSearch card = find_cuda();
   if (!card.device) run_failed("{}", card.why_not);
   const bool has_results = gives_results(*card.device);
   answer(has_results);
   const std::unique_ptr<Device> cpu = open_cpu(std::min(host_threads(), 4));
-  for (size_t index = 0; has_results && index < attempts.size(); ++index)
-    answer(make_attempt(attempts[index], *card.device, *cpu, mark_loading));
+  for (size_t index = 0; has_results && index < trials.size(); ++index)
+    answer(run_trial(trials[index], *card.device, *cpu, mark_loading));
 }
 
 }  // namespace
@@ -238,27 +238,27 @@ void serve_as_kernel_worker() {
   std::_Exit(0);
 }
 
-std::optional<std::vector<Verdict>> attempt_in_workers(std::span<const Attempt> attempts, double timeout_s) {
-  std::vector<Verdict> verdicts;
+std::optional<std::vector<TrialResult>> run_in_workers(std::span<const Trial> trials, double timeout_s) {
+  std::vector<TrialResult> results;
   try {
-    while (verdicts.size() < attempts.size()) {
-      Worker worker(attempts.subspan(verdicts.size()));
+    while (results.size() < trials.size()) {
+      Worker worker(trials.subspan(results.size()));
       const std::optional<bool> has_results = worker.receive<bool>(kOpeningSeconds);
       if (!has_results)
         run_failed("a second process could not open the card: {}", worker.failure({}, kOpeningSeconds).why);
       if (!*has_results) return std::nullopt;
-      for (const Attempt& attempt : attempts.subspan(verdicts.size())) {
-        const double limit_s = timeout_s * static_cast<double>(std::max<size_t>(1, attempt.real.size()));
-        const std::optional<Verdict> verdict = worker.receive<Verdict>(limit_s);
-        verdicts.push_back(verdict ? *verdict : worker.failure(attempt.variant, limit_s));
-        if (!verdict) break;
+      for (const Trial& trial : trials.subspan(results.size())) {
+        const double limit_s = timeout_s * static_cast<double>(std::max<size_t>(1, trial.real.size()));
+        const std::optional<TrialResult> result = worker.receive<TrialResult>(limit_s);
+        results.push_back(result ? *result : worker.failure(trial.variant, limit_s));
+        if (!result) break;
       }
     }
   } catch (const Error& error) {
-    for (const Attempt& attempt : attempts.subspan(verdicts.size()))
-      verdicts.push_back({attempt.variant, Verdict::Outcome::untried, error.what()});
+    for (const Trial& trial : trials.subspan(results.size()))
+      results.push_back({trial.variant, TrialResult::Outcome::untried, error.what()});
   }
-  return verdicts;
+  return results;
 }
 
 }  // namespace snug

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tune/attempt.hpp"
+#include "tune/trial.hpp"
 
 namespace snug {
 
@@ -17,6 +17,6 @@ inline constexpr std::string_view kWorkerCommand = "--kernel-worker";
 
 // A verdict on each attempt, which may take `timeout_s` a real shape. After one that ends the worker, another goes on.
 // None is left when this returns. Nothing, if the card gives no results.
-std::optional<std::vector<Verdict>> attempt_in_workers(std::span<const Attempt> attempts, double timeout_s);
+std::optional<std::vector<TrialResult>> run_in_workers(std::span<const Trial> trials, double timeout_s);
 
 }  // namespace snug

@@ -11,10 +11,11 @@ constexpr int64_t kPieceElements = 1 << 20;
 
 ModelState::Tensors ModelState::weights() const {
   Tensors tensors(plan_.parameters.size());
-  for (const GroupHome& home : plan_.homes) {
-    for (const auto& member : home.group.members) {
+  for (const GroupBuffers& kept : plan_.groups) {
+    for (const auto& member : kept.group.members) {
       tensors[member.parameter] = {
-          plan_.parameters[member.parameter], &home, home.master, home.rounded, member.offset, true};
+          plan_.parameters[member.parameter],        &kept,         kept.master ? kept.master : kept.weights,
+          kept.master ? kept.weight_copy() : Span{}, member.offset, true};
     }
   }
   return tensors;
@@ -35,20 +36,20 @@ ModelState::Tensors ModelState::frozen() const {
 ModelState::Tensors ModelState::gradients() const {
   Tensors tensors = trained();
   for (Tensor& tensor : tensors) {
-    tensor.held = tensor.home->gradient;
-    tensor.rounded = {};
+    tensor.span = tensor.group->gradient;
+    tensor.copy = {};
   }
   return tensors;
 }
 
 ModelState::Tensors ModelState::optimizer_state(const Optimizer& optimizer) const {
   std::vector<Tensors> by_parameter(plan_.parameters.size());
-  for (const GroupHome& home : plan_.homes) {
-    if (home.group.is_frozen) continue;
-    for (const Optimizer::Stored& stored : optimizer.stored(home.group)) {
+  for (const GroupBuffers& kept : plan_.groups) {
+    if (kept.group.is_frozen) continue;
+    for (const Optimizer::Stored& stored : optimizer.stored(kept.group)) {
       const Parameter about{plan_.parameters[stored.parameter].name + "." + stored.name, stored.shape};
       by_parameter[stored.parameter].push_back(
-          {about, &home, home.state[stored.state], {}, stored.offset, stored.follows_group});
+          {about, &kept, kept.state[stored.state], {}, stored.offset, stored.follows_group});
     }
   }
   Tensors tensors;
@@ -56,14 +57,10 @@ ModelState::Tensors ModelState::optimizer_state(const Optimizer& optimizer) cons
   return tensors;
 }
 
-Span ModelState::Piece::in(const Span& whole, DType dtype) const {
-  return whole.part(offset * size_of(dtype), std::ssize(values) * size_of(dtype));
-}
-
 void ModelState::for_each_piece(const Tensors& tensors, const std::function<void(const Piece&)>& visit) const {
   std::vector<float> values;
   for (const Tensor& tensor : tensors) {
-    const std::vector<int64_t>& bounds = tensor.home->bounds;
+    const std::vector<int64_t>& bounds = tensor.group->bounds;
     const int64_t elements = tensor.about.elements();
     for (int64_t first = 0; first < elements; first += std::ssize(values)) {
       int64_t offset = tensor.offset + first;
@@ -83,19 +80,22 @@ void ModelState::for_each_piece(const Tensors& tensors, const std::function<void
 
 void ModelState::read(const Tensors& tensors, const Sink& sink) {
   for_each_piece(tensors, [&](const Piece& piece) {
+    ensure(piece.tensor.span.dtype == DType::f32, "only fp32 tensors are read");
     const int owner = piece.owner.value_or(0);
-    if (owner == plan_.rank.index) executor_.read(piece.values.data(), piece.in(piece.tensor.held, DType::f32));
+    if (owner == plan_.rank.index) executor_.read(piece.values.data(), piece.in(piece.tensor.span));
     world_.send(owner, 0, piece.values);
     if (world_.is_first()) sink(piece.values);
   });
 }
 
 void ModelState::store(const Piece& piece) {
-  executor_.write(piece.in(piece.tensor.held, DType::f32), piece.values.data());
-  if (!piece.tensor.rounded) return;
-  rounded_.resize(piece.values.size());
-  std::transform(piece.values.begin(), piece.values.end(), rounded_.begin(), [](float x) { return to_bf16(x); });
-  executor_.write(piece.in(piece.tensor.rounded, DType::bf16), rounded_.data());
+  for (const Span& span : {piece.tensor.span, piece.tensor.copy}) {
+    if (span.dtype == DType::f32) executor_.write(piece.in(span), piece.values.data());
+    if (span.dtype != DType::bf16) continue;
+    rounded_.resize(piece.values.size());
+    std::transform(piece.values.begin(), piece.values.end(), rounded_.begin(), [](float x) { return to_bf16(x); });
+    executor_.write(piece.in(span), rounded_.data());
+  }
 }
 
 void ModelState::write(const Tensors& tensors, const WeightSource& source) {

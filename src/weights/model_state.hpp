@@ -20,9 +20,9 @@ class ModelState {
  public:
   struct Tensor {
     Parameter about;  // its name and shape
-    const GroupHome* home;
-    Span held;     // what this rank has of the group's buffer in fp32, which a card does not keep of frozen weights
-    Span rounded;  // a bf16 copy that follows it
+    const GroupBuffers* group;
+    Span span;  // what this rank has of the group's buffer. Only one in fp32 can be read
+    Span copy;  // in another dtype, optional. It is written too
     int64_t offset;
     bool follows_group;  // in its layout, and so in how the ranks divide it; or else every rank has all of it
   };
@@ -58,7 +58,7 @@ class ModelState {
     int64_t offset;            // in what its holders have
     std::span<float> values;
 
-    Span in(const Span& whole, DType dtype) const;
+    Span in(const Span& whole) const { return whole.slice(offset, std::ssize(values)); }
   };
 
   void for_each_piece(const Tensors& tensors, const std::function<void(const Piece&)>& visit) const;

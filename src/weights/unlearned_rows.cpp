@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/cpu/kernels.hpp"
+#include "ops/matmul.hpp"
 
 namespace snug {
 namespace {
@@ -58,10 +59,11 @@ std::vector<RowTraits> judge_rows(const Parameter& table, const ModelState::Weig
   for (int64_t first = 0; first < vocab; first += kRowsInPiece) {
     const MatmulShape shape{.m = std::min(kRowsInPiece, vocab - first), .n = count, .k = width, .b_transposed = true};
     piece.resize(shape.m * width);
-    scratch.resize(cpu::matmul_scratch(context.machine, shape));
+    scratch.resize(cpu::scratch_bytes(context.machine, op::Matmul<>{shape}));
     source(table, first * width, piece);
-    cpu::matmul(context,
-                {.shape = shape, .a = piece.data(), .b = probed.data(), .out = dots.data(), .scratch = scratch.data()});
+    cpu::run(context,
+             op::Matmul<float>{
+                 .shape = shape, .a = piece.data(), .b = probed.data(), .out = dots.data(), .scratch = scratch.data()});
     for (int64_t at = 0; at < shape.m; ++at) {
       const std::span<const float> row = std::span(piece).subspan(at * width, width);
       const double squares = squares_of(row);

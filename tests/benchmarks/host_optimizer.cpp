@@ -11,6 +11,7 @@
 #include "base/units.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "ops/optimizer.hpp"
 #include "plan/plan.hpp"
 #include "runtime/host.hpp"
 #include "tests/benchmarks/program.hpp"
@@ -49,8 +50,8 @@ void run(const std::vector<std::string>& words) {
   const auto footprint = [](int64_t size) {
     return Buffer{.dtype = DType::bytes, .rows = 1, .columns = size, .persistent = true}.footprint();
   };
-  const int64_t scratch_bytes = std::max(cpu::adafactor_sums_scratch(context.machine, shape),
-                                         cpu::adafactor_averages_scratch(context.machine, shape));
+  const int64_t scratch_bytes = std::max(cpu::scratch_bytes(context.machine, op::AdafactorSums<>{shape}),
+                                         cpu::scratch_bytes(context.machine, op::AdafactorAverages<>{shape}));
   const Memory arena =
       allocate_host(6 * footprint(count * size_of(DType::f32)) +
                     3 * footprint(shape.statistics() * size_of(DType::f32)) + footprint(scratch_bytes));
@@ -76,24 +77,27 @@ void run(const std::vector<std::string>& words) {
         split, [&](cpu::Share share) { std::copy_n(gradient + share.begin, share.size(), copied + share.begin); });
   };
   const auto adamw = [&](Bf16* out) {
-    cpu::adamw(context,
-               {{0.9, 0.95, 1e-8, 0.1, 1}, count, count, &scalars, &totals, gradient, master, first, second, out});
+    cpu::run(context,
+             op::AdamW<float>{
+                 {0.9, 0.95, 1e-8, 0.1, 1}, count, count, &scalars, &totals, gradient, master, first, second, out});
   };
   const auto adafactor = [&] {
     const AdafactorSettings settings{0.1, 1};
-    cpu::adafactor_sums(context, {shape, gradient, master, sums, scratch});
-    cpu::adafactor_averages(context, {shape, settings, &scalars, &totals, gradient, sums, averages, squares, scratch});
-    cpu::adafactor_apply(context,
-                         {shape, settings, &scalars, &totals, gradient, sums, averages, squares, master, nullptr});
+    cpu::run(context, op::AdafactorSums<float>{shape, gradient, master, sums, scratch});
+    cpu::run(context, op::AdafactorAverages<float>{shape, settings, &scalars, &totals, gradient, sums, averages,
+                                                   squares, scratch});
+    cpu::run(context, op::AdafactorApply<float>{shape, settings, &scalars, &totals, gradient, sums, averages, squares,
+                                                master, nullptr});
   };
   const auto elements = static_cast<double>(count);
-  std::vector<Contender> contenders{{"copy", 8 * elements, copy},
-                                    {"AdamW", 28 * elements, [&] { adamw(nullptr); }},
-                                    {"AdamW, with bf16", 30 * elements, [&] { adamw(rounded); }},
-                                    {"Adafactor", 24 * elements, adafactor},
-                                    {"narrow", 6 * elements, [&] {
-                                       cpu::narrow(context, {count, master, rounded});
-                                     }}};
+  std::vector<Contender> contenders{
+      {"copy", 8 * elements, copy},
+      {"AdamW", 28 * elements, [&] { adamw(nullptr); }},
+      {"AdamW, with bf16", 30 * elements, [&] { adamw(rounded); }},
+      {"Adafactor", 24 * elements, adafactor},
+      {"convert", 6 * elements, [&] {
+         cpu::run(context, op::Convert<float>{count, {master, DType::f32}, {rounded, DType::bf16}});
+       }}};
   fmt::print("{} threads, {} x {} elements, {} a buffer; {}\n", threads, format_count(rows), format_count(kColumns),
              format_bytes(count * size_of(DType::f32)), cpu::describe_kernels());
   race(contenders);

@@ -6,9 +6,8 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
-#include "graph/layers.hpp"
-#include "graph/variants.hpp"
 #include "kernels/cuda/cudnn_layout.hpp"
+#include "objectives/next_token.hpp"
 #include "tests/benchmarks/loaded_layer.hpp"
 #include "tests/benchmarks/program.hpp"
 #include "tune/timing.hpp"
@@ -59,7 +58,7 @@ class KernelTimes {
                {"length", length},
                {"heads", heads},
                {"head_size", head_size},
-               {"flops", product_flops(op)}});
+               {"flops", matmul_flops(op)}});
       };
       for (const KernelVariant variant : variants_of(op)) {
         time(name(variant), variant);
@@ -92,15 +91,15 @@ class KernelTimes {
     LoadedLayer layer(device_, {dtype(), 1, sizes_.rows}, [&](Recorder& r) {
       const Scope scope(r, "head");
       const Tensor hidden = r.activation("hidden", sizes_.rows, sizes_.width);
-      vocab_loss(scope, hidden, vocab_table(scope, sizes_.vocab, sizes_.width, normal(0.02F)));
+      NextToken().record(lm_head(scope, hidden, vocab_table(scope, sizes_.vocab, sizes_.width, normal(0.02F))));
       return std::vector{hidden};
     });
-    const auto& first = std::get<op::VocabStatistics>(layer.ops().front());
+    const auto& first = std::get<op::VocabStatistics<>>(layer.ops().front());
     for (const KernelVariant variant : variants_of(first)) {
       std::vector<Op> ops = layer.ops();
       int64_t scratch = 0;
       for (Op& op : ops) {
-        if (std::holds_alternative<op::VocabStatistics>(op)) op = with_variant(op, variant);
+        if (std::holds_alternative<op::VocabStatistics<>>(op)) op = with_variant(op, variant);
         scratch = std::max(scratch, device_.info().target.scratch_bytes(op));
       }
       print(layer, ops,

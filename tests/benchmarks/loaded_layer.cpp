@@ -33,7 +33,7 @@ LoadedLayer::LoadedLayer(Device& device, const RecordSettings& settings,
     if (storage.role == Role::weight) randomize(storage, normal(0.02F), memory);
   }
   for (const Tensor& tensor : given) {
-    randomize(graph.storages[tensor.span.buffer], normal(1), buffers_[tensor.span.buffer]);
+    randomize(graph.storages[tensor.buffer], normal(1), buffers_[tensor.buffer]);
   }
   memory_.emplace_back();
   buffers_.push_back(nullptr);
@@ -50,7 +50,7 @@ void LoadedLayer::enqueue(Op op) {
     scratch_bytes_ = bytes;
   }
   if (bytes > 0) *scratch_of(op) = {.buffer = static_cast<int32_t>(buffers_.size() - 1), .bytes = bytes};
-  device_.run(Lane::compute, op, Addresses(buffers_));
+  device_.run(Stream::compute, op, Addresses(buffers_));
 }
 
 // A large tensor repeats its numbers, which take longer to draw than its ops to run.

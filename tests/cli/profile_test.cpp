@@ -1,5 +1,5 @@
 // `snug bench --profile`, and the ranges that NVIDIA's profilers see.
-#include "train/profile.hpp"
+#include "diagnosis/profile.hpp"
 
 #include <gmock/gmock.h>
 

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "kernels/cuda/cudnn_layout.hpp"
+#include "ops/attention.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -26,7 +27,7 @@ int64_t element(const CudnnView& view, int64_t sequence, int64_t head, int64_t t
   return view.start + sequence * view.strides[0] + head * view.strides[1] + token * view.strides[2];
 }
 
-// Against the layout that kernels/args.hpp states.
+// Against the layout that src/ops/attention.hpp states.
 void expect_each_head_once(const AttentionShape& s, const std::vector<CudnnSlice>& slices) {
   const int64_t row = (s.heads + 2 * s.kv_heads) * s.head_size, last = s.length - 1;
   std::map<int64_t, int> seen;
@@ -63,7 +64,7 @@ TEST(CudnnLayout, SlicesHoldEachHeadOnce) {
 TEST(CudnnLayout, SlicesBoundTheWorkspace) {
   for (const AttentionShape& shape : {kGpt2, kLongGrouped}) {
     EXPECT_GT(2 * shape.sequences * shape.heads * shape.length * shape.length, 600 * kMiB);
-    EXPECT_LE(attention_backward_scratch({90, 91900}, shape), 513 * kMiB);
+    EXPECT_LE(scratch_bytes({90, 91900}, op::AttentionBackward<>{shape}), 513 * kMiB);
   }
 }
 

@@ -34,11 +34,9 @@ class DataFixture : public testing::Test {
   Batches open(const std::vector<fs::path>& names) { return load(names).train.value(); }
   Batches open(const fs::path& name, std::string_view content) { return open({folder_.write(name, content)}); }
 
-  Served serve(const Batches& batches, int64_t first, int64_t count) const {
-    const Ids room(count * config_.data.seq_len, -7);
-    Served served{room, room, room};
-    batches.fill(first, count, served.tokens.data(), served.targets.data(), served.first_visible.data());
-    return served;
+  static Served serve(const Batches& batches, int64_t first, int64_t count) {
+    Batch batch = batches.batch({first, count});
+    return {batch[kTokens], batch[kTargets], batch[kFirstVisible]};
   }
   Served epoch_of(const Batches& batches) const { return serve(batches, 0, batches.sequences()); }
 

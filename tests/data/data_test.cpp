@@ -118,8 +118,7 @@ TEST_F(DataTest, ReadsPastFourBillionTokens) {
   fs::resize_file(folder_.write("a.bin", ""), 2 * kZeros);
   std::ofstream(folder_ / "a.bin", std::ios::app) << bytes_of<uint16_t>({5, 6, 7});
   config_.data.seq_len = 2;
-  Ids inputs(2), targets(2);
-  open({"a.bin"}).fill(kZeros / 2, 1, inputs.data(), targets.data());
+  const auto [inputs, targets, first_visible] = serve(open({"a.bin"}), kZeros / 2, 1);
   EXPECT_EQ(inputs, (Ids{5, 6}));
   EXPECT_EQ(targets, (Ids{6, 7}));
 }
@@ -220,8 +219,7 @@ TEST_F(DataTest, TheFingerprintIsOfTheIdsAlone) {
 TEST_F(DataTest, SequencesShareTheirEdgesAndDropAPartialOne) {
   const Batches stream = batches(9, 3, false);
   EXPECT_EQ(stream.sequences(), 2);
-  Ids inputs(9), targets(9);
-  stream.fill(1, 3, inputs.data(), targets.data());
+  const auto [inputs, targets, first_visible] = serve(stream, 1, 3);
   EXPECT_EQ(inputs, (Ids{3, 4, 5, 0, 1, 2, 3, 4, 5}));
   EXPECT_EQ(targets, (Ids{4, 5, 6, 1, 2, 3, 4, 5, 6}));
   EXPECT_EQ(batches(10, 3, false).sequences(), 3);
@@ -232,8 +230,7 @@ TEST_F(DataTest, SequencesShareTheirEdgesAndDropAPartialOne) {
 TEST_F(DataTest, EachEpochIsANewOrderThatOnlyTheSeedDecides) {
   const auto order = [&](int64_t seed, int64_t first, int64_t count) {
     config_.train.seed = seed;
-    Ids inputs(count), targets(count);
-    batches(101, 1, true).fill(first, count, inputs.data(), targets.data());
+    const auto [inputs, targets, first_visible] = serve(batches(101, 1, true), first, count);
     for (int64_t row = 0; row < count; ++row) EXPECT_EQ(targets[row], inputs[row] + 1);
     return inputs;
   };

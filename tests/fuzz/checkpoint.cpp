@@ -38,7 +38,8 @@ void resume_from(const Json& state, const fs::path& checkpoint) {
               record.policy.micro_batch * record.policy.wave > 0 && record.policy.prefetch + kLargestSize > 0,
           "a run can go on from its counts");
 
-  const Terms terms = {{"optimizer.name", "\"adamw\""}, {"optimizer.schedule", "\"constant\""}, {"data.seq_len", "9"}};
+  const RunSettings terms = {
+      {"optimizer.name", "\"adamw\""}, {"optimizer.schedule", "\"constant\""}, {"data.seq_len", "9"}};
   RunRecord strict = record;
   const bool is_unchanged = passes([&] { continue_under(strict, terms, false, checkpoint); });
   require(!is_unchanged || (strict.updates == record.updates && strict.sequences == record.sequences),

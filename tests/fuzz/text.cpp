@@ -40,9 +40,9 @@ void require_lossless(const std::string& text, const Tokenizer& tokenizer) {
   require(decoded == text, "a byte-level tokenizer loses nothing");
 }
 
-void serve_an_epoch(const Batches& batches, int64_t length, int64_t vocab) {
-  std::vector<int32_t> tokens(batches.sequences() * length), targets(tokens.size()), first_visible(tokens.size());
-  batches.fill(0, batches.sequences(), tokens.data(), targets.data(), first_visible.data());
+void serve_an_epoch(const Batches& batches, int64_t vocab) {
+  const Batch epoch = batches.batch({0, batches.sequences()});
+  const std::vector<int32_t>&tokens = epoch.at(kTokens), &targets = epoch.at(snug::kTargets);
   const auto is_id = [&](int32_t id) { return id >= 0 && id < vocab; };
   const auto is_target = [&](int32_t id) { return id == kNoTarget || is_id(id); };
   require(std::all_of(tokens.begin(), tokens.end(), is_id) && std::all_of(targets.begin(), targets.end(), is_target),
@@ -72,7 +72,7 @@ void fuzz_text(std::string_view input, const Folder& folder) {
   config.data.val_fraction = input.ends_with('\n') ? std::optional(0.5) : std::nullopt;
   const Dataset dataset = load_dataset(config, tokenizer.get(), tokenizer->vocab(), 1, Parts::both);
   for (const std::optional<Batches>& batches : {dataset.train, dataset.val}) {
-    if (batches) serve_an_epoch(*batches, config.data.seq_len, tokenizer->vocab());
+    if (batches) serve_an_epoch(*batches, tokenizer->vocab());
   }
 }
 

@@ -36,8 +36,8 @@ void fuzz_tokens(std::string_view input, const Folder& folder) {
     constexpr int64_t kLength = 7;
     if (copy.tokens() <= kLength) return;
     const Batches batches({Content{.text = copy}}, {}, kLength, std::nullopt);
-    std::vector<int32_t> tokens(batches.sequences() * kLength), targets(tokens.size());
-    batches.fill(0, batches.sequences(), tokens.data(), targets.data());
+    const Batch epoch = batches.batch({0, batches.sequences()});
+    const std::vector<int32_t>&tokens = epoch.at(kTokens), &targets = epoch.at(snug::kTargets);
     require(std::equal(tokens.begin(), tokens.end(), ids.begin()) &&
                 std::equal(targets.begin(), targets.end(), ids.begin() + 1),
             "an epoch is the file's ids in order");

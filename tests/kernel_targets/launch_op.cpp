@@ -14,6 +14,7 @@
 #include "kernels/cuda/check.hpp"
 #include "kernels/cuda/cublas_lt.hpp"
 #include "kernels/cuda/kernels.hpp"
+#include "ops/op.hpp"
 
 namespace snug::cuda {
 namespace {
@@ -60,7 +61,10 @@ class Bench {
   StepTotals* totals() {
     return input(1, [](uint64_t) { return StepTotals{1, 4}; });
   }
-  std::byte* scratch(int64_t bytes) { return output<std::byte>(bytes); }
+  template <class Op>
+  std::byte* scratch(const Op& op) {
+    return output<std::byte>(scratch_bytes(machine, op));
+  }
 
   CublasLt cublas;
   Machine machine{10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor)};
@@ -83,32 +87,34 @@ void run_norm(Bench& b, const Sizes& sizes) {
   const NormShape shape = norm_shape(sizes);
   const int64_t count = shape.rows * shape.width;
   const bool residual = sizes.at(2) != 0;
-  norm(b.context, {shape, b.values(count), residual ? b.values(count) : nullptr, b.values(shape.width),
-                   shape.kind == NormKind::layer ? b.values(shape.width) : nullptr,
-                   residual ? b.output<Bf16>(count) : nullptr, b.output<Bf16>(count), b.output<float>(2 * shape.rows)});
+  run(b.context, op::Norm<Bf16>{shape, b.values(count), residual ? b.values(count) : nullptr, b.values(shape.width),
+                                shape.kind == NormKind::layer ? b.values(shape.width) : nullptr,
+                                residual ? b.output<Bf16>(count) : nullptr, b.output<Bf16>(count),
+                                b.output<float>(2 * shape.rows)});
 }
 
 void run_norm_backward(Bench& b, const Sizes& sizes) {
   const NormShape shape = norm_shape(sizes);
   const int64_t count = shape.rows * shape.width;
-  norm_backward(b.context, {shape, b.values(count), sizes.at(2) != 0 ? b.values(count) : nullptr, b.values(count),
-                            b.values(shape.width), b.floats(2 * shape.rows), b.output<Bf16>(count),
-                            b.floats(shape.width), shape.kind == NormKind::layer ? b.floats(shape.width) : nullptr,
-                            b.scratch(norm_backward_scratch(b.machine, shape))});
+  run(b.context,
+      op::NormBackward<Bf16>{shape, b.values(count), sizes.at(2) != 0 ? b.values(count) : nullptr, b.values(count),
+                             b.values(shape.width), b.floats(2 * shape.rows), b.output<Bf16>(count),
+                             b.floats(shape.width), shape.kind == NormKind::layer ? b.floats(shape.width) : nullptr,
+                             b.scratch(op::NormBackward<>{shape})});
 }
 
 // count
 void run_add(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
-  add(b.context, {count, b.values(count), b.values(count), b.output<Bf16>(count)});
+  run(b.context, op::Add<Bf16>{count, b.values(count), b.values(count), b.output<Bf16>(count)});
 }
 
 // count
 void run_gelu(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
   const Bf16* x = b.values(count);
-  gelu(b.context, {count, x, b.output<Bf16>(count)});
-  gelu_backward(b.context, {count, b.values(count), x, b.output<Bf16>(count)});
+  run(b.context, op::Gelu<Bf16>{count, x, b.output<Bf16>(count)});
+  run(b.context, op::GeluBackward<Bf16>{count, b.values(count), x, b.output<Bf16>(count)});
 }
 
 // rows, columns, 1 for scales
@@ -118,13 +124,13 @@ void run_swiglu(Bench& b, const Sizes& sizes) {
   const Bf16* x = b.values(2 * count);
   const float* scales = sizes.at(2) != 0 ? b.floats(shape.rows) : nullptr;
   Bf16* out = b.output<Bf16>(count);
-  swiglu(b.context, {shape, x, scales, out});
-  swiglu_backward(b.context, {shape, out, x, scales, b.output<Bf16>(2 * count),
-                              scales != nullptr ? b.output<float>(shape.rows) : nullptr});
+  run(b.context, op::SwiGlu<Bf16>{shape, x, scales, out});
+  run(b.context, op::SwiGluBackward<Bf16>{shape, out, x, scales, b.output<Bf16>(2 * count),
+                                          scales != nullptr ? b.output<float>(shape.rows) : nullptr});
 }
 
 // tokens, heads, KV heads, head size, 1 for the heads' norms. The tokens are one packed sequence.
-RotaryArgs<Bf16> rotary_args(Bench& b, const Sizes& sizes) {
+op::Rotary<Bf16> rotary_args(Bench& b, const Sizes& sizes) {
   const AttentionShape qkv{1, sizes.at(0), sizes.at(1), sizes.at(2), sizes.at(3)};
   const int64_t count = qkv.length * (qkv.heads + 2 * qkv.kv_heads) * qkv.head_size;
   const auto weight = [&] { return sizes.at(4) != 0 ? b.values(qkv.head_size) : nullptr; };
@@ -132,21 +138,21 @@ RotaryArgs<Bf16> rotary_args(Bench& b, const Sizes& sizes) {
   return {{qkv, 1e-6F, {1, 0.5F}}, b.values(count), first_visible, weight(), weight(), b.output<Bf16>(count)};
 }
 
-void run_rotary(Bench& b, const Sizes& sizes) { rotary(b.context, rotary_args(b, sizes)); }
+void run_rotary(Bench& b, const Sizes& sizes) { run(b.context, rotary_args(b, sizes)); }
 
 // With the heads' norms. Without them, the backward pass is the forward kernel.
 void run_rotary_backward(Bench& b, const Sizes& sizes) {
   const auto [shape, qkv, first_visible, query_weight, key_weight, out] = rotary_args(b, sizes);
-  rotary_backward(b.context,
-                  {shape, qkv, qkv, first_visible, query_weight, key_weight, out, b.floats(shape.qkv.head_size),
-                   b.floats(shape.qkv.head_size), b.scratch(rotary_backward_scratch(b.machine, shape))});
+  run(b.context, op::RotaryBackward<Bf16>{shape, qkv, qkv, first_visible, query_weight, key_weight, out,
+                                          b.floats(shape.qkv.head_size), b.floats(shape.qkv.head_size),
+                                          b.scratch(op::RotaryBackward<>{shape})});
 }
 
 // rows, columns
 void run_column_sum(Bench& b, const Sizes& sizes) {
   const MatrixShape shape{sizes.at(0), sizes.at(1)};
-  column_sum(b.context, {shape, b.values(shape.rows * shape.columns), b.floats(shape.columns),
-                         b.scratch(column_sum_scratch(b.machine, shape))});
+  run(b.context, op::ColumnSum<Bf16>{shape, b.values(shape.rows * shape.columns), b.floats(shape.columns),
+                                     b.scratch(op::ColumnSum<>{shape})});
 }
 
 // sequences, length, width, vocab
@@ -155,11 +161,11 @@ void run_embedding(Bench& b, const Sizes& sizes) {
   const int64_t count = shape.sequences * shape.length;
   const int32_t* tokens = b.ids(count, shape.vocab);
   Bf16* out = b.output<Bf16>(count * shape.width);
-  embedding(b.context,
-            {shape, tokens, nullptr, b.values(shape.vocab * shape.width), b.values(shape.length * shape.width), out});
-  embedding_backward(b.context,
-                     {shape, tokens, nullptr, out, b.floats(shape.vocab * shape.width),
-                      b.floats(shape.length * shape.width), b.scratch(embedding_backward_scratch(b.machine, shape))});
+  run(b.context, op::Embedding<Bf16>{shape, tokens, nullptr, b.values(shape.vocab * shape.width),
+                                     b.values(shape.length * shape.width), out});
+  run(b.context,
+      op::EmbeddingBackward<Bf16>{shape, tokens, nullptr, out, b.floats(shape.vocab * shape.width),
+                                  b.floats(shape.length * shape.width), b.scratch(op::EmbeddingBackward<>{shape})});
 }
 
 // sequences, length, heads, head size, 1 for Hopper's kernels
@@ -171,23 +177,23 @@ void run_attention(Bench& b, const Sizes& sizes) {
   const Bf16* qkv = b.values(3 * count);
   Bf16* out = b.output<Bf16>(count);
   auto* log_sum_exp = b.output<float>(queries);
-  attention(b.context, {shape, qkv, nullptr, out, log_sum_exp, b.scratch(attention_scratch(b.machine, shape))});
-  attention_backward(b.context, {shape, qkv, nullptr, out, b.values(count), log_sum_exp, b.output<Bf16>(3 * count),
-                                 b.scratch(attention_backward_scratch(b.machine, shape))});
+  run(b.context, op::Attention<Bf16>{shape, qkv, nullptr, out, log_sum_exp, b.scratch(op::Attention<>{shape})});
+  run(b.context, op::AttentionBackward<Bf16>{shape, qkv, nullptr, out, b.values(count), log_sum_exp,
+                                             b.output<Bf16>(3 * count), b.scratch(op::AttentionBackward<>{shape})});
 }
 
 // rows, width, vocab
-VocabStatisticsArgs<Bf16> run_vocab_statistics(Bench& b, const Sizes& sizes, KernelVariant kernel) {
+op::VocabStatistics<Bf16> run_vocab_statistics(Bench& b, const Sizes& sizes, KernelVariant kernel) {
   const VocabShape shape{sizes.at(0), sizes.at(1), sizes.at(2), round_up(sizes.at(2), kVocabMultiple), kernel};
-  const VocabStatisticsArgs<Bf16> args{shape,
+  const op::VocabStatistics<Bf16> args{shape,
                                        b.values(shape.rows * shape.width),
                                        b.values(shape.padded_vocab * shape.width),
                                        b.ids(shape.rows, shape.vocab),
                                        b.output<Bf16>(shape.rows * shape.padded_vocab),
                                        b.output<float>(shape.rows),
                                        b.output<float>(shape.rows),
-                                       b.scratch(vocab_statistics_scratch(b.machine, shape))};
-  vocab_statistics(b.context, args);
+                                       b.scratch(op::VocabStatistics<>{shape})};
+  run(b.context, args);
   return args;
 }
 
@@ -199,12 +205,18 @@ void run_vocab_sm90(Bench& b, const Sizes& sizes) {
 }
 
 void run_vocab_library(Bench& b, const Sizes& sizes) {
-  const VocabStatisticsArgs<Bf16> forward = run_vocab_statistics(b, sizes, {KernelVariant::Family::library});
+  const op::VocabStatistics<Bf16> forward = run_vocab_statistics(b, sizes, {KernelVariant::Family::library});
   const VocabShape& shape = forward.shape;
-  vocab_gradients(b.context,
-                  {shape, forward.hidden, forward.weight, forward.targets, forward.log_sum_exp, b.scalars(),
-                   forward.logits, b.output<Bf16>(shape.rows * shape.width), b.floats(shape.padded_vocab * shape.width),
-                   b.scratch(vocab_gradients_scratch(b.machine, shape))});
+  run(b.context, op::VocabGradients<Bf16>{shape,
+                                          forward.hidden,
+                                          forward.weight,
+                                          forward.targets,
+                                          forward.log_sum_exp,
+                                          b.scalars(),
+                                          forward.logits,
+                                          {b.output<Bf16>(shape.rows * shape.width), DType::bf16},
+                                          {b.floats(shape.padded_vocab * shape.width)},
+                                          b.scratch(op::VocabGradients<>{shape})});
 }
 
 // tokens, n, k, experts, top k. Each op runs in both of its forms, and the experts' shares are uneven.
@@ -220,12 +232,12 @@ void run_grouped(Bench& b, const Sizes& sizes) {
   Bf16* out = b.output<Bf16>(shape.rows * shape.n);
   for (const bool transposed : {false, true}) {
     shape.b_transposed = transposed;
-    grouped_matmul(b.context, {shape, x, weights, sources, offsets, out, nullptr});
+    run(b.context, op::GroupedMatmul<Bf16>{shape, x, weights, sources, offsets, out, nullptr});
   }
   float* sum = b.floats(shape.experts * shape.n * shape.k);
-  grouped_matmul_add(b.context, {shape, out, x, nullptr, sources, offsets, sum, nullptr});
+  run(b.context, op::GroupedMatmulAdd<Bf16>{shape, out, x, nullptr, sources, offsets, {sum}, nullptr});
   std::swap(shape.n, shape.k);
-  grouped_matmul_add(b.context, {shape, x, out, sources, nullptr, offsets, sum, nullptr});
+  run(b.context, op::GroupedMatmulAdd<Bf16>{shape, x, out, sources, nullptr, offsets, {sum}, nullptr});
 }
 
 // sequences, length, width, experts, top k. All of a layer's forward pass but its products and SwiGLU.
@@ -235,30 +247,30 @@ void run_routing(Bench& b, const Sizes& sizes) {
   const int64_t sums = shape.sequences * 2 * shape.experts;
   auto* probabilities = b.output<float>(tokens * shape.experts);
   auto *choices = b.output<int32_t>(rows), *places = b.output<int32_t>(rows);
-  route(b.context,
-        {shape, b.values(tokens * shape.experts), probabilities, choices, places, b.output<int32_t>(rows),
-         b.output<float>(rows), b.output<int32_t>(shape.experts + 1), b.scratch(route_scratch(b.machine, shape))});
-  tally(b.context, {shape, probabilities, choices, b.ids(tokens, 256), b.floats(sums), b.output<float>(sums),
-                    b.output<int32_t>(shape.sequences)});
-  combine(b.context, {{tokens, width, shape.top_k},
-                      b.values(rows * width),
-                      places,
-                      b.values(tokens * width),
-                      b.output<Bf16>(tokens * width)});
+  run(b.context,
+      op::Route<Bf16>{shape, b.values(tokens * shape.experts), probabilities, choices, places, b.output<int32_t>(rows),
+                      b.output<float>(rows), b.output<int32_t>(shape.experts + 1), b.scratch(op::Route<>{shape})});
+  run(b.context, op::RouterStats<Bf16>{shape, probabilities, choices, b.ids(tokens, 256), b.floats(sums),
+                                       b.output<float>(sums), b.output<int32_t>(shape.sequences)});
+  run(b.context, op::Combine<Bf16>{{tokens, width, shape.top_k},
+                                   b.values(rows * width),
+                                   places,
+                                   b.values(tokens * width),
+                                   b.output<Bf16>(tokens * width)});
 }
 
 // count
 void run_square_sum(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
-  square_sum(b.context, {count, b.floats(count), b.totals(), b.scratch(square_sum_scratch(b.machine, count))});
+  run(b.context, op::SquareSum<Bf16>{count, b.floats(count), b.totals(), b.scratch(op::SquareSum<>{count})});
 }
 
 // count
 void run_adamw(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
   const AdamWSettings settings{.beta1 = 0.9, .beta2 = 0.95, .epsilon = 1e-8, .weight_decay = 0.1, .clip = 1};
-  adamw(b.context, {settings, count, count, b.scalars(), b.totals(), b.floats(count), b.floats(count), b.floats(count),
-                    b.floats(count), b.output<Bf16>(count)});
+  run(b.context, op::AdamW<Bf16>{settings, count, count, b.scalars(), b.totals(), b.floats(count), b.floats(count),
+                                 b.floats(count), b.floats(count), b.output<Bf16>(count)});
 }
 
 // rows, columns
@@ -267,14 +279,14 @@ void run_adafactor(Bench& b, const Sizes& sizes) {
   const AdafactorSettings settings{.weight_decay = 0.1, .clip = 1};
   float *gradient = b.floats(shape.count), *master = b.floats(shape.count), *averages = b.floats(shape.statistics());
   float *sums = b.output<float>(shape.statistics()), *squares = b.output<float>(1);
-  adafactor_sums(b.context, {shape, gradient, master, sums, b.scratch(adafactor_sums_scratch(b.machine, shape))});
-  adafactor_averages(b.context, {shape, settings, b.scalars(), b.totals(), gradient, sums, averages, squares,
-                                 b.scratch(adafactor_averages_scratch(b.machine, shape))});
-  adafactor_apply(b.context, {shape, settings, b.scalars(), b.totals(), gradient, sums, averages, squares, master,
-                              b.output<Bf16>(shape.count)});
+  run(b.context, op::AdafactorSums<Bf16>{shape, gradient, master, sums, b.scratch(op::AdafactorSums<>{shape})});
+  run(b.context, op::AdafactorAverages<Bf16>{shape, settings, b.scalars(), b.totals(), gradient, sums, averages,
+                                             squares, b.scratch(op::AdafactorAverages<>{shape})});
+  run(b.context, op::AdafactorApply<Bf16>{shape, settings, b.scalars(), b.totals(), gradient, sums, averages, squares,
+                                          master, b.output<Bf16>(shape.count)});
 }
 
-void run(const std::vector<std::string>& words) {
+void run_named(const std::vector<std::string>& words) {
   const std::map<std::string, void (*)(Bench&, const Sizes&)> ops{
       {"norm", run_norm},
       {"norm_backward", run_norm_backward},
@@ -310,7 +322,7 @@ void run(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) {
   try {
-    snug::cuda::run({argv + 1, argv + argc});
+    snug::cuda::run_named({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     fmt::print(stderr, "launch_op: {}\n", error.what());
     return 1;

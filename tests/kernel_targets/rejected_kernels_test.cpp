@@ -3,6 +3,8 @@
 
 #include "kernels/cuda/hopper_checks.hpp"
 #include "kernels/cuda/kernels.hpp"
+#include "ops/attention.hpp"
+#include "ops/vocab.hpp"
 
 namespace snug::cuda {
 namespace {

@@ -21,7 +21,7 @@ OpCase token_rows_case(const std::string& name, int32_t count, int64_t width) {
             t.use_vocab(300);
             const VocabTable table = vocab_table(t.scope(), 300, width, normal(0.2f));
             t.output(embedding(t.scope(), table, t.recorder().tokens(), {}));
-            vocab_loss(t.scope(), t.input(width, normal(0.5f)), table);
+            NextToken().record(lm_head(t.scope(), t.input(width, normal(0.5f)), table));
           }};
 }
 

@@ -60,7 +60,7 @@ Values run_on_device(Device& device, const Graph& graph, const Values& start, Al
     for (const auto& operand : operands(op)) {
       if (operand.writes()) written.insert(operand.span().buffer);
     }
-    if (const auto* vocab = std::get_if<op::VocabGradients>(&op)) written.erase(vocab->logits.buffer);
+    if (const auto* vocab = std::get_if<op::VocabGradients<>>(&op)) written.erase(vocab->logits.buffer);
     if (const int64_t bytes = device.info().target.scratch_bytes(op); bytes > 0) {
       *scratch_of(op) = {.buffer = static_cast<int32_t>(storages.size()), .bytes = bytes};
       storages.push_back({std::string(name_of(op)) + " scratch", Role::scratch, DType::bytes, 1, bytes});
@@ -77,7 +77,7 @@ Values run_on_device(Device& device, const Graph& graph, const Values& start, Al
   }
   for (const auto& [id, values] : start) upload(device, storages[id], values, pointers[id]);
 
-  for (const Op& op : ops) device.run(Lane::compute, op, Addresses(pointers));
+  for (const Op& op : ops) device.run(Stream::compute, op, Addresses(pointers));
 
   for (size_t id = 0; id < storages.size() && !guard.empty(); ++id) {
     std::vector<std::byte> after(guard.size());

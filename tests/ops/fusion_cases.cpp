@@ -25,9 +25,9 @@ OpCase overwriting_case(const std::string& name, int64_t m, int64_t n, int64_t k
             const auto operand = [&](int64_t columns) {
               return t.random_matrix("operand", r.settings().dtype, k, columns);
             };
-            op::MatmulAdd product{
+            op::MatmulAdd<> product{
                 {m, n, k, true, false}, operand(m), operand(n), r.tensor("sum", Role::activation, DType::f32, m, n)};
-            product.sum.access = Access::write;
+            product.sum.overwrites = true;
             r.record(product);
           }};
 }

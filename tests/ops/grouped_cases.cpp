@@ -50,18 +50,18 @@ void record_grouped(Case& t, const GroupedRow& row) {
   const Tensor weights = t.random_matrix("weights", dtype, shape.experts * row.n, row.k);
 
   const auto out = [&](const char* name) { return r.activation(name, rows, row.n); };
-  r.record(op::GroupedMatmul{shape, rows_k, weights, {}, offsets, out("plain")});
-  r.record(op::GroupedMatmul{shape, tokens_k, weights, sources, offsets, out("gathered")});
-  r.record(op::GroupedMatmul{turned, rows_k, weights, {}, offsets, out("transposed")});
-  r.record(op::GroupedMatmul{turned, tokens_k, weights, sources, offsets, out("gathered and transposed")});
+  r.record(op::GroupedMatmul<>{shape, rows_k, weights, {}, offsets, out("plain")});
+  r.record(op::GroupedMatmul<>{shape, tokens_k, weights, sources, offsets, out("gathered")});
+  r.record(op::GroupedMatmul<>{turned, rows_k, weights, {}, offsets, out("transposed")});
+  r.record(op::GroupedMatmul<>{turned, tokens_k, weights, sources, offsets, out("gathered and transposed")});
 
   const auto sum = [&](const char* name) { return t.random_matrix(name, DType::f32, shape.experts * row.n, row.k); };
-  r.record(op::GroupedMatmulAdd{shape, rows_n, rows_k, {}, {}, offsets, sum("sum")});
-  r.record(op::GroupedMatmulAdd{shape, tokens_n, rows_k, sources, {}, offsets, sum("sum, a gathered")});
-  r.record(op::GroupedMatmulAdd{shape, rows_n, tokens_k, {}, sources, offsets, sum("sum, b gathered")});
+  r.record(op::GroupedMatmulAdd<>{shape, rows_n, rows_k, {}, {}, offsets, sum("sum")});
+  r.record(op::GroupedMatmulAdd<>{shape, tokens_n, rows_k, sources, {}, offsets, sum("sum, a gathered")});
+  r.record(op::GroupedMatmulAdd<>{shape, rows_n, tokens_k, {}, sources, offsets, sum("sum, b gathered")});
   const Tensor blank = r.tensor("sum, overwritten", Role::activation, DType::f32, shape.experts * row.n, row.k);
-  op::GroupedMatmulAdd first{shape, tokens_n, rows_k, sources, {}, offsets, blank};
-  first.sum.access = Access::write;
+  op::GroupedMatmulAdd<> first{shape, tokens_n, rows_k, sources, {}, offsets, blank};
+  first.sum.overwrites = true;
   r.record(first);
 }
 
@@ -81,21 +81,21 @@ void expect_bits_of_a_row_alone(Device& device, DType dtype) {
     std::vector<double> picks(first + count);
     std::fill_n(picks.begin(), first, 1);
     const Tensor out = t.recorder().activation("out", first + count, kN);
-    t.recorder().record(op::GroupedMatmul{{out.rows, kN, kK, 2, true},
-                                          tokens,
-                                          weights,
-                                          t.given("sources", DType::i32, picks),
-                                          offsets_of(t, "offsets", {1.0 * first, 1.0 * count}),
-                                          out});
+    t.recorder().record(op::GroupedMatmul<>{{out.rows, kN, kK, 2, true},
+                                            tokens,
+                                            weights,
+                                            t.given("sources", DType::i32, picks),
+                                            offsets_of(t, "offsets", {1.0 * first, 1.0 * count}),
+                                            out});
     results.push_back({out, first});
   }
 
   const Case::Recorded recorded = t.finish();
   const Values values = run_on_device(device, recorded.graph, recorded.start, Allocations::bare);
-  const std::vector<double>& alone = values.at(results[0].out.span.buffer);
+  const std::vector<double>& alone = values.at(results[0].out.buffer);
   for (const auto& [out, first] : results) {
     for (int64_t row = first; row < out.rows; ++row) {
-      ASSERT_TRUE(std::equal(alone.begin(), alone.end(), values.at(out.span.buffer).begin() + row * kN))
+      ASSERT_TRUE(std::equal(alone.begin(), alone.end(), values.at(out.buffer).begin() + row * kN))
           << "row " << row << " of " << out.rows;
     }
   }

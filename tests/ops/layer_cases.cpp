@@ -55,9 +55,9 @@ OpCase scaled_swiglu_case(const std::string& name, int64_t rows, int64_t width) 
             const Tensor scales = t.given("scales", DType::f32, t.random(rows, {0.5f, 0.2f}));
             const Tensor d_scales = r.tensor("scales.grad", Role::activation, DType::f32, rows, 1);
             const Tensor out = r.activation("out", rows, width);
-            r.record(op::SwiGlu{{rows, width}, x, scales, out});
+            r.record(op::SwiGlu<>{{rows, width}, x, scales, out});
             r.on_backward([=, &r] {
-              r.record(op::SwiGluBackward{{rows, width}, r.gradient(out), x, scales, r.first_gradient(x), d_scales});
+              r.record(op::SwiGluBackward<>{{rows, width}, r.gradient(out), x, scales, r.first_gradient(x), d_scales});
             });
             r.first_gradient(scales, d_scales);
             t.check_gradient_of(scales);

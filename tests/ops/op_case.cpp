@@ -52,7 +52,7 @@ void Case::use_vocab(int64_t vocab) {
     return values;
   };
   set(recorder_.tokens(), ids(false));
-  set(recorder_.targets(), ids(true));
+  set(recorder_.input(kTargets), ids(true));
 }
 
 Tensor Case::first_visible(const std::vector<int64_t>& document_lengths) {
@@ -72,17 +72,17 @@ Tensor Case::first_visible(const std::vector<int64_t>& document_lengths) {
 void Case::output(const Tensor& result) {
   const Tensor seed = recorder_.first_gradient(result);
   set(seed, random(seed.elements(), normal(1)));
-  output(result.span, seed.span);
+  output(result, seed);
 }
 
 Case::Recorded Case::finish() {
   Recorded recorded{.graph = recorder_.finish(), .seeds = seeds_};
-  for (const Tensor& x : inputs_) recorded.gradients.emplace_back(x.span.buffer, recorder_.gradient(x).span.buffer);
+  for (const Tensor& x : inputs_) recorded.gradients.emplace_back(x.buffer, recorder_.gradient(x).buffer);
 
   std::map<int, int32_t> weight_of;
   for (int32_t id = 0; id < std::ssize(recorded.graph.storages); ++id) {
     const Storage& storage = recorded.graph.storages[id];
-    if (storage.role == Role::totals || storage.role == Role::counts)
+    if (storage.role == Role::totals || storage.role == Role::metric)
       values_[id].resize(storage.bytes() / sizeof(double));
     if (weights_.contains(storage.name)) values_[id] = weights_[storage.name];
     if (storage.parameter < 0) continue;

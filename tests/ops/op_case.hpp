@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/layers.hpp"
+#include "objectives/next_token.hpp"
 
 namespace snug::test {
 
@@ -29,7 +29,7 @@ class Case {
   Tensor random_matrix(const std::string& name, DType dtype, int64_t rows, int64_t columns);
   void check_gradient_of(const Tensor& x) { inputs_.push_back(x); }
   std::vector<double> random(int64_t count, Init init);
-  void set(const Tensor& tensor, std::vector<double> values) { values_[tensor.span.buffer] = std::move(values); }
+  void set(const Tensor& tensor, std::vector<double> values) { values_[tensor.buffer] = std::move(values); }
   void set_weight(const std::string& name, std::vector<double> values) { weights_[name] = std::move(values); }
 
   // Sets the tokens and the targets: the first and the last id among them, many repeats, and some with no target.

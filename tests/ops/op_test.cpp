@@ -10,7 +10,6 @@
 #include <span>
 
 #include "base/units.hpp"
-#include "graph/variants.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "runtime/cpu_device.hpp"
 #include "tests/ops/device_run.hpp"
@@ -90,7 +89,8 @@ double objective(const Case::Recorded& recorded, const Values& start) {
   };
   const Numbers totals = first_of(Role::totals), scalars = first_of(Role::scalars);
   for (const Op& op : recorded.graph.stages[0].backward) {
-    if (const auto* balance = std::get_if<op::Balance>(&op)) sum += balance->shape.coefficient * totals[2] * scalars[6];
+    if (const auto* balance = std::get_if<op::BalanceLoss<>>(&op))
+      sum += balance->shape.coefficient * totals[2] * scalars[6];
   }
   return sum + totals[0] * scalars[0];
 }
@@ -187,8 +187,8 @@ TEST(CudaAttention, LaterTokensLeaveEarlierBitsAlone) {
   for_each_variant(record({"", {.length = 270}, one_head}, DType::bf16), [&](const Case::Recorded& recorded) {
     const auto run = [&](double later_factor) {
       Values start = recorded.start;
-      for (double& value : std::span(start.at(qkv.span.buffer)).subspan(kKept * qkv.columns)) value *= later_factor;
-      return run_on_device(*cuda_for_tests().device, recorded.graph, start, Allocations::bare).at(out.span.buffer);
+      for (double& value : std::span(start.at(qkv.buffer)).subspan(kKept * qkv.columns)) value *= later_factor;
+      return run_on_device(*cuda_for_tests().device, recorded.graph, start, Allocations::bare).at(out.buffer);
     };
     const Numbers before = run(1), after = run(-16);
     EXPECT_EQ((std::mismatch(before.begin(), before.end(), after.begin()).first - before.begin()) / kHeadSize, kKept);
@@ -199,7 +199,7 @@ Case::Recorded record_vocab(int64_t rows, int64_t vocab, int64_t chunk) {
   constexpr int64_t kWidth = 64;
   const auto head = [=](Case& t) {
     t.use_vocab(vocab);
-    vocab_loss(t.scope(), t.input(kWidth), vocab_table(t.scope(), vocab, kWidth, normal(0.2f)));
+    NextToken().record(lm_head(t.scope(), t.input(kWidth), vocab_table(t.scope(), vocab, kWidth, normal(0.2f))));
   };
   return record({"", {.length = rows, .vocab_rows = chunk}, head}, DType::bf16);
 }
@@ -244,8 +244,8 @@ TEST(CudaVocab, OneChunkPast32BitIndicesIsLikeMany) {
   expect_one_chunk_like_many(43'008, 50'257, 2048);
 }
 
-// Not a row of the table, because only the CPU has it and every bit counts.
-TEST(CpuNarrow, GivesTheBitsOfToBf16) {
+// Not a row of the table, because every bit counts.
+TEST(CpuConvert, GivesTheBitsOfToBf16) {
   std::vector<float> from;
   for (uint32_t upper = 0; upper <= 0xffff; ++upper) {
     for (const uint32_t lower : {0x0000, 0x0001, 0x7fff, 0x8000, 0x8001, 0xffff}) {
@@ -256,7 +256,7 @@ TEST(CpuNarrow, GivesTheBitsOfToBf16) {
   constexpr uint16_t kUntouched = 0x1234;
   std::vector<Bf16> to(from.size() + 1, Bf16{kUntouched});
   cpu::Context context{{kCpuThreads}};
-  cpu::narrow(context, {std::ssize(from), from.data(), to.data()});
+  cpu::run(context, op::Convert<float>{std::ssize(from), {from.data(), DType::f32}, {to.data(), DType::bf16}});
   for (size_t i = 0; i < from.size(); ++i) ASSERT_EQ(to[i].bits, to_bf16(from[i]).bits) << "element " << i;
   EXPECT_EQ(to.back().bits, kUntouched);
 }

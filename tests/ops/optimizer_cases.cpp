@@ -19,7 +19,7 @@ OpCase square_sum_case(const std::string& name, int64_t count) {
           [=](Case& t) {
             const Tensor x = t.given("x", DType::f32, t.random(count, normal(1)));
             // Twice, as each launch must leave the count of arrivals ready for the next.
-            for (int turn = 0; turn < 2; ++turn) t.recorder().record(op::SquareSum{count, x, t.recorder().totals()});
+            for (int turn = 0; turn < 2; ++turn) t.recorder().record(op::SquareSum<>{count, x, t.recorder().totals()});
           },
           1e-7,
           1e-7};
@@ -30,7 +30,7 @@ OpCase latch_case() {
   return {"latch_failure_passes_a_finite_step", {}, [=](Case& t) {
             Recorder& r = t.recorder();
             t.set(r.totals(), {3, 25});
-            r.record(op::LatchFailure{r.totals(), t.given("has failed", DType::i32, {0})});
+            r.record(op::LatchFailure<>{r.totals(), t.given("has failed", DType::i32, {0})});
           }};
 }
 
@@ -39,7 +39,7 @@ void expect_the_norm_to_show_an_infinite_loss(Device& device) {
   Case t({.dtype = device.info().target.dtype});
   Recorder& r = t.recorder();
   t.set(r.totals(), {std::numeric_limits<double>::infinity(), 25});
-  const op::LatchFailure latch{r.totals(), t.given("has failed", DType::i32, {0})};
+  const op::LatchFailure<> latch{r.totals(), t.given("has failed", DType::i32, {0})};
   r.record(latch);
   const Case::Recorded recorded = t.finish();
   const Values values = run_on_device(device, recorded.graph, recorded.start, Allocations::guarded);
@@ -73,17 +73,17 @@ OpCase adamw_case(const std::string& name, const Update& update) {
             };
             std::vector<double> squares = t.random(update.count, normal(0.1f));
             for (double& value : squares) value *= value;
-            r.record(
-                op::AdamW{{0.9, 0.95, 1e-3, 0.5, update.clip},
-                          update.count,
-                          update.decayed,
-                          r.scalars(),
-                          r.totals(),
-                          normals("gradient", 1),
-                          normals("master", 1),
-                          normals("first_moment", 0.1f),
-                          t.given("second_moment", DType::f32, squares),
-                          update.rounded ? t.given("rounded", DType::bf16, std::vector(update.count, 0.0)) : Tensor{}});
+            r.record(op::AdamW<>{
+                {0.9, 0.95, 1e-3, 0.5, update.clip},
+                update.count,
+                update.decayed,
+                r.scalars(),
+                r.totals(),
+                normals("gradient", 1),
+                normals("master", 1),
+                normals("first_moment", 0.1f),
+                t.given("second_moment", DType::f32, squares),
+                update.rounded ? t.given("rounded", DType::bf16, std::vector(update.count, 0.0)) : Tensor{}});
           },
           kError,
           kError};
@@ -94,10 +94,10 @@ OpCase ascend_case(const std::string& name, int64_t count, StepTotals totals, bo
   return {"ascend_" + name, {}, [=](Case& t) {
             Recorder& r = t.recorder();
             t.set(r.totals(), {totals.loss, totals.grad_squares});
-            op::Ascend op{count, 2, r.totals(), t.given("gradient", DType::f32, t.random(count, normal(1))),
-                          t.given("master", DType::f32, t.random(count, normal(1)))};
+            op::Ascend<> op{count, 2, r.totals(), t.given("gradient", DType::f32, t.random(count, normal(1))),
+                            t.given("master", DType::f32, t.random(count, normal(1)))};
             const DType dtype = is_rounded ? DType::bf16 : r.settings().dtype;
-            (dtype == DType::bf16 ? op.rounded : op.out) = t.given("ascended", dtype, std::vector(count, 0.0));
+            op.out = t.given("ascended", dtype, std::vector(count, 0.0));
             r.record(op);
           }};
 }
@@ -129,7 +129,7 @@ void record_adafactor(Case& t, const Factored& row) {
   std::fill_n(history.begin() + row.rows - row.unused_rows, row.unused_rows, 0);
 
   const auto range = [&](const char* name, DType dtype, const std::vector<double>& values) {
-    return t.given(name, dtype, values).span.part(shape.first * size_of(dtype), shape.count * size_of(dtype));
+    return t.given(name, dtype, values).part(shape.first * size_of(dtype), shape.count * size_of(dtype));
   };
   const Span gradient = range("gradient", DType::f32, gradients);
   const Span master = range("master", DType::f32, t.random(elements, normal(row.master)));
@@ -137,10 +137,10 @@ void record_adafactor(Case& t, const Factored& row) {
   const Tensor averages = t.given("averages", DType::f32, history);
   const Tensor sums = r.tensor("sums", Role::scratch, DType::f32, shape.statistics(), 1);
   const Tensor squares = r.tensor("update_squares", Role::scratch, DType::f32, 1, 1);
-  r.record(op::AdafactorSums{shape, gradient, master, sums});
-  r.record(op::AdafactorAverages{shape, row.settings, r.scalars(), r.totals(), gradient, sums, averages, squares});
-  r.record(op::AdafactorApply{shape, row.settings, r.scalars(), r.totals(), gradient, sums, averages, squares, master,
-                              rounded});
+  r.record(op::AdafactorSums<>{shape, gradient, master, sums});
+  r.record(op::AdafactorAverages<>{shape, row.settings, r.scalars(), r.totals(), gradient, sums, averages, squares});
+  r.record(op::AdafactorApply<>{shape, row.settings, r.scalars(), r.totals(), gradient, sums, averages, squares, master,
+                                rounded});
 }
 
 OpCase adafactor_case(const std::string& name, const Factored& row) {
@@ -207,7 +207,7 @@ std::vector<OpCase> optimizer_cases() {
          std::vector<double> bytes(300, 0xff);
          bytes[2] = bytes[3] = bytes[170] = bytes[299] = 0;
          const Tensor gap = t.given("gap", DType::bytes, bytes);
-         t.recorder().record(op::GuardCheck{gap.row_range(3, 297), t.given("damaged", DType::i32, {10})});
+         t.recorder().record(op::GuardCheck<>{297, gap.row_range(3, 297), t.given("damaged", DType::i32, {10})});
        }},
   };
 }

@@ -25,7 +25,7 @@ class Reference {
  public:
   Reference(const Graph& graph, Values& values) : graph_(graph), values_(values) {}
 
-  void operator()(const op::Matmul& o) {
+  void operator()(const op::Matmul<>& o) {
     const auto [m, n, k, a_transposed, b_transposed, kernel] = o.shape;
     const double *a = at(o.a), *b = at(o.b), *bias = at(o.bias), *addend = at(o.addend);
     double* out = at(o.out);
@@ -40,16 +40,16 @@ class Reference {
     }
   }
 
-  void operator()(const op::MatmulGelu& o) {
-    (*this)(op::Matmul{o.shape, o.a, o.b, o.bias, o.addend, o.inner});
-    (*this)(op::Gelu{o.shape.m * o.shape.n, Span(o.inner), o.out});
+  void operator()(const op::MatmulGelu<>& o) {
+    (*this)(op::Matmul<>{o.shape, o.a, o.b, o.bias, o.addend, o.inner});
+    (*this)(op::Gelu<>{o.shape.m * o.shape.n, Span(o.inner), o.out});
   }
 
-  void operator()(const op::MatmulAdd& o) {
-    (*this)(op::Matmul{o.shape, o.a, o.b, {}, o.sum.is_overwritten() ? Span{} : Span(o.sum), Span(o.sum)});
+  void operator()(const op::MatmulAdd<>& o) {
+    (*this)(op::Matmul<>{o.shape, o.a, o.b, {}, o.sum.overwrites ? Span{} : Span(o.sum), Span(o.sum)});
   }
 
-  void operator()(const op::GroupedMatmul& o) {
+  void operator()(const op::GroupedMatmul<>& o) {
     const auto [rows, n, k, experts, b_transposed] = o.shape;
     for (int64_t row = 0; row < rows; ++row) {
       const double *a = at(o.a) + source(o.sources, row) * k, *b = at(o.b) + expert_of(o.offsets, experts, row) * n * k;
@@ -61,7 +61,7 @@ class Reference {
     }
   }
 
-  void operator()(const op::GroupedMatmulAdd& o) {
+  void operator()(const op::GroupedMatmulAdd<>& o) {
     const auto [rows, n, k, experts, b_transposed] = o.shape;
     for (int64_t row = 0; row < rows; ++row) {
       const double *a = at(o.a) + source(o.a_sources, row) * n, *b = at(o.b) + source(o.b_sources, row) * k;
@@ -70,7 +70,7 @@ class Reference {
     }
   }
 
-  void operator()(const op::Embedding& o) {
+  void operator()(const op::Embedding<>& o) {
     const int64_t width = o.shape.width;
     const double *tokens = at(o.tokens), *table = at(o.token_table), *positions = at(o.position_table);
     double* out = at(o.out);
@@ -85,7 +85,7 @@ class Reference {
     }
   }
 
-  void operator()(const op::Norm& o) {
+  void operator()(const op::Norm<>& o) {
     const int64_t width = o.shape.width;
     const double *x = at(o.x), *weight = at(o.weight), *bias = at(o.bias);
     if (o.residual) {
@@ -104,15 +104,15 @@ class Reference {
     }
   }
 
-  void operator()(const op::Add& o) { std::transform(at(o.x), at(o.x) + o.count, at(o.y), at(o.out), std::plus()); }
+  void operator()(const op::Add<>& o) { std::transform(at(o.x), at(o.x) + o.count, at(o.y), at(o.out), std::plus()); }
 
-  void operator()(const op::Gelu& o) {
+  void operator()(const op::Gelu<>& o) {
     std::transform(at(o.x), at(o.x) + o.count, at(o.out), [](double x) {
       return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     });
   }
 
-  void operator()(const op::SwiGlu& o) {
+  void operator()(const op::SwiGlu<>& o) {
     const auto [rows, columns] = o.shape;
     for (int64_t row = 0; row < rows; ++row) {
       const double *gate = at(o.x) + 2 * row * columns, *up = gate + columns;
@@ -122,7 +122,7 @@ class Reference {
     }
   }
 
-  void operator()(const op::BlockDiagonal& o) {
+  void operator()(const op::BlockDiagonal<>& o) {
     const int64_t blocks = o.shape.blocks, columns = o.shape.columns;
     const double* stacked = at(o.stacked);
     double* out = at(o.out);
@@ -134,12 +134,12 @@ class Reference {
     }
   }
 
-  void operator()(const op::Rotary& o) {
+  void operator()(const op::Rotary<>& o) {
     const auto [sequences, length, heads, kv_heads, size, kernel] = o.shape.qkv;
     const int64_t stride = (heads + 2 * kv_heads) * size;
     std::copy_n(at(o.qkv), sequences * length * stride, at(o.out));
     for (int64_t row = 0; row < sequences * length; ++row) {
-      const int64_t position = o.shape.first_position + row % length - first_visible(o.first_visible, row);
+      const int64_t position = row % length - first_visible(o.first_visible, row);
       for (int64_t head = 0; head < heads + kv_heads; ++head) {
         double* x = at(o.out) + row * stride + head * size;
         if (const double* weight = at(head < heads ? o.query_weight : o.key_weight)) {
@@ -156,7 +156,7 @@ class Reference {
     }
   }
 
-  void operator()(const op::Attention& o) {
+  void operator()(const op::Attention<>& o) {
     const auto [sequences, length, heads, kv_heads, size, kernel] = o.shape;
     const int64_t stride = (heads + 2 * kv_heads) * size;
     for (int64_t row = 0; row < sequences * length; ++row) {
@@ -180,7 +180,7 @@ class Reference {
     }
   }
 
-  void operator()(const op::VocabStatistics& o) {
+  void operator()(const op::VocabStatistics<>& o) {
     const int64_t width = o.shape.width;
     const double *hidden = at(o.hidden), *weight = at(o.weight);
     std::vector<double> logits(o.shape.vocab);
@@ -192,27 +192,25 @@ class Reference {
     }
   }
 
-  void operator()(const op::LossSum& o) {
+  void operator()(const op::LossSum<>& o) {
     for (int64_t row = 0; row < o.rows; ++row) {
       if (at(o.targets)[row] != kNoTarget) at(o.totals)[0] += at(o.log_sum_exp)[row] - at(o.target_logit)[row];
     }
   }
 
-  void operator()(const op::Narrow& o) { std::copy_n(at(o.from), o.count, at(o.to)); }
+  void operator()(const op::Convert<>& o) { std::copy_n(at(o.from), o.count, at(o.to)); }
 
   // Layers fill only activations, and only with zeros.
-  void operator()(const op::Fill& o) {
-    std::fill_n(at(o.out), o.out.bytes / size_of(graph_.storages[o.out.buffer].dtype), 0.0);
-  }
+  void operator()(const op::Fill<>& o) { std::fill_n(at(o.out), o.out.elements(), 0.0); }
 
-  void operator()(const op::PutRows& o) {
+  void operator()(const op::PutRows<>& o) {
     for (int64_t i = 0; i < o.list.count * o.width; ++i) {
       const int32_t id = o.list.ids[i / o.width];
       if (id != kNoTarget) at(o.table)[id * o.width + i % o.width] = at(o.rows)[i];
     }
   }
 
-  void operator()(const op::FindIds& o) {
+  void operator()(const op::FindIds<>& o) {
     for (int64_t row = 0; row < o.rows; ++row) {
       const double id = at(o.ids)[row];
       at(o.out)[row] = o.list.count;
@@ -223,14 +221,14 @@ class Reference {
     }
   }
 
-  void operator()(const op::SliceIds& o) {
+  void operator()(const op::SliceIds<>& o) {
     std::transform(at(o.ids), at(o.ids) + o.rows, at(o.out), [&](double id) -> double {
       if (o.first <= id && id < o.first + o.count) return id - o.first;
       return id == kNoTarget ? kNoTarget : o.count;
     });
   }
 
-  void operator()(const op::VocabMerge& o) {
+  void operator()(const op::VocabMerge<>& o) {
     for (int64_t row = 0; row < o.rows; ++row) {
       std::vector<double> log_sums;
       for (int64_t slice = 0; slice < o.slices; ++slice) {
@@ -242,21 +240,21 @@ class Reference {
     }
   }
 
-  void operator()(const op::SquareSum& o) { at(o.totals)[1] += dot(at(o.x), at(o.x), o.count); }
+  void operator()(const op::SquareSum<>& o) { at(o.totals)[1] += dot(at(o.x), at(o.x), o.count); }
 
-  void operator()(const op::LatchFailure& o) {
+  void operator()(const op::LatchFailure<>& o) {
     if (*at(o.has_failed) != 0 || !std::isfinite(at(o.totals)[0])) at(o.totals)[1] = std::nan("");
     if (is_skipped(o.totals)) *at(o.has_failed) = 1;
   }
 
-  void operator()(const op::Ascend& o) {
+  void operator()(const op::Ascend<>& o) {
     const double *gradient = at(o.gradient), *master = at(o.master);
     const double norm = std::sqrt(at(o.totals)[1]);
-    double* out = o.out ? at(o.out) : at(o.rounded);
+    double* out = at(o.out);
     for (int64_t i = 0; i < o.count; ++i) out[i] = master[i] + o.rho * gradient[i] / (norm + 1e-12);
   }
 
-  void operator()(const op::AdamW& o) {
+  void operator()(const op::AdamW<>& o) {
     const auto [beta1, beta2, epsilon, weight_decay, clip] = o.settings;
     const double *scalars = at(o.scalars), *gradient = at(o.gradient);
     if (is_skipped(o.totals)) return;
@@ -273,7 +271,7 @@ class Reference {
     }
   }
 
-  void operator()(const op::AdafactorSums& o) {
+  void operator()(const op::AdafactorSums<>& o) {
     const auto [rows, columns, first, count] = o.shape;
     const double* gradient = at(o.gradient);
     double* sums = at(o.sums);
@@ -284,7 +282,7 @@ class Reference {
     sums[rows + columns] = dot(at(o.master), at(o.master), count);
   }
 
-  void operator()(const op::AdafactorAverages& o) {
+  void operator()(const op::AdafactorAverages<>& o) {
     const auto [rows, columns, first, count] = o.shape;
     *at(o.update_squares) = 0;
     if (is_skipped(o.totals)) return;
@@ -300,7 +298,7 @@ class Reference {
     *at(o.update_squares) = dot(update.data(), update.data(), count);
   }
 
-  void operator()(const op::AdafactorApply& o) {
+  void operator()(const op::AdafactorApply<>& o) {
     if (is_skipped(o.totals)) return;
     const double* scalars = at(o.scalars);
     const double root = std::sqrt(o.shape.elements());
@@ -314,7 +312,7 @@ class Reference {
     }
   }
 
-  void operator()(const op::GuardCheck& o) {
+  void operator()(const op::GuardCheck<>& o) {
     *at(o.damaged) += std::count_if(at(o.gap), at(o.gap) + o.gap.bytes, [](double byte) { return byte != 0xff; });
   }
 
@@ -324,7 +322,7 @@ class Reference {
     if constexpr (requires { define(o, NumbersAt{}); }) {
       define(o, [this](const Span& span) { return at(span); });
     } else {
-      throw std::logic_error("tests/ops/reference.cpp does not define " + std::string(Other::kName));
+      throw std::logic_error("tests/ops/reference.cpp does not define " + std::string(Other::kInfo.name));
     }
   }
 
@@ -378,9 +376,9 @@ Values run_reference(const Graph& graph, Values values) {
   for (const Op& op : graph.stages[0].forward) std::visit(reference, op);
   // The loss is computed at the start of the backward pass.
   for (const Op& op : graph.stages[0].backward) {
-    if (std::holds_alternative<op::VocabStatistics>(op) || std::holds_alternative<op::VocabMerge>(op) ||
-        std::holds_alternative<op::LossSum>(op) || std::holds_alternative<op::Balance>(op) ||
-        std::holds_alternative<op::LoadSum>(op) || std::holds_alternative<op::FindIds>(op)) {
+    if (std::holds_alternative<op::VocabStatistics<>>(op) || std::holds_alternative<op::VocabMerge<>>(op) ||
+        std::holds_alternative<op::LossSum<>>(op) || std::holds_alternative<op::BalanceLoss<>>(op) ||
+        std::holds_alternative<op::ExpertLoad<>>(op) || std::holds_alternative<op::FindIds<>>(op)) {
       std::visit(reference, op);
     }
   }

@@ -39,14 +39,17 @@ OpCase late_rotary_case(int64_t first_position) {
           {.sequences = kQkv.sequences, .length = kQkv.length},
           [=](Case& t) {
             Recorder& r = t.recorder();
-            RotaryShape shape{.qkv = kQkv, .first_position = first_position};
+            RotaryShape shape{.qkv = kQkv};
             const std::vector<float> frequencies = frequencies_for(kQkv.head_size);
             std::copy(frequencies.begin(), frequencies.end(), shape.frequencies);
             const Tensor qkv = qkv_input(t, kQkv);
+            const Tensor before =
+                t.given("first_visible", DType::i32, std::vector(qkv.rows, static_cast<double>(-first_position)));
             const Tensor out = r.activation("rotated", qkv.rows, qkv.columns);
-            r.record(op::Rotary{.shape = shape, .qkv = qkv, .out = out});
+            r.record(op::Rotary<>{.shape = shape, .qkv = qkv, .first_visible = before, .out = out});
             r.on_backward([=, &r] {
-              r.record(op::RotaryBackward{.shape = shape, .d_out = r.gradient(out), .d_qkv = r.first_gradient(qkv)});
+              r.record(op::RotaryBackward<>{
+                  .shape = shape, .d_out = r.gradient(out), .first_visible = before, .d_qkv = r.first_gradient(qkv)});
             });
             t.output(out);
           }};

@@ -39,38 +39,38 @@ std::vector<double> router_logits(Case& t, int64_t experts, Taste taste) {
 // In turn, a sequence has targets up to its end, in its second quarter alone, and nowhere.
 void pad_sequences(Case& t) {
   const int64_t length = t.recorder().settings().length;
-  std::vector<double> targets(t.recorder().targets().rows);
+  std::vector<double> targets(t.recorder().input(kTargets).rows);
   for (int64_t token = 0; token < std::ssize(targets); ++token) {
     const int64_t turn = token / length % 3;
     if (turn == 2 || (turn == 1 && token % length * 4 / length != 1)) targets[token] = kNoTarget;
   }
-  t.set(t.recorder().targets(), targets);
+  t.set(t.recorder().input(kTargets), targets);
 }
 
-op::Route record_route(Case& t, const RoutingShape& shape, const Tensor& logits) {
+op::Route<> record_route(Case& t, const RoutingShape& shape, const Tensor& logits) {
   const auto make = [&](const char* name, DType dtype, int64_t rows, int64_t columns) {
     return t.recorder().tensor(name, Role::activation, dtype, rows, columns);
   };
-  const op::Route route{shape,
-                        logits,
-                        make("probabilities", DType::f32, logits.rows, shape.experts),
-                        make("choices", DType::i32, logits.rows, shape.top_k),
-                        make("places", DType::i32, logits.rows, shape.top_k),
-                        make("sources", DType::i32, logits.rows * shape.top_k, 1),
-                        make("scales", DType::f32, logits.rows * shape.top_k, 1),
-                        make("offsets", DType::i32, shape.experts + 1, 1)};
+  const op::Route<> route{shape,
+                          logits,
+                          make("probabilities", DType::f32, logits.rows, shape.experts),
+                          make("choices", DType::i32, logits.rows, shape.top_k),
+                          make("places", DType::i32, logits.rows, shape.top_k),
+                          make("sources", DType::i32, logits.rows * shape.top_k, 1),
+                          make("scales", DType::f32, logits.rows * shape.top_k, 1),
+                          make("offsets", DType::i32, shape.experts + 1, 1)};
   t.recorder().record(route);
   return route;
 }
 
-op::Route record_route(Case& t, const RoutingShape& shape, std::vector<double> values) {
+op::Route<> record_route(Case& t, const RoutingShape& shape, std::vector<double> values) {
   const Tensor logits = t.recorder().activation("logits", shape.sequences * shape.length, shape.experts);
   t.set(logits, std::move(values));
   return record_route(t, shape, logits);
 }
 
 // Tallies the route as the second of two layers, and gives the op that would follow.
-op::Balance record_balance(Case& t, const op::Route& route) {
+op::BalanceLoss<> record_balance(Case& t, const op::Route<>& route) {
   Recorder& r = t.recorder();
   const int64_t sequences = route.shape.sequences, experts = route.shape.experts;
   pad_sequences(t);
@@ -79,11 +79,13 @@ op::Balance record_balance(Case& t, const op::Route& route) {
   const Tensor before = t.given("before", DType::f32, earlier);
   const Tensor tally = r.tensor("tally", Role::activation, DType::f32, 2 * sequences, experts);
   const Tensor lengths = r.tensor("lengths", Role::activation, DType::i32, sequences, 1);
-  const Tensor pressure = r.tensor("pressure", Role::activation, DType::f32, sequences, experts);
-  const op::Balance balance{
-      {sequences, experts, 2, kBalanceCoefficient}, tally, lengths, r.scalars(), r.totals(), pressure};
-  r.record(op::Tally{route.shape, route.probabilities, route.choices, r.targets(), before, tally, lengths});
-  r.record(op::LoadSum{{sequences, experts}, before, tally, t.given("load", DType::f64, t.random(experts, normal(1)))});
+  const Tensor d_balance = r.tensor("pressure", Role::activation, DType::f32, sequences, experts);
+  const op::BalanceLoss<> balance{
+      {sequences, experts, 2, kBalanceCoefficient}, tally, lengths, r.scalars(), r.totals(), d_balance};
+  r.record(
+      op::RouterStats<>{route.shape, route.probabilities, route.choices, r.input(kTargets), before, tally, lengths});
+  r.record(
+      op::ExpertLoad<>{{sequences, experts}, before, tally, t.given("load", DType::f64, t.random(experts, normal(1)))});
   return balance;
 }
 
@@ -103,14 +105,14 @@ OpCase route_backward_case(const std::string& name, const RoutingShape& shape) {
             Recorder& r = t.recorder();
             const Tensor logits = t.input(shape.experts);
             t.set(logits, router_logits(t, shape.experts, Taste::mixed));
-            const op::Route route = record_route(t, shape, logits);
+            const op::Route<> route = record_route(t, shape, logits);
             const Tensor d_scales = t.given("scales.grad", DType::f32, t.random(logits.rows * shape.top_k, normal(1)));
-            t.output(route.scales, d_scales.span);
-            const op::Balance balance = record_balance(t, route);
+            t.output(route.scales, d_scales);
+            const op::BalanceLoss<> balance = record_balance(t, route);
             r.on_backward([=, &r] {
               r.record(balance);
-              r.record(op::RouteBackward{shape, route.probabilities, route.choices, route.places, d_scales,
-                                         balance.lengths, balance.pressure, r.first_gradient(logits)});
+              r.record(op::RouteBackward<>{shape, route.probabilities, route.choices, route.places, d_scales,
+                                           balance.lengths, balance.d_balance, r.first_gradient(logits)});
             });
           }};
 }
@@ -121,10 +123,10 @@ OpCase combine_case(const std::string& name, const CombineShape& shape, bool has
               return t.random_matrix(tensor_name, t.recorder().settings().dtype, rows, shape.width);
             };
             const RoutingShape routing{1, shape.tokens, shape.top_k + 2, shape.top_k, true};
-            const op::Route route = record_route(t, routing, router_logits(t, routing.experts, Taste::mixed));
-            t.recorder().record(op::Combine{shape, random_rows("rows", shape.tokens * shape.top_k), route.places,
-                                            has_addend ? random_rows("addend", shape.tokens) : Tensor{},
-                                            t.recorder().activation("out", shape.tokens, shape.width)});
+            const op::Route<> route = record_route(t, routing, router_logits(t, routing.experts, Taste::mixed));
+            t.recorder().record(op::Combine<>{shape, random_rows("rows", shape.tokens * shape.top_k), route.places,
+                                              has_addend ? random_rows("addend", shape.tokens) : Tensor{},
+                                              t.recorder().activation("out", shape.tokens, shape.width)});
           }};
 }
 
@@ -162,7 +164,7 @@ void expect_valid_routes_from_any_logits(Device& device) {
   const std::vector<double> logits = {1,     kNan,  3,    kNan, kNan, kNan, -kInf, -kInf, -kInf,
                                       -kInf, -kNan, kInf, -0.0, -1,   0.0,  -300,  200,   -kInf};
   Case t({.dtype = device.info().target.dtype, .length = 6});
-  const op::Route route = record_route(t, {1, 6, 3, 2, true}, logits);
+  const op::Route<> route = record_route(t, {1, 6, 3, 2, true}, logits);
   const Case::Recorded recorded = t.finish();
   const Values values = run_on_device(device, recorded.graph, recorded.start, Allocations::guarded);
   using List = std::vector<double>;

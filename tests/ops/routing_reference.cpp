@@ -19,7 +19,7 @@ std::vector<int64_t> stable_order(const double* keys, int64_t count, Order order
 
 }  // namespace
 
-void define(const op::Route& o, const NumbersAt& at) {
+void define(const op::Route<>& o, const NumbersAt& at) {
   const auto [sequences, length, experts, top_k, renormalizes] = o.shape;
   double *choices = at(o.choices), *places = at(o.places), *sources = at(o.sources), *scales = at(o.scales);
   std::vector<double> weights;
@@ -51,10 +51,10 @@ void define(const op::Route& o, const NumbersAt& at) {
   }
 }
 
-void define(const op::Tally& o, const NumbersAt& at) {
+void define(const op::RouterStats<>& o, const NumbersAt& at) {
   const auto [sequences, length, experts, top_k, renormalizes] = o.shape;
   const double *targets = at(o.targets), *choices = at(o.choices), *p = at(o.probabilities);
-  double *tally = at(o.tally), *lengths = at(o.lengths);
+  double *tally = at(o.stats), *lengths = at(o.lengths);
   if (o.before) std::copy_n(at(o.before), sequences * 2 * experts, tally);
   for (int64_t token = 0; token < sequences * length; ++token) {
     const int64_t s = token / length;
@@ -67,30 +67,30 @@ void define(const op::Tally& o, const NumbersAt& at) {
   }
 }
 
-void define(const op::Balance& o, const NumbersAt& at) {
+void define(const op::BalanceLoss<>& o, const NumbersAt& at) {
   const auto [sequences, experts, layers, coefficient] = o.shape;
-  const double* tally = at(o.tally);
-  double* pressure = at(o.pressure);
+  const double* tally = at(o.stats);
+  double* d_balance = at(o.d_balance);
   for (int64_t s = 0; s < sequences; ++s) {
     const double rows = layers * at(o.lengths)[s];
     for (int64_t e = 0; e < experts && rows > 0; ++e) {
       const double fraction = tally[2 * s * experts + e] / rows;
       at(o.totals)[2] += experts * fraction * tally[(2 * s + 1) * experts + e] / rows;
-      pressure[s * experts + e] = coefficient * at(o.scalars)[6] * experts * fraction / rows;
+      d_balance[s * experts + e] = coefficient * at(o.scalars)[6] * experts * fraction / rows;
     }
   }
 }
 
-void define(const op::LoadSum& o, const NumbersAt& at) {
+void define(const op::ExpertLoad<>& o, const NumbersAt& at) {
   const auto [sequences, experts] = o.shape;
   for (int64_t s = 0; s < sequences; ++s) {
     for (int64_t e = 0; e < experts; ++e) {
-      at(o.load)[e] += at(o.tally)[2 * s * experts + e] - (o.before ? at(o.before)[2 * s * experts + e] : 0);
+      at(o.load)[e] += at(o.stats)[2 * s * experts + e] - (o.before ? at(o.before)[2 * s * experts + e] : 0);
     }
   }
 }
 
-void define(const op::Combine& o, const NumbersAt& at) {
+void define(const op::Combine<>& o, const NumbersAt& at) {
   const auto [tokens, width, top_k] = o.shape;
   const double *rows = at(o.rows), *places = at(o.places);
   double* out = at(o.out);

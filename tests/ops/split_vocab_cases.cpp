@@ -21,14 +21,14 @@ void in_two_ranges(int64_t cut, int64_t rows, const Use& use) {
 
 Tensor ids_in_slice(Recorder& r, const Tensor& ids, int32_t first, int32_t count) {
   const Tensor out = scratch(r, "ids in the slice", DType::i32, ids.rows);
-  r.record(op::SliceIds{ids.rows, first, count, ids, out});
+  r.record(op::SliceIds<>{ids.rows, first, count, ids, out});
   return out;
 }
 
 OpCase slice_ids_case(const std::string& name, int32_t first, int32_t count) {
   const auto record = [=](Case& t) {
     t.use_vocab(12);
-    ids_in_slice(t.recorder(), t.recorder().targets().row_range(1, 299), first, count);
+    ids_in_slice(t.recorder(), t.recorder().input(kTargets).row_range(1, 299), first, count);
   };
   return {"slice_ids_" + name, {.length = 300}, record, kExact, kExact};
 }
@@ -37,23 +37,24 @@ OpCase merge_case(const std::string& name, int64_t rows, int64_t slices, Init in
   const auto record = [=](Case& t) {
     Recorder& r = t.recorder();
     const Tensor parts = t.given("parts", DType::f32, t.random(slices * 2 * rows, init));
-    r.record(op::VocabMerge{rows, slices, parts, scratch(r, "log_sum_exp", DType::f32, rows),
-                            scratch(r, "target_logit", DType::f32, rows)});
+    r.record(op::VocabMerge<>{rows, slices, parts, scratch(r, "log_sum_exp", DType::f32, rows),
+                              scratch(r, "target_logit", DType::f32, rows)});
   };
   return {"vocab_merge_" + name, {}, record, 1e-6, 1e-6};
 }
 
-OpCase narrow_case(const std::string& name, int64_t cut, int64_t count) {
+OpCase convert_case(const std::string& name, int64_t cut, int64_t count, DType from = DType::f32,
+                    DType to = DType::bf16) {
   const auto record = [=](Case& t) {
     Recorder& r = t.recorder();
     std::vector<double> values = t.random(count, normal(1));
-    for (double& value : values) value = static_cast<float>(value * 1.37);
-    const Tensor x = t.given("x", DType::f32, values), narrowed = scratch(r, "narrowed", DType::bf16, count);
+    for (double& value : values) value = static_cast<float>(value * (from == DType::f32 ? 1.37 : 1));
+    const Tensor x = t.given("x", from, values), converted = scratch(r, "converted", to, count);
     in_two_ranges(cut, count, [&](int64_t first, int64_t size) {
-      r.record(op::Narrow{size, x.row_range(first, size), narrowed.row_range(first, size)});
+      r.record(op::Convert<>{size, x.row_range(first, size), converted.row_range(first, size)});
     });
   };
-  return {"narrow_" + name, {}, record};
+  return {"convert_" + name, {}, record};
 }
 
 // Most tokens are in other slices, and so name the first padding row.
@@ -71,11 +72,11 @@ OpCase embedding_case(int64_t width) {
       });
     };
     for_each_run([&](const EmbeddingShape& shape, int64_t first, int64_t rows) {
-      r.record(op::Embedding{shape, ids.row_range(first, rows), {}, table.value, {}, out.row_range(first, rows)});
+      r.record(op::Embedding<>{shape, ids.row_range(first, rows), {}, table.value, {}, out.row_range(first, rows)});
     });
     r.on_backward([=, &r] {
       for_each_run([&](const EmbeddingShape& shape, int64_t first, int64_t rows) {
-        r.record(op::EmbeddingBackward{
+        r.record(op::EmbeddingBackward<>{
             shape, ids.row_range(first, rows), {}, r.gradient(out).row_range(first, rows), table.gradient});
       });
     });
@@ -94,23 +95,23 @@ void record_loss(Recorder& r, const std::vector<Slice>& slices, int64_t first, i
   const Tensor parts = scratch(r, "parts", DType::f32, 2 * std::ssize(slices), rows);
   const Tensor log_sum_exp = scratch(r, "log_sum_exp", DType::f32, rows);
   const Tensor target_logit = scratch(r, "target_logit", DType::f32, rows);
-  std::vector<op::VocabGradients> gradients;
+  std::vector<op::VocabGradients<>> gradients;
   for (int64_t i = 0; i < std::ssize(slices); ++i) {
     const Weight& weight = slices[i].table.weight;
     const Tensor hidden = slices[i].hidden.row_range(first, rows), targets = slices[i].targets.row_range(first, rows);
     const VocabShape shape{rows, hidden.columns, slices[i].table.vocab, weight.value.rows};
     const Tensor logits = scratch(r, "logits", r.settings().dtype, rows, shape.padded_vocab);
-    r.record(op::VocabStatistics{shape, hidden, weight.value, targets, logits, parts.row_range(2 * i, 1),
-                                 parts.row_range(2 * i + 1, 1)});
+    r.record(op::VocabStatistics<>{shape, hidden, weight.value, targets, logits, parts.row_range(2 * i, 1),
+                                   parts.row_range(2 * i + 1, 1)});
     gradients.push_back({shape, hidden, weight.value, targets, log_sum_exp, r.scalars(), logits,
                          r.gradient(slices[i].hidden).row_range(first, rows), weight.gradient});
   }
-  r.record(op::VocabMerge{rows, std::ssize(slices), parts, log_sum_exp, target_logit});
+  r.record(op::VocabMerge<>{rows, std::ssize(slices), parts, log_sum_exp, target_logit});
   in_two_ranges(1, rows, [&](int64_t from, int64_t count) {
-    r.record(op::LossSum{count, r.targets().row_range(first + from, count), log_sum_exp.row_range(from, count),
-                         target_logit.row_range(from, count), r.totals()});
+    r.record(op::LossSum<>{count, r.input(kTargets).row_range(first + from, count), log_sum_exp.row_range(from, count),
+                           target_logit.row_range(from, count), r.totals()});
   });
-  for (const op::VocabGradients& one : gradients) r.record(one);
+  for (const op::VocabGradients<>& one : gradients) r.record(one);
 }
 
 OpCase loss_case(const std::string& name, int64_t width, const std::vector<int32_t>& sizes) {
@@ -122,7 +123,7 @@ OpCase loss_case(const std::string& name, int64_t width, const std::vector<int32
     int32_t vocab = 0;
     for (const int32_t size : sizes) {
       slices.push_back({vocab_table(t.scope("slice" + std::to_string(slices.size())), size, width, init),
-                        ids_in_slice(r, r.targets(), vocab, size), t.input(width)});
+                        ids_in_slice(r, r.input(kTargets), vocab, size), t.input(width)});
       vocab += size;
     }
     t.use_vocab(vocab);
@@ -146,9 +147,12 @@ std::vector<OpCase> split_vocab_cases() {
       merge_case("far_below_zero", 257, 3, {-200, 2}),
       merge_case("far_apart", 63, 64, normal(100)),
 
-      narrow_case("packs_and_a_tail", 4, 9003),
-      narrow_case("odd_start", 37, 2100),
-      narrow_case("half_a_pack_in", 2, 11),
+      convert_case("packs_and_a_tail", 4, 9003),
+      convert_case("odd_start", 37, 2100),
+      convert_case("half_a_pack_in", 2, 11),
+      convert_case("bf16_to_fp32", 37, 2100, DType::bf16, DType::f32),
+      convert_case("bf16_to_bf16", 4, 2101, DType::bf16, DType::bf16),
+      convert_case("fp32_to_fp32", 4, 2101, DType::f32, DType::f32),
 
       embedding_case(37),
       embedding_case(12),

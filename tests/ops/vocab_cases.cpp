@@ -34,7 +34,8 @@ std::vector<OpCase> vocab_cases() {
     cases.push_back({prefix + row.name, {.length = row.rows, .vocab_rows = row.chunk}, [&row](Case& t) {
                        t.use_vocab(row.vocab);
                        const Init init = normal(1.5f / std::sqrt(static_cast<float>(row.width)));
-                       vocab_loss(t.scope(), t.input(row.width), vocab_table(t.scope(), row.vocab, row.width, init));
+                       NextToken().record(
+                           lm_head(t.scope(), t.input(row.width), vocab_table(t.scope(), row.vocab, row.width, init)));
                      }});
     if (row.also_frozen) cases.push_back(frozen(cases.back()));
   }
@@ -56,7 +57,7 @@ std::vector<OpCase> vocab_cases() {
                      std::vector<double> weight = whole_numbers(kVocab, -2);
                      weight.resize(table.weight.value.elements());
                      t.set(table.weight.value, weight);
-                     vocab_loss(t.scope(), hidden, table);
+                     NextToken().record(lm_head(t.scope(), hidden, table));
                    }});
   return cases;
 }

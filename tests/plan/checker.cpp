@@ -9,7 +9,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "base/shapes.hpp"
 #include "tests/plan/replay.hpp"
 
 namespace snug::test {
@@ -43,7 +42,7 @@ void check_placement(const Plan& plan) {
     const auto past = by_address.lower_bound({a.space, end_of(a)});
     for (auto upper = std::next(lower); upper != past; ++upper) {
       const Buffer& b = *upper->second;
-      if (a.persistent || b.persistent || (a.first_step <= b.last_step && b.first_step <= a.last_step)) {
+      if (a.persistent || b.persistent || (a.first_use <= b.last_use && b.first_use <= a.last_use)) {
         throw Fault(a.name + " overlaps " + b.name + " while both are alive");
       }
     }
@@ -52,18 +51,19 @@ void check_placement(const Plan& plan) {
 
 void check_loops_and_waits(const Plan& plan) {
   int next = 0;
-  for (const Round& round : plan.rounds) {
-    for (const Segment& segment : round.segments) {
-      if (segment.begin != next || segment.end <= next || segment.count < 1 || round.count < 1) {
+  for (const OuterLoop& outer_loop : plan.loops) {
+    for (const InnerLoop& inner_loop : outer_loop.inner_loops) {
+      if (inner_loop.begin != next || inner_loop.end <= next || inner_loop.count < 1 || outer_loop.count < 1) {
         throw Fault(fmt::format("the loops skip or repeat step {}", next));
       }
-      next = segment.end;
+      next = inner_loop.end;
     }
   }
-  if (next != std::ssize(plan.steps)) throw Fault("the loops leave out the last steps");
-  for (const Step& step : plan.steps) {
-    for (const int other : step.waits) {
-      if (!plan.steps[other].awaited) throw Fault(fmt::format("step {} is waited for, but gives no signal", other));
+  if (next != std::ssize(plan.instructions)) throw Fault("the loops leave out the last steps");
+  for (const Instruction& instruction : plan.instructions) {
+    for (const int other : instruction.waits) {
+      if (!plan.instructions[other].awaited)
+        throw Fault(fmt::format("step {} is waited for, but gives no signal", other));
     }
   }
 }
@@ -77,7 +77,7 @@ class Tracker {
         is_for_a_card_(std::any_of(plan.buffers.begin(), plan.buffers.end(),
                                    [](const Buffer& buffer) { return buffer.dtype == DType::bf16; })) {
     for (const Event& event : events_) {
-      for (const auto& operand : operands(event.step->op)) {
+      for (const auto& operand : operands(event.instruction->op)) {
         check_bounds(event, operand.span());
         const Address begin = address_of(event, operand.span());
         edges_.insert(edges_.end(), {begin, {begin.first, begin.second + operand.span().bytes}});
@@ -86,25 +86,25 @@ class Tracker {
     std::sort(edges_.begin(), edges_.end());
     edges_.erase(std::unique(edges_.begin(), edges_.end()), edges_.end());
     cells_.resize(edges_.size());
-    for (const GroupHome& home : plan.homes) {
+    for (const GroupBuffers& home : plan.groups) {
       if (!home.group.is_frozen) continue;
-      if (home.gradient || !home.state.empty() || (home.master && home.rounded)) {
+      if (home.gradient || !home.state.empty() || home.master) {
         throw Fault(home.group.name + " is frozen, but keeps more than its weights");
       }
-      frozen_.insert({home.master.buffer, home.rounded.buffer});
+      frozen_.insert(home.weights.buffer);
     }
   }
 
   void follow() {
     for (const Event& event : events_) {
-      if (is_collective(event.step->op)) check_collective(event);
+      if (is_collective(event.instruction->op)) check_collective(event);
       int64_t micro_batch = note_ids(event);
       const Version version = follow_weights(event);
-      for (const auto& operand : operands(event.step->op)) {
+      for (const auto& operand : operands(event.instruction->op)) {
         if (!operand.reads()) continue;
         for (Cell& cell : cells_of(event, operand.span())) read(event, operand.span(), cell, micro_batch);
       }
-      for (const auto& operand : operands(event.step->op)) {
+      for (const auto& operand : operands(event.instruction->op)) {
         if (!operand.writes()) continue;
         for (Cell& cell : cells_of(event, operand.span())) write(event, operand.span(), cell, micro_batch, version);
       }
@@ -133,8 +133,9 @@ class Tracker {
   }
 
   std::string describe(const Event& event) const {
-    return fmt::format("{} ({}; step {}, turns {}/{}/{})", name_of(event.step->op), plan_.parts[event.step->part],
-                       event.step_index, event.optimizer_step, event.outer, event.inner);
+    return fmt::format("{} ({}; step {}, turns {}/{}/{})", name_of(event.instruction->op),
+                       plan_.parts[event.instruction->part], event.instruction_index, event.optimizer_step, event.outer,
+                       event.inner);
   }
 
   static int64_t offset_of(const Event& event, const Span& span) {
@@ -155,7 +156,7 @@ class Tracker {
   }
 
   static bool is_gap(const Event& event, const Span& span) {
-    const auto* check = std::get_if<op::GuardCheck>(&event.step->op);
+    const auto* check = std::get_if<op::GuardCheck<>>(&event.instruction->op);
     return check != nullptr && &span == &check->gap;
   }
 
@@ -165,15 +166,15 @@ class Tracker {
     const int64_t highest = size_of_slots(buffer) + (is_gap(event, span) ? buffer.gap : 0);
     const int64_t offset = offset_of(event, span);
     if (offset < lowest || offset + span.bytes > highest) fail(event, span, "is overrun");
-    if (event.step_index < buffer.first_step || event.step_index > buffer.last_step) {
+    if (event.instruction_index < buffer.first_use || event.instruction_index > buffer.last_use) {
       fail(event, span, "is used outside its lifetime");
     }
-    if (!can_reach(*event.step, buffer.space)) fail(event, span, "is out of this lane's reach");
+    if (!can_reach(*event.instruction, buffer.space)) fail(event, span, "is out of this lane's reach");
   }
 
-  bool can_reach(const Step& step, Space space) const {
-    if (is_on_host(step.lane)) return space != Space::device;
-    if (!std::holds_alternative<op::Copy>(step.op)) return space == Space::device;
+  bool can_reach(const Instruction& instruction, Space space) const {
+    if (tier_of(instruction.stream) == Tier::host) return space != Space::device;
+    if (!std::holds_alternative<op::Copy<>>(instruction.op)) return space == Space::device;
     return space != Space::pageable || !is_for_a_card_;  // a card's copy of pageable memory would block the caller
   }
 
@@ -182,8 +183,8 @@ class Tracker {
     cell.readers.push_back(event.index);
     if (cell.writer == kNone) {
       const bool starts_as_zeros = buffer.persistent && (buffer.space != Space::pinned || buffer.kind == Kind::weights);
-      const bool has_no_step_before = event.pass == Pass::training && event.optimizer_step == 0 &&
-                                      std::holds_alternative<op::Report>(event.step->op);
+      const bool has_no_step_before = event.mode == Mode::training && event.optimizer_step == 0 &&
+                                      std::holds_alternative<op::ReadTotals<>>(event.instruction->op);
       if (has_no_step_before) return;
       if (!starts_as_zeros && !is_gap(event, span)) fail(event, span, "is read before it is written");
       return;
@@ -191,7 +192,7 @@ class Tracker {
     const Event& writer = events_[cell.writer];
     if (!event.is_after(writer)) fail(event, span, "is read without a wait for " + describe(writer));
     if (is_gap(event, span)) {
-      const auto* fill = std::get_if<op::Fill>(&writer.step->op);
+      const auto* fill = std::get_if<op::Fill<>>(&writer.instruction->op);
       if (fill == nullptr || fill->value != kPoison) fail(event, span, "has a gap that holds no poison");
       return;
     }
@@ -205,9 +206,9 @@ class Tracker {
   void write(const Event& event, const Span& span, Cell& cell, int64_t micro_batch, Version version) const {
     const Buffer& buffer = plan_.buffers[span.buffer];
     // The one op that may change a frozen table, in any pass: it overwrites the rows that LoRA trains before each use.
-    const bool puts_rows = std::holds_alternative<op::PutRows>(event.step->op);
+    const bool puts_rows = std::holds_alternative<op::PutRows<>>(event.instruction->op);
     if (!puts_rows && frozen_.contains(span.buffer)) fail(event, span, "is frozen, and is written");
-    if (!puts_rows && event.pass == Pass::evaluation && buffer.kind != Kind::scratch &&
+    if (!puts_rows && event.mode == Mode::evaluation && buffer.kind != Kind::scratch &&
         (buffer.persistent || buffer.kind == Kind::gradients)) {
       fail(event, span, "is written by an evaluation");
     }
@@ -222,13 +223,13 @@ class Tracker {
   // The model takes ascended weights from the ascent to the update, and at no other time. Returns the version of what
   // the op writes; an update may be skipped, and so passes on what it finds.
   Version follow_weights(const Event& event) {
-    const auto spans = operands(event.step->op);
+    const auto spans = operands(event.instruction->op);
     const auto kind_of = [&](const auto& operand) { return plan_.buffers[operand.span().buffer].kind; };
     const bool is_of_the_model =
         std::any_of(spans.begin(), spans.end(), [&](const auto& one) { return kind_of(one) == Kind::activations; });
-    const bool follows_the_ascent =
-        plan_.ascent_batch && event.pass == Pass::training && !plan_.parts[event.step->part].starts_with("ascent");
-    Version result = std::holds_alternative<op::Ascend>(event.step->op) ? Version::ascended : Version::frozen;
+    const bool follows_the_ascent = plan_.ascent_batch && event.mode == Mode::training &&
+                                    !plan_.parts[event.instruction->part].starts_with("ascent");
+    Version result = std::holds_alternative<op::Ascend<>>(event.instruction->op) ? Version::ascended : Version::frozen;
     for (const auto& operand : spans) {
       if (!operand.reads() || kind_of(operand) != Kind::weights || frozen_.contains(operand.span().buffer)) continue;
       for (const Cell& cell : cells_of(event, operand.span())) {
@@ -243,7 +244,7 @@ class Tracker {
 
   // The host and the device have a communicator each, which runs one collective at a time.
   void check_collective(const Event& event) {
-    const Event* before = std::exchange(last_collectives_[is_on_host(event.step->lane)], &event);
+    const Event* before = std::exchange(last_collectives_[tier_of(event.instruction->stream) == Tier::host], &event);
     if (before != nullptr && !event.is_after(*before)) {
       throw Fault(describe(event) + " may overtake " + describe(*before));
     }
@@ -253,7 +254,7 @@ class Tracker {
             if (one.whole.bytes != plan_.rank.count * one.part.bytes) fail(event, one.whole, "is not a part a rank");
           }
         },
-        event.step->op);
+        event.instruction->op);
   }
 
   // Where in the batch these ids are, or came from.
@@ -269,9 +270,9 @@ class Tracker {
     const auto pass = [&](const Span& from, const Span& to) {
       if (const auto origin = origin_of(event, from)) origins_[{to.buffer, offset_of(event, to)}] = *origin;
     };
-    if (const auto* gather = std::get_if<op::AllGather>(&event.step->op)) pass(gather->part, gather->whole);
-    if (const auto* slice = std::get_if<op::SliceIds>(&event.step->op)) pass(slice->ids, slice->out);
-    if (const auto* copy = std::get_if<op::Copy>(&event.step->op)) pass(copy->from, copy->to);
+    if (const auto* gather = std::get_if<op::AllGather<>>(&event.instruction->op)) pass(gather->part, gather->whole);
+    if (const auto* slice = std::get_if<op::SliceIds<>>(&event.instruction->op)) pass(slice->ids, slice->out);
+    if (const auto* copy = std::get_if<op::Copy<>>(&event.instruction->op)) pass(copy->from, copy->to);
   }
 
   // Notes the tokens or targets that an op takes from the batch, and returns a number for their micro-batch.
@@ -283,23 +284,23 @@ class Tracker {
           if constexpr (requires { one.tokens; }) ids = &one.tokens;
           if constexpr (requires { one.targets; }) ids = &one.targets;
         },
-        event.step->op);
+        event.instruction->op);
     const std::optional<Interval> origin = ids == nullptr ? std::nullopt : origin_of(event, *ids);
     if (!origin) return kNone;
-    taken_[{event.optimizer_step, name_of(event.step->op)}].push_back(*origin);
+    taken_[{event.optimizer_step, name_of(event.instruction->op)}].push_back(*origin);
     const bool is_of_the_ascent = origin->first >= plan_.batch.end();
     const BatchLayout& layout = is_of_the_ascent ? plan_.ascent_batch.value() : plan_.batch;
-    return 2 * ((origin->first - layout.tokens_offset(0)) / layout.stride()) + (is_of_the_ascent ? 1 : 0);
+    return 2 * ((origin->first - layout.offset_of(kTokens, 0)) / layout.stride()) + (is_of_the_ascent ? 1 : 0);
   }
 
   // Where the tokens or the targets of each micro-batch lie, in the order in which a pass takes them.
-  std::vector<Interval> list_ids(Pass pass, bool of_targets) const {
+  std::vector<Interval> list_ids(Mode mode, bool of_targets) const {
     std::vector<BatchLayout> layouts = {plan_.batch};
-    if (plan_.ascent_batch && pass == Pass::training) layouts.insert(layouts.begin(), *plan_.ascent_batch);
+    if (plan_.ascent_batch && mode == Mode::training) layouts.insert(layouts.begin(), *plan_.ascent_batch);
     std::vector<Interval> all;
     for (const BatchLayout& layout : layouts) {
       for (int64_t index = 0, left = layout.sequences; left > 0; ++index, left -= layout.micro_batch) {
-        const int64_t at = of_targets ? layout.targets_offset(index) : layout.tokens_offset(index);
+        const int64_t at = layout.offset_of(of_targets ? kTargets : kTokens, index);
         all.emplace_back(at, at + std::min(left, layout.micro_batch) * layout.length * size_of(DType::i32));
       }
     }
@@ -308,19 +309,21 @@ class Tracker {
 
   // Each of these ops goes through the whole batch once, in order.
   void check_ids() {
-    const std::pair<std::string_view, bool> users[] = {{op::Embedding::kName, false},
-                                                       {op::EmbeddingBackward::kName, false},
-                                                       {op::LossSum::kName, true},
-                                                       {op::VocabGradients::kName, true}};
-    const std::vector<Pass> passes = list_replays(plan_, kOptimizerSteps);
-    for (int step = 0; step < std::ssize(passes); ++step) {
+    const std::pair<std::string_view, bool> users[] = {{op::Embedding<>::kInfo.name, false},
+                                                       {op::EmbeddingBackward<>::kInfo.name, false},
+                                                       {op::LossSum<>::kInfo.name, true},
+                                                       {op::VocabGradients<>::kInfo.name, true}};
+    const std::vector<Mode> modes = list_replays(plan_, kOptimizerSteps);
+    for (int instruction = 0; instruction < std::ssize(modes); ++instruction) {
       for (const auto& [name, takes_targets] : users) {
-        if (passes[step] == Pass::evaluation && name != op::Embedding::kName && name != op::LossSum::kName) continue;
-        if (name == op::EmbeddingBackward::kName && !plan_.parameters.front().is_trained()) continue;
-        const auto& taken = taken_[{step, name}];
+        if (modes[instruction] == Mode::evaluation && name != op::Embedding<>::kInfo.name &&
+            name != op::LossSum<>::kInfo.name)
+          continue;
+        if (name == op::EmbeddingBackward<>::kInfo.name && !plan_.parameters.front().is_trained()) continue;
+        const auto& taken = taken_[{instruction, name}];
         auto piece = taken.begin();
         bool is_whole = true;
-        for (auto [at, end] : list_ids(passes[step], takes_targets)) {
+        for (auto [at, end] : list_ids(modes[instruction], takes_targets)) {
           for (; at < end && piece != taken.end() && piece->first == at; ++piece) at = piece->second;
           is_whole &= at == end;
         }
@@ -356,11 +359,11 @@ std::string find_fault(const Plan& plan) {
 std::vector<std::string> list_collectives(const Plan& plan) {
   std::vector<std::string> collectives;
   for (const Event& event : unroll(plan, 1)) {
-    const Op& op = event.step->op;
+    const Op& op = event.instruction->op;
     if (!is_collective(op)) continue;
     const Span& first = operands(op).begin()->span();
     collectives.push_back(fmt::format("{} of {} bytes of {} on {}", name_of(op), first.bytes,
-                                      name_of(plan.buffers[first.buffer].dtype), name_of(event.step->lane)));
+                                      name_of(plan.buffers[first.buffer].dtype), name_of(event.instruction->stream)));
   }
   return collectives;
 }

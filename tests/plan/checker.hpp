@@ -10,7 +10,7 @@ namespace snug::test {
 // declare, and shares no code with the planner.
 std::string find_fault(const Plan& plan);
 
-// The kind, size, type and lane of each collective of a step, in order. All ranks must have the same list.
+// The kind, size, type and stream of each collective of a step, in order. All ranks must have the same list.
 std::vector<std::string> list_collectives(const Plan& plan);
 
 }  // namespace snug::test

@@ -17,27 +17,27 @@ class Checker : public ::testing::Test {
     const Workload workload{{2, 64, 2, 100, 16}, 7};
     Policy policy = workload.policy(1, Recompute::all, Offload::all);
     policy.wave = 2;
-    policy.parked = {true, true};
+    policy.offloads_activations = {true, true};
     plan_ = make_plan(workload.request(), policy);
   }
 
   void SetUp() override { ASSERT_EQ(find_fault(plan_), ""); }
 
   template <class OpType>
-  Step& first_step() {
-    return *std::find_if(plan_.steps.begin(), plan_.steps.end(),
-                         [](const Step& step) { return std::holds_alternative<OpType>(step.op); });
+  Instruction& first_use() {
+    return *std::find_if(plan_.instructions.begin(), plan_.instructions.end(),
+                         [](const Instruction& instruction) { return std::holds_alternative<OpType>(instruction.op); });
   }
   template <class OpType>
   OpType& first() {
-    return std::get<OpType>(first_step<OpType>().op);
+    return std::get<OpType>(first_use<OpType>().op);
   }
 
   Plan plan_;
 };
 
 TEST_F(Checker, FindsADroppedWait) {
-  first_step<op::Embedding>().waits.clear();
+  first_use<op::Embedding<>>().waits.clear();
   EXPECT_THAT(find_fault(plan_), HasSubstr("is read without a wait"));
 }
 
@@ -45,13 +45,13 @@ TEST_F(Checker, FindsADroppedWait) {
 TEST_F(Checker, MissesFewOfAllTheWaits) {
   int waits = 0;
   int missed = 0;
-  for (Step& step : plan_.steps) {
-    const std::vector<int> all = step.waits;
+  for (Instruction& instruction : plan_.instructions) {
+    const std::vector<int> all = instruction.waits;
     for (const int dropped : all) {
-      std::erase(step.waits, dropped);
+      std::erase(instruction.waits, dropped);
       ++waits;
       missed += find_fault(plan_).empty();
-      step.waits = all;
+      instruction.waits = all;
     }
   }
   EXPECT_GT(waits, 50);
@@ -59,7 +59,7 @@ TEST_F(Checker, MissesFewOfAllTheWaits) {
 }
 
 TEST_F(Checker, FindsAMovedBuffer) {
-  const op::MatmulGelu& gelu = first<op::MatmulGelu>();
+  const op::MatmulGelu<>& gelu = first<op::MatmulGelu<>>();
   plan_.buffers[gelu.out.buffer].offset = plan_.buffers[gelu.inner.buffer].offset;
   EXPECT_THAT(find_fault(plan_), HasSubstr("overlaps"));
   plan_.buffers[gelu.out.buffer].offset = plan_.device_bytes();
@@ -67,30 +67,30 @@ TEST_F(Checker, FindsAMovedBuffer) {
 }
 
 TEST_F(Checker, FindsAShortenedLifetime) {
-  --plan_.buffers[first<op::MatmulGelu>().inner.buffer].last_step;
+  --plan_.buffers[first<op::MatmulGelu<>>().inner.buffer].last_use;
   EXPECT_THAT(find_fault(plan_), HasSubstr("outside its lifetime"));
 }
 
 TEST_F(Checker, FindsAnOverrun) {
-  ++first<op::MatmulGelu>().out.bytes;
+  ++first<op::MatmulGelu<>>().out.bytes;
   EXPECT_THAT(find_fault(plan_), HasSubstr("is overrun"));
 }
 
 TEST_F(Checker, FindsBytesThatNobodyWrote) {
-  first<op::Fill>().out.bytes = 0;
-  plan_.buffers[first<op::Fill>().out.buffer].persistent = false;
+  first<op::Fill<>>().out.bytes = 0;
+  plan_.buffers[first<op::Fill<>>().out.buffer].persistent = false;
   EXPECT_THAT(find_fault(plan_), HasSubstr("is read before it is written"));
 }
 
 TEST_F(Checker, FindsAKernelOnTheWrongSide) {
-  first_step<op::AdamW>().lane = Lane::compute;
+  first_use<op::AdamW<>>().stream = Stream::compute;
   EXPECT_THAT(find_fault(plan_), HasSubstr("out of this lane's reach"));
 }
 
 TEST_F(Checker, FindsMicroBatchesThatAreMixedUp) {
-  first<op::LossSum>().targets.strides = {};
+  first<op::LossSum<>>().targets.strides = {};
   EXPECT_THAT(find_fault(plan_), HasSubstr("does not take each token once"));
-  first<op::VocabGradients>().targets.strides = {};
+  first<op::VocabGradients<>>().targets.strides = {};
   EXPECT_THAT(find_fault(plan_), HasSubstr("another micro-batch's"));
 }
 
@@ -100,16 +100,16 @@ TEST(CheckerOfAnAscent, FindsWeightsThatStayBehindOrStayUp) {
   ASSERT_EQ(find_fault(sound), "");
   const auto fault_with_first = [&]<class From>(const auto& replace) {
     Plan plan = sound;
-    Op& op = std::find_if(plan.steps.begin(), plan.steps.end(), [](const Step& step) {
-               return std::holds_alternative<From>(step.op);
+    Op& op = std::find_if(plan.instructions.begin(), plan.instructions.end(), [](const Instruction& instruction) {
+               return std::holds_alternative<From>(instruction.op);
              })->op;
     op = replace(std::get<From>(op));
     return find_fault(plan);
   };
-  const auto only_narrow = [](const op::Ascend& o) { return op::Narrow{o.count, o.master, o.rounded}; };
-  EXPECT_THAT(fault_with_first.operator()<op::Ascend>(only_narrow), HasSubstr("has not ascended"));
-  const auto do_nothing = [](const op::Narrow&) { return op::Narrow{}; };
-  EXPECT_THAT(fault_with_first.operator()<op::Narrow>(do_nothing), HasSubstr("has not come back"));
+  const auto only_convert = [](const op::Ascend<>& o) { return op::Convert<>{o.count, o.master, o.out}; };
+  EXPECT_THAT(fault_with_first.operator()<op::Ascend<>>(only_convert), HasSubstr("has not ascended"));
+  const auto do_nothing = [](const op::Convert<>&) { return op::Convert<>{}; };
+  EXPECT_THAT(fault_with_first.operator()<op::Convert<>>(do_nothing), HasSubstr("has not come back"));
 }
 
 }  // namespace

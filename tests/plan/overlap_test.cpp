@@ -36,34 +36,35 @@ class Overlap : public ::testing::TestWithParam<Streaming> {
     policy.shard = GetParam().shard;
     policy.wave = GetParam().wave;
     policy.prefetch = GetParam().prefetch;
-    policy.parked.assign(policy.recompute.size(), GetParam().parks);
-    policy.parked_gradients = GetParam().parks;
+    policy.offloads_activations.assign(policy.recompute.size(), GetParam().parks);
+    policy.offloads_activation_gradients = GetParam().parks;
     plan_ = make_plan(workload.request(), policy);
     events_ = unroll(plan_, 2, Ordering::executed);
 
     int part = -1;
     for (const Event& event : events_) {
-      const std::string& name = plan_.parts[event.step->part];
+      const std::string& name = plan_.parts[event.instruction->part];
       const bool is_in_a_visit = name != "batch" && name != "update";
-      if (is_in_a_visit && std::exchange(part, event.step->part) != event.step->part) {
+      if (is_in_a_visit && std::exchange(part, event.instruction->part) != event.instruction->part) {
         visits_.push_back({.starts_wave = name == "embedding, forward"});
       }
       visit_of_.push_back(std::ssize(visits_) - 1);
-      const bool is_kernel = event.step->lane == Lane::compute && !std::holds_alternative<op::Fill>(event.step->op);
+      const bool is_kernel =
+          event.instruction->stream == Stream::compute && !std::holds_alternative<op::Fill<>>(event.instruction->op);
       if (is_in_a_visit && is_kernel) visits_.back().kernels.push_back(&event);
     }
   }
 
-  // What a copy on this lane writes, if the event is one.
-  const Buffer* destination(const Event& event, Lane lane) const {
-    if (event.step->lane != lane) return nullptr;
-    return &plan_.buffers[std::get<op::Copy>(event.step->op).to.buffer];
+  // What a copy on this stream writes, if the event is one.
+  const Buffer* destination(const Event& event, Stream stream) const {
+    if (event.instruction->stream != stream) return nullptr;
+    return &plan_.buffers[std::get<op::Copy<>>(event.instruction->op).to.buffer];
   }
 
   const Event& first_reader(const Event& upload) const {
-    const int32_t buffer = std::get<op::Copy>(upload.step->op).to.buffer;
+    const int32_t buffer = std::get<op::Copy<>>(upload.instruction->op).to.buffer;
     return *std::find_if(events_.begin() + upload.index + 1, events_.end(), [&](const Event& event) {
-      const auto spans = operands(event.step->op);
+      const auto spans = operands(event.instruction->op);
       return std::any_of(spans.begin(), spans.end(), [&](const auto& one) { return one.span().buffer == buffer; });
     });
   }
@@ -78,7 +79,7 @@ class Overlap : public ::testing::TestWithParam<Streaming> {
 TEST_P(Overlap, AStagesUploadsDoNotWaitForTheStageBefore) {
   int uploads = 0;
   for (const Event& event : events_) {
-    const Buffer* buffer = destination(event, Lane::upload);
+    const Buffer* buffer = destination(event, Stream::upload);
     if (buffer == nullptr || buffer->kind == Kind::scratch || buffer->kind == Kind::activations) continue;
     const int64_t visit = visit_of_[first_reader(event).index];
     if (visits_[visit].starts_wave) continue;
@@ -88,11 +89,11 @@ TEST_P(Overlap, AStagesUploadsDoNotWaitForTheStageBefore) {
   EXPECT_GE(uploads, 2 * kGpt2Medium.layers);
 }
 
-// Parked gradients queue behind it on their lane, so with them the next stage has one micro-batch's slack.
+// Parked gradients queue behind it on their stream, so with them the next stage has one micro-batch's slack.
 TEST_P(Overlap, AGradientsDownloadDoesNotHoldUpTheNextStage) {
   int downloads = 0;
   for (const Event& event : events_) {
-    const Buffer* buffer = destination(event, Lane::download);
+    const Buffer* buffer = destination(event, Stream::download);
     const int64_t next = visit_of_[event.index] + 1;
     if (buffer == nullptr || buffer->kind != Kind::gradients) continue;
     if (next == std::ssize(visits_) || visits_[next].starts_wave) continue;
@@ -108,7 +109,7 @@ TEST_P(Overlap, AGradientsDownloadDoesNotHoldUpTheNextStage) {
 TEST_P(Overlap, TheNextStepFollowsCloseBehindTheHostsUpdate) {
   std::vector<const Event*> updates;  // the embedding's two groups, the blocks and the head
   for (const Event& event : events_) {
-    if (event.optimizer_step == 0 && event.step->lane == Lane::host_update) updates.push_back(&event);
+    if (event.optimizer_step == 0 && event.instruction->stream == Stream::host_update) updates.push_back(&event);
   }
   ASSERT_EQ(std::ssize(updates), kGpt2Medium.layers + 3);
   for (size_t stage = 0, ahead = GetParam().prefetch + 2; ahead < updates.size(); ++stage, ++ahead) {
@@ -131,9 +132,9 @@ using Buckets = Overlap;
 TEST_P(Buckets, TravelBesideTheNextStageOfTheBackwardPass) {
   int buckets = 0;
   for (const Event& event : events_) {
-    if (!is_collective(event.step->op)) continue;
-    const Buffer& buffer = plan_.buffers[operands(event.step->op).begin()->span().buffer];
-    if (buffer.kind != Kind::gradients || plan_.parts[event.step->part] == "embedding, backward") continue;
+    if (!is_collective(event.instruction->op)) continue;
+    const Buffer& buffer = plan_.buffers[operands(event.instruction->op).begin()->span().buffer];
+    if (buffer.kind != Kind::gradients || plan_.parts[event.instruction->part] == "embedding, backward") continue;
     ++buckets;
     const Visit& next = visits_.at(visit_of_[event.index] + 1);
     ASSERT_FALSE(next.starts_wave) << buffer.name;

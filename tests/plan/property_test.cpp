@@ -1,9 +1,9 @@
 // Random models, policies and budgets. A failure names its seed.
 #include <gtest/gtest.h>
 
-#include "plan/graph_cache.hpp"
+#include "plan/passes/graph_cache.hpp"
 #include "plan/planner.hpp"
-#include "plan/search.hpp"
+#include "plan/search/search.hpp"
 #include "plan/summary.hpp"
 #include "tests/plan/checker.hpp"
 #include "tests/plan/workload.hpp"
@@ -121,8 +121,9 @@ TEST(Property, AllRanksGetSoundPlansWithTheSameCollectives) {
 
 Estimate estimate_step(const Plan& plan, const Request& request) {
   Estimator estimator(request);
-  for_each_step(plan, plan.main_rounds(),
-                [&](const Step& step, int64_t runs) { estimator.add(plan, step.op, step.lane, runs); });
+  for_each_instruction(plan, plan.main_loops(), [&](const Instruction& instruction, int64_t runs) {
+    estimator.add(plan, instruction.op, instruction.stream, runs);
+  });
   return estimator.total();
 }
 
@@ -132,7 +133,7 @@ TEST(Property, AnOutlineHasTheEstimateAndTheBuffersOfTheDraft) {
   const auto lives = [](const Plan& plan) {
     std::vector<std::tuple<Space, int64_t, int, int>> all;
     all.reserve(plan.buffers.size());
-    for (const Buffer& b : plan.buffers) all.emplace_back(b.space, b.footprint(), b.first_step, b.last_step);
+    for (const Buffer& b : plan.buffers) all.emplace_back(b.space, b.footprint(), b.first_use, b.last_use);
     return all;
   };
   for (int seed = 0; seed < (runs_in_full() ? 3000 : 200); ++seed) {
@@ -142,7 +143,7 @@ TEST(Property, AnOutlineHasTheEstimateAndTheBuffersOfTheDraft) {
     const Policy policy = random_policy(dice, workload, seed % 2 == 1);
     const Request request = workload.request();
     GraphCache graphs(request);
-    const Outline outline = outline_plan(request, policy, graphs);
+    const Cost outline = cost_of(request, policy, graphs);
     ASSERT_EQ(lives(outline.plan), lives(draft_plan(request, policy)));
     workload.poison = false;  // whose time does not count
     ASSERT_EQ(figures(outline.estimate), figures(estimate_step(draft_plan(workload.request(), policy), request)));
@@ -159,7 +160,7 @@ TEST(Property, AnEvaluationHoldsNoMoreThanTheTrainingBesideIt) {
     const auto peaks = [&](Purpose purpose) {
       workload.purpose = purpose;
       const Plan plan = draft_plan(workload.request(), policy);
-      return std::pair{total(device_peak(plan).bytes), total(host_peak(plan).bytes)};
+      return std::pair{total(peak_of(plan, Tier::device).bytes), total(peak_of(plan, Tier::host).bytes)};
     };
     EXPECT_EQ(peaks(Purpose::train_and_evaluate), peaks(Purpose::train)) << "seed " << seed;
   }

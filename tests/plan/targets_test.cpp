@@ -7,7 +7,7 @@
 
 #include "base/units.hpp"
 #include "plan/planner.hpp"
-#include "plan/search.hpp"
+#include "plan/search/search.hpp"
 #include "plan/summary.hpp"
 #include "tests/plan/checker.hpp"
 #include "tests/plan/workload.hpp"
@@ -17,11 +17,11 @@ namespace snug::test {
 namespace {
 
 int64_t largest_live_sum(const Plan& plan, Space space, Kind last_kind = Kind::scratch) {
-  std::vector<int64_t> sums(plan.steps.size());
+  std::vector<int64_t> sums(plan.instructions.size());
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.space != space || buffer.kind > last_kind) continue;
     const int64_t bytes = buffer.bytes();
-    for (int step = buffer.first_step; step <= buffer.last_step; ++step) sums[step] += bytes;
+    for (int instruction = buffer.first_use; instruction <= buffer.last_use; ++instruction) sums[instruction] += bytes;
   }
   return *std::max_element(sums.begin(), sums.end());
 }
@@ -64,7 +64,7 @@ TEST(Targets, AGroupsBuffersAreNoLargePowerOfTwoApart) {
   const ModelSizes sizes{1, 4096, 32, 32768, 64};
   const Workload workload{.sizes = sizes, .llama = llama_of(sizes, 8, 14336)};
   const Plan plan = make_plan(workload.request(), workload.policy(1, Recompute::none, Offload::optimizer));
-  const GroupHome& table = plan.homes.front();
+  const GroupBuffers& table = plan.groups.front();
   ASSERT_EQ(table.master.bytes, 512 * kMiB);
   std::set<int64_t> places;
   for (const Span& span : {table.master, table.state.at(0), table.state.at(1)}) {
@@ -82,7 +82,7 @@ TEST(Targets, Llama3FitsAnEightGigabyteCard) {
   for (const auto& [lora_rank, host_budget] : {std::pair{0, 128 * kGiB}, {16, 24 * kGiB}}) {
     SCOPED_TRACE("LoRA rank " + std::to_string(lora_rank));
     const Request request = llama3_8b(lora_rank).request();
-    ASSERT_EQ(request.record(1).parameter_count(), 8'030'261'248);
+    ASSERT_EQ(request.record(Mode::training, 1).parameter_count(), 8'030'261'248);
     const std::optional<Choice> choice = PolicyFinder(request).fastest_that_fits({}, {7 * kGiB, host_budget});
     ASSERT_TRUE(choice);
     EXPECT_LE(choice->plan.device_bytes(), 7 * kGiB);
@@ -107,9 +107,9 @@ TEST(Targets, AFrozenWeightTakesTwoBytesAndNeverGoesToTheHost) {
     policy.shard = shard;
     const Plan plan = draft_plan(workload.request(), policy);
     std::array<double, kSpaces> shares{};
-    for (const GroupHome& home : plan.homes) {
+    for (const GroupBuffers& home : plan.groups) {
       if (!home.group.is_frozen) continue;
-      const Buffer& buffer = plan.buffers.at(home.rounded.buffer);
+      const Buffer& buffer = plan.buffers.at(home.weights.buffer);
       shares[static_cast<size_t>(buffer.space)] += static_cast<double>(buffer.bytes()) / kFrozenBytes;
     }
     EXPECT_NEAR(shares[static_cast<size_t>(Space::device)], on_device, 1e-4);
@@ -153,14 +153,14 @@ TEST(Targets, TheLossHeadNeedsAThirtySecondOfItsLogits) {
   const Workload workload{{1, 768, 12, 50432, 2048}};
   const Plan plan = make_plan(workload.request(), {32});
   int64_t most = 0;
-  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+  for (int instruction = 0; instruction < std::ssize(plan.instructions); ++instruction) {
     int64_t scratch = 0;
     for (const Buffer& buffer : plan.buffers) {
-      if (buffer.kind == Kind::scratch && buffer.first_step <= step && step <= buffer.last_step) {
+      if (buffer.kind == Kind::scratch && buffer.first_use <= instruction && instruction <= buffer.last_use) {
         scratch += buffer.bytes();
       }
     }
-    if (plan.parts[plan.steps[step].part] == "head") most = std::max(most, scratch);
+    if (plan.parts[plan.instructions[instruction].part] == "head") most = std::max(most, scratch);
   }
   EXPECT_GT(most, 0);
   EXPECT_LE(most, int64_t{32} * 2048 * 50432 * 4 / 32);
@@ -189,8 +189,8 @@ TEST(Targets, ShardingAllLeavesEachRankItsShareOfTheState) {
       const Plan plan = make_plan(workload.request(), {.micro_batch = 1, .shard = Shard::all});
       const double share = kParameters * (optimizer == OptimizerName::adamw ? 18 : 10) / count;
       int64_t kept = 0;
-      for (const GroupHome& home : plan.homes) {
-        kept += home.master.bytes + home.rounded.bytes + home.gradient.bytes;
+      for (const GroupBuffers& home : plan.groups) {
+        kept += home.master.bytes + home.weight_copy().bytes + home.gradient.bytes;
         for (const Span& state : home.state) kept += state.bytes;
       }
       EXPECT_NEAR(kept / share, 1, 0.1);

@@ -1,5 +1,6 @@
 #include "tests/plan/workload.hpp"
 
+#include "objectives/next_token.hpp"
 #include "optim/optimizers.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/cuda_device.hpp"
@@ -40,13 +41,13 @@ Request Workload::request() const {
   const Target host = cpu_target(4);
   const Target target = on_cuda ? cuda_target(80) : host;
   // This keeps the optimizer alive for as long as the request.
-  const auto record = [*this, rule, dtype = target.dtype](int64_t sequences) {
-    Recorder recorder({dtype, sequences, sizes.context, vocab_rows, packed, lora_of(*this)});
-    llama ? record_decoder(recorder, *llama) : gpt2_of(*this)->record(recorder);
+  const auto record = [*this, rule, dtype = target.dtype](Mode mode, int64_t sequences) {
+    Recorder recorder({dtype, sequences, sizes.context, vocab_rows, packed, lora_of(*this), mode});
+    NextToken().record(llama ? record_decoder(recorder, *llama) : gpt2_of(*this)->record(recorder));
     return recorder.finish();
   };
-  return {target,         host,   record, rule.get(),  batch_size, sizes.context,
-          keep_gradients, poison, rank,   split_vocab, purpose,    ascent};
+  return {{target, host}, record, rule.get(),  batch_size, sizes.context, keep_gradients,
+          poison,         rank,   split_vocab, purpose,    ascent};
 }
 
 Policy Workload::policy(int64_t micro_batch, Recompute recompute, Offload offload) const {

@@ -209,7 +209,7 @@ struct Wire {
       }
     }
     plan = Json::parse(run_snug(Words{"plan", "--ranks", "2", "--json"} + config, simulator()).out);
-    // Round a ring of two, a rank sends half of the buffer; for an all-reduce, twice.
+    // OuterLoop a ring of two, a rank sends half of the buffer; for an all-reduce, twice.
     sent = bytes["ncclAllReduce"] + (bytes["ncclReduceScatter"] + bytes["ncclAllGather"]) / 2;
     EXPECT_EQ(plan.at("wire_bytes"), sent);
   }

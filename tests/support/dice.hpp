@@ -25,10 +25,10 @@ class Dice {
                   .recompute = three_ways<Recompute>(layers + 2),
                   .offload = three_ways<Offload>(2 * layers + 3),  // adapters are groups of their own
                   .wave = between(1, 4),
-                  .parked_gradients = one_in(2),
+                  .offloads_activation_gradients = one_in(2),
                   .prefetch = one_in(2) ? between(0, 1) : between(0, 5)};
     const int64_t odds = between(1, 3);
-    while (std::ssize(policy.parked) < layers + 2) policy.parked.push_back(one_in(odds));
+    while (std::ssize(policy.offloads_activations) < layers + 2) policy.offloads_activations.push_back(one_in(odds));
     return policy;
   }
 

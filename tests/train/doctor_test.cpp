@@ -2,12 +2,12 @@
 #include "base/json.hpp"
 #include "data/dataset.hpp"
 #include "data/overlap.hpp"
+#include "diagnosis/leak_check.hpp"
+#include "diagnosis/output_probe.hpp"
 #include "runtime/cpu_device.hpp"
 #include "tests/support/cuda_for_tests.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/training.hpp"
-#include "train/leak_check.hpp"
-#include "train/output_probe.hpp"
 
 namespace snug::test {
 namespace {
@@ -15,16 +15,16 @@ namespace {
 // The CPU, with a fault in its attention.
 class FaultyAttention final : public ForwardingDevice {
  public:
-  using Before = std::function<void(op::Attention&)>;
+  using Before = std::function<void(op::Attention<>&)>;
   using After = std::function<void(float* out, int64_t rows, int64_t width)>;
   FaultyAttention(Device& cpu, Before before, After after)
       : ForwardingDevice(cpu), before_(std::move(before)), after_(std::move(after)) {}
 
-  void run(Lane lane, const Op& op, const Addresses& at) override {
-    if (!std::holds_alternative<op::Attention>(op)) return ForwardingDevice::run(lane, op, at);
-    auto attention = std::get<op::Attention>(op);
+  void run(Stream stream, const Op& op, const Addresses& at) override {
+    if (!std::holds_alternative<op::Attention<>>(op)) return ForwardingDevice::run(stream, op, at);
+    auto attention = std::get<op::Attention<>>(op);
     if (before_) before_(attention);
-    ForwardingDevice::run(lane, attention, at);
+    ForwardingDevice::run(stream, attention, at);
     const AttentionShape& shape = attention.shape;
     if (after_) after_(at(attention.out), shape.sequences * shape.length, shape.heads * shape.head_size);
   }
@@ -57,7 +57,7 @@ TEST(LeakCheck, FindsOnePositionThatSeesTheNext) {
 }
 
 TEST(LeakCheck, FindsDocumentsThatSeeEachOther) {
-  const std::optional<Leak> leak = check_faulty(nullptr, [](op::Attention& op) { op.first_visible = {}; }).leak;
+  const std::optional<Leak> leak = check_faulty(nullptr, [](op::Attention<>& op) { op.first_visible = {}; }).leak;
   ASSERT_TRUE(leak);
   EXPECT_EQ(leak->position, 5);
   EXPECT_EQ(leak->change, "the document at positions 0 to 4 of sequence 0");

@@ -32,14 +32,15 @@ class EngineTest : public ::testing::TestWithParam<bool> {
   }
 
   // Sequence s has targets on its first counts[s] tokens.
-  static Engine::BatchSource batch(const std::vector<int64_t>& counts) {
-    return [=](int64_t first, int64_t count, int32_t* tokens, int32_t* targets, int32_t*) {
-      for (int64_t at = 0; at < count * kLength; ++at) {
-        const int64_t sequence = first + at / kLength;
-        tokens[at] = static_cast<int32_t>('a' + (sequence + at % kLength * 7) % 26);
-        targets[at] = at % kLength < counts[sequence] ? tokens[at] + 1 : kNoTarget;
-      }
-    };
+  static Batch batch(const std::vector<int64_t>& counts) {
+    Batch made;
+    for (int64_t at = 0; at < std::ssize(counts) * kLength; ++at) {
+      const auto token = static_cast<int32_t>('a' + (at / kLength + at % kLength * 7) % 26);
+      made[kTokens].push_back(token);
+      made[kTargets].push_back(at % kLength < counts[at / kLength] ? token + 1 : kNoTarget);
+      made[kFirstVisible].push_back(0);
+    }
+    return made;
   }
 
   World world_;
@@ -49,59 +50,51 @@ class EngineTest : public ::testing::TestWithParam<bool> {
 };
 
 TEST_P(EngineTest, TheLossIsTheMeanOverAllTargetsOfTheBatch) {
-  const double first = start(1)->step(1, 0, batch({60, 0, 0})).loss;
-  const double last = start(1)->step(1, 0, batch({0, 0, 5})).loss;
+  const double first = take_step(*start(1), 1, 0, batch({60, 0, 0})).loss;
+  const double last = take_step(*start(1), 1, 0, batch({0, 0, 5})).loss;
   ASSERT_GT(std::abs(first - last), 0.1);
 
-  const StepResult whole = start(3)->step(1, 0, batch({60, 0, 5}));
-  const StepResult accumulated = start(1)->step(1, 0, batch({60, 0, 5}));
+  const StepResult whole = take_step(*start(3), 1, 0, batch({60, 0, 5}));
+  const StepResult accumulated = take_step(*start(1), 1, 0, batch({60, 0, 5}));
   EXPECT_NEAR(accumulated.loss, (60 * first + 5 * last) / 65, 1e-5);
   // cuBLASLt may sum another shape in another order, and so round to bf16 differently.
   EXPECT_NEAR(accumulated.grad_norm / whole.grad_norm, 1, GetParam() ? 0x1p-8 : 1e-5);
 }
 
-TEST_P(EngineTest, AnEvaluationTakesAnyNumberOfSequences) {
+TEST_P(EngineTest, AnEvaluationPadsAShortBatch) {
   job_.purpose = Purpose::train_and_evaluate;
   const auto engine = start(2);
-  const double first = engine->step(1, 0, batch({60, 0, 0})).loss;
-  const double second = engine->step(1, 0, batch({0, 5, 0})).loss;
-  const auto source = batch({60, 5});
-  const SummedLoss sum =
-      engine->evaluate(4, [&](int64_t from, int64_t count, int32_t* tokens, int32_t* targets, int32_t*) {
-        for (int64_t at = 0; at < count; ++at)
-          source((from + at) % 2, 1, tokens + at * kLength, targets + at * kLength, nullptr);
-      });
-  EXPECT_EQ(sum.targets, 130);
-  EXPECT_NEAR(sum.loss / (2 * (60 * first + 5 * second)), 1, GetParam() ? 0x1p-8 : 1e-6);
-  EXPECT_EQ(engine->evaluate(0, source).targets, 0);
+  const double first = take_step(*engine, 1, 0, batch({60, 0, 0})).loss;
+  const double second = take_step(*engine, 1, 0, batch({0, 5, 0})).loss;
+  const SummedLoss sum = engine->evaluate(batch({60, 5}));
+  EXPECT_EQ(sum.terms, 65);
+  EXPECT_NEAR(sum.loss / (60 * first + 5 * second), 1, GetParam() ? 0x1p-8 : 1e-6);
+  const Batch empty = {{kTokens, {}}, {kTargets, {}}, {kFirstVisible, {}}};
+  EXPECT_EQ(engine->evaluate(empty).loss, 0);
+  EXPECT_THROW(engine->evaluate(batch({1, 1, 1, 1})), Error);
 }
 
 TEST_P(EngineTest, PackedRowsGiveTheLossAndGradientsOfRowsRunApart) {
   const std::vector<int64_t> lengths = {23, 2, 40};
   const auto apart = start(3);
-  const double loss = apart->step(1, 0, batch(lengths)).loss;
+  const double loss = take_step(*apart, 1, 0, batch(lengths)).loss;
 
   // The last sequence holds them all, and the others have no targets.
-  const auto pack = [&](int64_t first, int64_t count, int32_t* tokens, int32_t* targets, int32_t* first_visible) {
-    batch({0, 0, 0})(first, count, tokens, targets, nullptr);
-    if (first < 2) return;
-    std::vector<int32_t> ids(kLength), next(kLength);
-    int32_t at = 0;
-    for (int64_t row = 0; row < 3; ++row) {
-      batch(lengths)(row, 1, ids.data(), next.data(), nullptr);
-      std::copy_n(ids.begin(), lengths[row], tokens + at);
-      std::copy_n(next.begin(), lengths[row], targets + at);
-      std::fill_n(first_visible + at, lengths[row], at);
-      at += static_cast<int32_t>(lengths[row]);
-    }
-  };
+  const Batch rows = batch(lengths);
+  Batch pack = batch({0, 0, 0});
+  int32_t at = 0;
+  for (int64_t row = 0; row < 3; at += static_cast<int32_t>(lengths[row++])) {
+    for (const char* name : {kTokens, kTargets})
+      std::copy_n(&rows.at(name)[row * kLength], lengths[row], &pack[name][2 * kLength + at]);
+    std::fill_n(&pack[kFirstVisible][2 * kLength + at], lengths[row], at);
+  }
   job_.packed = true;
   job_.purpose = Purpose::train_and_evaluate;
   const std::vector<float> gradients = gradients_of(*apart);
   const auto packed = start(1);
   const double rounding = GetParam() ? 0x1p-8 : 1e-6;
-  EXPECT_NEAR(packed->evaluate(3, pack).loss / kLength / loss, 1, rounding);
-  EXPECT_NEAR(packed->step(1, 0, pack).loss / loss, 1, rounding);
+  EXPECT_NEAR(packed->evaluate(pack).loss / kLength / loss, 1, rounding);
+  EXPECT_NEAR(take_step(*packed, 1, 0, pack).loss / loss, 1, rounding);
   EXPECT_LE(relative_error(gradients_of(*packed), gradients), GetParam() ? 0x1p-5 : 1e-5);
 }
 
@@ -111,7 +104,7 @@ TEST_P(EngineTest, AStepThatIsNotFiniteLeavesTheWeights) {
     if (parameter.name == "transformer.ln_f.weight") std::fill(values.begin(), values.end(), 3e38f);
   });
   const std::vector<float> before = weights_of(*engine);
-  EXPECT_FALSE(engine->step(1, 1e-3, batch({65, 65, 65})).is_finite());
+  EXPECT_FALSE(take_step(*engine, 1, 1e-3, batch({65, 65, 65})).is_finite());
   EXPECT_TRUE(weights_of(*engine) == before);
 }
 
@@ -120,8 +113,8 @@ TEST_P(EngineTest, StepsThatOverlapGiveTheSameBits) {
   const auto overlapping = start(2);
   std::vector<double> expected, losses;
   for (int64_t step = 1; step <= 4; ++step) {
-    expected.push_back(one_by_one->step(step, 1e-3 * step, batch({step, 9, 9})).loss);
-    overlapping->load(step, 1e-3 * step, batch({step, 9, 9}));
+    expected.push_back(take_step(*one_by_one, step, 1e-3 * step, batch({step, 9, 9})).loss);
+    overlapping->load(step, 1e-3 * step, {batch({step, 9, 9})});
     overlapping->start();
     if (step > 1) losses.push_back(overlapping->collect().loss);
   }
@@ -139,10 +132,10 @@ TEST_P(EngineTest, AStepBehindOneThatIsNotFiniteLeavesTheWeights) {
     initial_values(parameter, 1, first, values);
     if (parameter.name == "transformer.ln_f.weight") std::fill(values.begin(), values.end(), 1e25f);
   });
-  ASSERT_TRUE(engine->step(1, 1e-3, batch({0, 0, 0})).is_finite());
+  ASSERT_TRUE(take_step(*engine, 1, 1e-3, batch({0, 0, 0})).is_finite());
   const std::vector<float> before = weights_of(*engine);
   for (const int64_t targets : {65, 0}) {
-    engine->load(2, 1e-3, batch({targets, 0, 0}));
+    engine->load(2, 1e-3, {batch({targets, 0, 0})});
     engine->start();
   }
   EXPECT_FALSE(engine->collect().is_finite());
@@ -163,19 +156,19 @@ TEST_P(EngineTest, TheWeightsComeBackFromAnAscentExactly) {
       for (float& value : values) value *= factor;
     });
     const std::vector<float> weights = weights_of(*engine);
-    const double loss = engine->evaluate(3, batch({9, 9, 9})).loss;
-    const StepResult result = engine->step(1, gain == 1 ? 0 : 1e-3, batch({9, 9, 9}));
+    const double loss = engine->evaluate(batch({9, 9, 9})).loss;
+    const StepResult result = take_step(*engine, 1, gain == 1 ? 0 : 1e-3, batch({9, 9, 9}));
     EXPECT_EQ(result.loss, loss / 27);
     EXPECT_EQ(std::isnan(result.grad_norm), gain != 1);
     EXPECT_TRUE(weights_of(*engine) == weights);
-    EXPECT_EQ(engine->evaluate(3, batch({9, 9, 9})).loss, loss);
+    EXPECT_EQ(engine->evaluate(batch({9, 9, 9})).loss, loss);
   }
 }
 
 // A gain of 1.0 cannot move by less than 2^-8 in bf16.
 TEST_P(EngineTest, TinyUpdatesAddUp) {
   const auto engine = start(3, random_weights(job_).source);
-  for (int step = 1; step <= 3; ++step) engine->step(step, 1e-5, batch({65, 65, 65}));
+  for (int step = 1; step <= 3; ++step) take_step(*engine, step, 1e-5, batch({65, 65, 65}));
   const std::vector<float> weights = weights_of(*engine);
   const float last_gain = weights[weights.size() - 1 - job_.model->sizes().width];
   EXPECT_NEAR(std::abs(last_gain - 1), 3e-5, 3e-6);

@@ -27,15 +27,14 @@ class Experts : public ::testing::Test {
     Engine engine(job_, make_plan(job_.request(cpu_->info().target), policy), *cpu_);
     if (!zero_weights) engine.state().set_weights(starting_weights(job_).source);
     const int64_t length = job_.config.data.seq_len;
-    const auto batch = [&](int64_t first, int64_t count, int32_t* tokens, int32_t* targets, int32_t*) {
-      for (int64_t at = 0; at < count * length; ++at) {
-        const int64_t sequence = first + at / length;
-        tokens[at] = static_cast<int32_t>((31 * sequence + 7 * (at % length)) % 256);
-        targets[at] = at % length < lengths[sequence] ? tokens[at] + 1 : kNoTarget;
-      }
-    };
-    engine.step(1, 0, batch);  // whose counts must not be left over
-    return {engine.step(2, 0, batch).experts.value(), gradients_of(engine)};
+    Batch batch;
+    for (int64_t at = 0; at < std::ssize(lengths) * length; ++at) {
+      const int32_t token = batch[kTokens].emplace_back((31 * (at / length) + 7 * (at % length)) % 256);
+      batch[kTargets].push_back(at % length < lengths[at / length] ? token + 1 : kNoTarget);
+      batch[kFirstVisible].push_back(0);
+    }
+    test::take_step(engine, 1, 0, batch);  // whose counts must not be left over
+    return {test::take_step(engine, 2, 0, batch).experts.value(), gradients_of(engine)};
   }
 
   World world_;

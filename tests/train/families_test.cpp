@@ -157,7 +157,7 @@ TEST_F(ModelSection, RefusesAnUnknownFamilyBeforeItLooksForTheModel) {
 
 TEST_F(ModelSection, CountsOnlyTheFlopsOfTheExpertsThatATokenTakes) {
   const auto flops = [&](const Words& settings) {
-    return from_scratch(settings + Words{"data.seq_len=10"}).record(DType::f32, 1).product_flops();
+    return from_scratch(settings + Words{"data.seq_len=10"}).record(DType::f32, 1).matmul_flops();
   };
   const double routers = 6.0 * 10 * 2 * 64 * 8;
   EXPECT_EQ(flops({"model.family=mixtral", "model.inner=40"}),

@@ -22,9 +22,9 @@ class HostileDevice final : public Device {
   void end_stall() override {}
   std::optional<double> stalled_seconds() override { return std::nullopt; }
 
-  void run(Lane lane, const Op& op, const Addresses& at) override {
+  void run(Stream stream, const Op& op, const Addresses& at) override {
     const std::lock_guard lock(mutex_);
-    queue_of(lane).work.emplace_back([this, lane, op, at] { cpu_->run(lane, op, at); });
+    queue_of(stream).work.emplace_back([this, stream, op, at] { cpu_->run(stream, op, at); });
     for (Queue& queue : queues_) {
       if (dice_.between(1, 100) <= queue.eagerness) reach({&queue, queue.work.size()});
     }
@@ -32,14 +32,14 @@ class HostileDevice final : public Device {
 
   void reserve_events(int count) override { events_.assign(count, {queues_.data(), 0}); }
 
-  void signal(Lane lane, int event) override {
+  void signal(Stream stream, int event) override {
     const std::lock_guard lock(mutex_);
-    events_.at(event) = {&queue_of(lane), queue_of(lane).work.size()};
+    events_.at(event) = {&queue_of(stream), queue_of(stream).work.size()};
   }
 
-  void wait(Lane lane, int event) override {
+  void wait(Stream stream, int event) override {
     const std::lock_guard lock(mutex_);
-    queue_of(lane).work.emplace_back([mark = events_.at(event)] { reach(mark); });
+    queue_of(stream).work.emplace_back([mark = events_.at(event)] { reach(mark); });
   }
 
   void wait_on_host(int event) override {
@@ -66,14 +66,14 @@ class HostileDevice final : public Device {
   struct Queue {
     std::vector<std::function<void()>> work;
     size_t done = 0;
-    int eagerness = 0;  // the chance in a hundred that it catches up whenever any lane is given an op
+    int eagerness = 0;  // the chance in a hundred that it catches up whenever any stream is given an op
   };
   struct Mark {
     Queue* queue;
     size_t count;
   };
 
-  Queue& queue_of(Lane lane) { return queues_.at(static_cast<size_t>(lane)); }
+  Queue& queue_of(Stream stream) { return queues_.at(static_cast<size_t>(stream)); }
 
   static void reach(const Mark& mark) {
     while (mark.queue->done < mark.count) mark.queue->work[mark.queue->done++]();

@@ -4,7 +4,7 @@
 
 namespace snug::test {
 
-// The CPU device with lanes as loose as a card's streams. By the seed, each lane runs its ops as early as its waits
+// The CPU device with streams as loose as a card's streams. By the seed, each stream runs its ops as early as its waits
 // allow, only when something waits for them, or in fits and starts.
 std::unique_ptr<Device> open_hostile_cpu(uint64_t seed);
 

@@ -44,8 +44,8 @@ class LoraParity : public ::testing::TestWithParam<std::string> {
 
     std::map<std::string, double> errors;
     for (int64_t step = 1; step <= 5; ++step) {
-      const auto batch = [&](int64_t first, auto... rest) { data.train->fill(3 * (step - 1) + first, rest...); };
-      const StepResult result = engine.step(step, learning_rate(job.config.optimizer, step, 5), batch);
+      const Batch batch = data.train->batch({3 * (step - 1), 3});
+      const StepResult result = take_step(engine, step, learning_rate(job.config.optimizer, step, 5), batch);
       const Json& peft = expected_["steps"][step - 1];
       EXPECT_NEAR(result.loss / peft["loss"].get<double>(), 1, limits.loss) << "step " << step;
       EXPECT_NEAR(result.grad_norm / peft["grad_norm"].get<double>(), 1, limits.grad_norm) << "step " << step;

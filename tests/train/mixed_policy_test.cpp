@@ -44,18 +44,17 @@ class Trainer {
     engine.state().set_weights(starting_weights(job_).source);
     Trained trained;
     for (int step = 1; step <= 3; ++step) {
-      const auto batch = [step](int64_t first, int64_t count, int32_t* tokens, int32_t* targets, int32_t*) {
-        for (int64_t at = 0; at < count * kShortLength; ++at) {
-          const int64_t place = first * kShortLength + at;
-          tokens[at] = static_cast<int32_t>((place * place + step) % 251);
-          targets[at] = place % 7 == 0 ? kNoTarget : tokens[at] / 2;
-        }
-      };
+      Batch batch;
+      for (int64_t place = 0; place < kBatch * kShortLength; ++place) {
+        const int32_t token = batch[kTokens].emplace_back((place * place + step) % 251);
+        batch[kTargets].push_back(place % 7 == 0 ? kNoTarget : token / 2);
+        batch[kFirstVisible].push_back(0);
+      }
       std::optional<SummedLoss> evaluated;
-      if (!plan.rounds_of(Pass::evaluation).empty()) evaluated = engine.evaluate(kBatch, batch);
-      const StepResult result = engine.step(step, job_.config.optimizer.lr, batch);
+      if (!plan.loops_of(Mode::evaluation).empty()) evaluated = engine.evaluate(batch);
+      const StepResult result = take_step(engine, step, job_.config.optimizer.lr, batch);
       if (evaluated && job_.config.optimizer.sam_fraction == 1) {
-        EXPECT_EQ(evaluated->loss / static_cast<double>(evaluated->targets), result.loss);
+        EXPECT_EQ(evaluated->loss / static_cast<double>(evaluated->terms), result.loss);
       }
       trained.results.insert(trained.results.end(), {result.loss, result.grad_norm});
     }
@@ -113,10 +112,10 @@ TEST(MixedPolicies, ChangeNothingOnCuda) {
 TEST(MixedPolicies, AHostileOrderShowsAMissingWait) {
   const Trainer trainer(true);
   const std::unique_ptr<Device> cpu = open_cpu(1);
-  Plan plan = trainer.plan(*cpu, {.micro_batch = 2, .wave = 3, .parked = {true, true, true}});
+  Plan plan = trainer.plan(*cpu, {.micro_batch = 2, .wave = 3, .offloads_activations = {true, true, true}});
   const Trained expected = trainer.train(*cpu, plan);
-  for (Step& step : plan.steps) {
-    if (step.lane == Lane::upload && step.part > 0) step.waits.clear();
+  for (Instruction& instruction : plan.instructions) {
+    if (instruction.stream == Stream::upload && instruction.part > 0) instruction.waits.clear();
   }
   EXPECT_TRUE(trainer.train(*cpu, plan) == expected);
   int shown = 0;

@@ -6,14 +6,14 @@
 
 #include "base/json.hpp"
 #include "data/chat/chat_template.hpp"
-#include "kernels/cpu/cached_attention.hpp"
+#include "generation/generator.hpp"
+#include "generation/sample_text.hpp"
+#include "generation/sampler.hpp"
+#include "kernels/cpu/kernels.hpp"
 #include "runtime/host.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/launchers.hpp"
 #include "tests/support/training.hpp"
-#include "train/generator.hpp"
-#include "train/sample_text.hpp"
-#include "train/sampler.hpp"
 #include "weights/starting_weights.hpp"
 
 namespace snug::test {
@@ -49,7 +49,7 @@ INSTANTIATE_TEST_SUITE_P(Llamas, EachFamily, testing::ValuesIn(kLlamaFamilies));
 
 TEST_P(EachFamily, GivesTheLogitsOfAFullPassHoweverTheTextArrives) {
   const Json pass = expected("full_pass", fixture_of(GetParam()));
-  for (const auto& [piece, chunk] : {std::pair{80, 256}, {80, 33}, {1, 256}, {7, 3}}) {
+  for (const auto& [piece, chunk] : {std::pair{80, 79}, {80, 33}, {1, 256}, {7, 3}}) {
     EXPECT_THAT(logits_after(pass.at("text"), piece, chunk, fixture_of(GetParam())),
                 Pointwise(FloatNear(2e-5), pass.at("logits").get<std::vector<float>>()))
         << "pieces of " << piece << ", chunks of " << chunk;
@@ -64,16 +64,18 @@ TEST(CachedAttention, EqualsWholeAttentionWithGroupedHeads) {
   for (float& value : qkv) value = std::normal_distribution<float>(0, 2)(engine);
   cpu::Context context{{.threads = 2}};
   std::vector<float> log_sum_exp(whole.heads * whole.length);
-  const Memory scratch = allocate_host(cpu::attention_scratch(context.machine, whole));
-  cpu::attention(context, {whole, qkv.data(), nullptr, at_once.data(), log_sum_exp.data(), scratch.get()});
+  const Memory scratch = allocate_host(cpu::scratch_bytes(context.machine, op::Attention<>{whole}));
+  cpu::run(context,
+           op::Attention<float>{whole, qkv.data(), nullptr, at_once.data(), log_sum_exp.data(), scratch.get()});
 
-  std::vector<float> cache(cpu::cache_floats(whole, capacity), NAN);
+  std::vector<float> cache(2 * whole.kv_heads * capacity * whole.head_size, NAN);
   int64_t past = 0;
   for (const int64_t length : {1, 62, 1, 1, 84, 1}) {
     AttentionShape shape = whole;
     shape.length = length;
-    cpu::cached_attention(context,
-                          {shape, past, capacity, &qkv[past * in_width], cache.data(), &in_pieces[past * out_width]});
+    const std::vector first_visible(length, static_cast<int32_t>(-past));
+    cpu::run(context, op::CachedAttention<float>{shape, capacity, &qkv[past * in_width], first_visible.data(),
+                                                 cache.data(), &in_pieces[past * out_width]});
     past += length;
   }
   EXPECT_THAT(in_pieces, Pointwise(FloatNear(2e-5), at_once));

@@ -1,4 +1,4 @@
-// What an engine holds, as one list of numbers.
+// Whole steps on an engine of one rank, and what it holds as one list of numbers.
 #pragma once
 
 #include <vector>
@@ -6,6 +6,16 @@
 #include "train/engine.hpp"
 
 namespace snug::test {
+
+inline StepResult take_step(Engine& engine, int64_t step, double lr, const Batch& batch) {
+  Batch ascent = batch;
+  if (const auto& layout = engine.plan().ascent_batch) {
+    for (auto& [name, array] : ascent) array.resize(layout->sequences * layout->length);
+  }
+  engine.load(step, lr, {batch, ascent});
+  engine.start();
+  return engine.collect();
+}
 
 inline std::vector<float> values_of(ModelState state, const ModelState::Tensors& tensors) {
   std::vector<float> all;

@@ -4,26 +4,25 @@
 #include <set>
 
 #include "base/units.hpp"
-#include "graph/variants.hpp"
 #include "job/fitting.hpp"
 #include "plan/planner.hpp"
 #include "runtime/cuda_device.hpp"
-#include "tune/contests.hpp"
-#include "tune/verdicts.hpp"
+#include "tune/cases.hpp"
+#include "tune/results.hpp"
 
 namespace snug::test {
 namespace {
 
 using Names = std::vector<std::string>;
-using Result = Verdict::Outcome;
+using Result = TrialResult::Outcome;
 
 constexpr KernelVariant kSm90{KernelVariant::Family::sm90}, kSm80{KernelVariant::Family::sm80},
     kLibrary{KernelVariant::Family::library};
 
-Verdict timed(KernelVariant variant, double seconds) { return {variant, Result::passed, "", seconds}; }
+TrialResult timed(KernelVariant variant, double seconds) { return {variant, Result::passed, "", seconds}; }
 
-Names ranked(const std::vector<Verdict>& verdicts, const Names& earlier = {}) {
-  return rank_variants(verdicts, earlier);
+Names ranked(const std::vector<TrialResult>& results, const Names& earlier = {}) {
+  return rank_variants(results, earlier);
 }
 
 TEST(Ranking, TakesTheFastestUnlessTheGainMayBeNoise) {
@@ -53,14 +52,14 @@ TEST(Ranking, WithoutACheckPrefersTheKernelOfEveryCard) {
 
 // The variants that are left, each of which gave one number for a stretch of norm 10, at the last of its shapes.
 Names agreeing(const std::vector<std::pair<KernelVariant, double>>& sums) {
-  std::vector<Verdict> verdicts;
-  verdicts.reserve(sums.size());
+  std::vector<TrialResult> results;
+  results.reserve(sums.size());
   for (const auto& [variant, sum] : sums) {
     const Sketch only_on_library = variant == kLibrary ? Sketch{{3}, {10}} : Sketch{};
-    verdicts.push_back({variant, Result::passed, "", {}, {only_on_library, Sketch{{1, sum}, {10, 10}}}});
+    results.push_back({variant, Result::passed, "", {}, {only_on_library, Sketch{{1, sum}, {10, 10}}}});
   }
-  require_agreement(verdicts);
-  return ranked(verdicts);
+  require_agreement(results);
+  return ranked(results);
 }
 
 TEST(Agreement, BelievesTheMajorityAndThenTheBestTried) {
@@ -72,11 +71,11 @@ TEST(Agreement, BelievesTheMajorityAndThenTheBestTried) {
 
 TEST(Agreement, AVariantThatLeftAShapeOutHasNoVoteThere) {
   const Sketch common{{3}, {10}};
-  std::vector<Verdict> verdicts = {{kSm90, Result::passed, "", {}, {common, Sketch{{7}, {10}}}},
-                                   {kSm80, Result::passed, "", {}, {common, Sketch{{5}, {10}}}},
-                                   {kLibrary, Result::passed, "", {}, {common, Sketch{}}}};
-  require_agreement(verdicts);
-  EXPECT_EQ(ranked(verdicts), (Names{"sm80", "library"}));
+  std::vector<TrialResult> results = {{kSm90, Result::passed, "", {}, {common, Sketch{{7}, {10}}}},
+                                      {kSm80, Result::passed, "", {}, {common, Sketch{{5}, {10}}}},
+                                      {kLibrary, Result::passed, "", {}, {common, Sketch{}}}};
+  require_agreement(results);
+  EXPECT_EQ(ranked(results), (Names{"sm80", "library"}));
 }
 
 // A model whose memory peaks in attention, on an H100 with cuDNN that need not be at hand.
@@ -90,10 +89,11 @@ struct OnH100 {
         fit(fit_job(job, card)) {}
 
   std::map<std::string, std::string> choose(const KernelChoices& choices) {
-    apply_choices(fit.choice.plan, choices, job.config, card.target);
-    for (const Step& step : fit.choice.plan.steps) {
-      const Span* scratch = scratch_of(step.op);
-      EXPECT_GE(scratch != nullptr ? scratch->bytes : 0, card.target.scratch_bytes(step.op)) << name_of(step.op);
+    apply_choices(fit.choice.plan, choices, card.target);
+    for (const Instruction& instruction : fit.choice.plan.instructions) {
+      const Span* scratch = scratch_of(instruction.op);
+      EXPECT_GE(scratch != nullptr ? scratch->bytes : 0, card.target.scratch_bytes(instruction.op))
+          << name_of(instruction.op);
     }
     return variants_in(fit.choice.plan);
   }
@@ -127,7 +127,7 @@ int64_t bytes_of(const Program& program) {
   return bytes;
 }
 
-TEST(Contests, ReachEveryShapeOfEveryRank) {
+TEST(TuningCases, ReachEveryShapeOfEveryRank) {
   const World world;
   const Job job(load_config("tests/train/policy.toml",
                             {"kernels.vocab_rows=16", "optimizer.sam_rho=0.05", "optimizer.sam_fraction=0.2"}),
@@ -139,35 +139,35 @@ TEST(Contests, ReachEveryShapeOfEveryRank) {
   const Policy policy{.micro_batch = 4};
   const auto record = [&](int64_t sequences, int64_t length) { return job.record(DType::bf16, sequences, length); };
   std::map<std::string, std::set<std::string>> tried, planned;
-  for (const Contest& contest : contests_for(make_plan(request, policy), request, job.config, card, record)) {
-    for (const Program& real : contest.real) tried[contest.key].insert(describe_shape(real.ops.front()));
+  for (const TuningCase& tuning_case : tuning_cases_for(make_plan(request, policy), request, record)) {
+    for (const Program& real : tuning_case.real) tried[tuning_case.key].insert(describe_shape(real.ops.front()));
   }
   for (; request.rank.index < request.rank.count; ++request.rank.index) {
-    for (const Step& step : make_plan(request, policy).steps) {
-      if (tried.contains(choice_key(step.op))) planned[choice_key(step.op)].insert(describe_shape(step.op));
+    for (const Instruction& instruction : make_plan(request, policy).instructions) {
+      if (tried.contains(choice_key(instruction.op)))
+        planned[choice_key(instruction.op)].insert(describe_shape(instruction.op));
     }
   }
   EXPECT_EQ(tried, planned);
   EXPECT_EQ(planned["attention"].size(), 3);
 }
 
-TEST(Contests, FitTheMemoryOfTheRunAndReachItsProducts) {
+TEST(TuningCases, FitTheMemoryOfTheRunAndReachItsMatmuls) {
   OnH100 run(80 * kGiB);
   Plan& plan = run.fit.choice.plan;
   const auto record = [&](int64_t sequences, int64_t length) { return run.job.record(DType::bf16, sequences, length); };
   KernelChoices choices;
-  for (const Contest& contest :
-       contests_for(plan, run.job.request(run.card.target), run.job.config, run.card.target, record)) {
-    EXPECT_LE(bytes_of(contest.reduced), 16 * kMiB) << contest.key;
-    for (const Program& real : contest.real) EXPECT_LE(bytes_of(real), plan.device_bytes()) << contest.key;
-    if (!contest.real.empty() && is_library_product(contest.real.front().ops.front()))
-      choices[contest.key] = {"library/2"};
+  for (const TuningCase& tuning_case : tuning_cases_for(plan, run.job.request(run.card.target), record)) {
+    EXPECT_LE(bytes_of(tuning_case.reduced), 16 * kMiB) << tuning_case.key;
+    for (const Program& real : tuning_case.real) EXPECT_LE(bytes_of(real), plan.device_bytes()) << tuning_case.key;
+    if (!tuning_case.real.empty() && kind_of(tuning_case.real.front().ops.front()) == OpKind::matmul)
+      choices[tuning_case.key] = {"library/2"};
   }
   ASSERT_FALSE(choices.empty());
   run.choose(choices);
-  for (Step& step : plan.steps) {
-    if (!is_library_product(step.op)) continue;
-    EXPECT_EQ(name_of(*variant_of(step.op)), "library/2") << choice_key(step.op);
+  for (Instruction& instruction : plan.instructions) {
+    if (kind_of(instruction.op) != OpKind::matmul) continue;
+    EXPECT_EQ(name_of(*variant_of(instruction.op)), "library/2") << choice_key(instruction.op);
   }
 }
 

@@ -1,4 +1,4 @@
-// Draws four bands over one axis of ops: parts and loops, live bytes, the arena, and the lanes.
+// Draws four bands over one axis of ops: parts and loops, live bytes, the arena, and the streams.
 // What follows the pointer has a canvas of its own, so that hovering does not draw every buffer again.
 
 const chart = document.getElementById("chart");
@@ -16,7 +16,7 @@ function measure() {
 
   const band = (top, height) => ({ top, height, bottom: top + height });
   const head = band(0, ROW * (2 + loopDepths.length));
-  const foot = band(chart.clientHeight - ROW * lanes.length, ROW * lanes.length);
+  const foot = band(chart.clientHeight - ROW * streams.length, ROW * streams.length);
   const gap = 26;
   const room = foot.top - head.bottom - 3 * gap;
   const live = band(head.bottom + gap, Math.round(0.36 * room));
@@ -47,7 +47,7 @@ function bufferBox(buffer) {
   return boxOver(buffer.first, buffer.last + 1, top, bottom - top);
 }
 
-const opBox = (op) => boxOver(op.index, op.index + 1, layout.foot.top + ROW * lanes.indexOf(op.lane) + 1, ROW - 2);
+const opBox = (op) => boxOver(op.index, op.index + 1, layout.foot.top + ROW * streams.indexOf(op.stream) + 1, ROW - 2);
 const isDrawn = (buffer) =>
   isVisible(buffer.first, buffer.last + 1) &&
   buffer.bottom + buffer.footprint > state.offsets.from && buffer.bottom < state.offsets.to;
@@ -201,13 +201,13 @@ function drawArena(pen) {
 }
 
 // A copy, or work on the host, has the colour of what it writes.
-const colorOf = (op) => (op.lane === "compute" && op.name !== "copy" ? colors.op : colors[op.writes[0]?.kind ?? "op"]);
+const colorOf = (op) => (op.stream === "compute" && op.name !== "copy" ? colors.op : colors[op.writes[0]?.kind ?? "op"]);
 
 function drawLanes(pen) {
   const [first, end] = [Math.floor(state.order.from), Math.min(Math.ceil(state.order.to), ops.length)];
-  pen.caption(layout.foot, `ops ${formatCount(first + 1)} to ${formatCount(end)} of ${formatCount(ops.length)}, by lane`);
-  lanes.forEach((lane, row) => {
-    pen.rowName(layout.foot.top + ROW * row, lane);
+  pen.caption(layout.foot, `ops ${formatCount(first + 1)} to ${formatCount(end)} of ${formatCount(ops.length)}, by stream`);
+  streams.forEach((stream, row) => {
+    pen.rowName(layout.foot.top + ROW * row, stream);
     pen.fill([GUTTER, layout.foot.top + ROW * row + 1, layout.width, ROW - 3], colors.band);
   });
   pen.within(layout.foot, () => {
@@ -251,8 +251,8 @@ function thingAt(x, y) {
   if (x < GUTTER) return null;
   if (y <= layout.live.bottom) return { op: fullestOpAt(x) };
   if (y >= layout.foot.top) {
-    const lane = lanes[Math.floor((y - layout.foot.top) / ROW)];
-    const op = nearest(ops.filter((one) => one.lane === lane && isVisible(one.index, one.index + 1)), opBox, x, y);
+    const stream = streams[Math.floor((y - layout.foot.top) / ROW)];
+    const op = nearest(ops.filter((one) => one.stream === stream && isVisible(one.index, one.index + 1)), opBox, x, y);
     return op && { op };
   }
   const buffer = nearest(state.view.buffers.filter(isDrawn), bufferBox, x, y);

@@ -13,9 +13,9 @@ const buffers = plan.buffers.map(([name, shape, kind, space, offset, bytes, foot
   uses: [],
 }));
 
-const ops = plan.ops.map(([name, lane, part, runs, reads, writes, waits], index) => ({
+const ops = plan.ops.map(([name, stream, part, runs, reads, writes, waits], index) => ({
   name, runs, waits, index,
-  lane: plan.lanes[lane],
+  stream: plan.streams[stream],
   part: plan.parts[part],
   reads: [...new Set(reads)].map((id) => buffers[id]),
   writes: [...new Set(writes)].map((id) => buffers[id]),
@@ -24,7 +24,7 @@ const ops = plan.ops.map(([name, lane, part, runs, reads, writes, waits], index)
 const touchedBy = (op) => new Set([...op.reads, ...op.writes]);
 for (const op of ops) for (const buffer of touchedBy(op)) buffer.uses.push(op);
 
-const lanes = plan.lanes.filter((lane) => ops.some((op) => op.lane === lane));
+const streams = plan.streams.filter((stream) => ops.some((op) => op.stream === stream));
 
 // Runs of ops to which `nameOf` gives the same name.
 function stretches(nameOf) {

@@ -55,7 +55,7 @@ function describeOp(op) {
   return [
     element("h2", {}, op === view.peak ? `Peak: ${nameOp(op)}` : nameOp(op)),
     facts([
-      ["op", `${formatCount(op.index + 1)}, on ${op.lane}`],
+      ["op", `${formatCount(op.index + 1)}, on ${op.stream}`],
       ["runs", op.runs === 1 ? "once a step" : `${formatCount(op.runs)} times a step`],
     ]),
     element("h3", {}, `${formatBytes(view.live[op.index])} alive on the ${view.name}`),
@@ -70,7 +70,7 @@ function related({ buffer, op }, follow) {
   const link = (thing, mark, name, note) => element("button", { className: "row", onclick: () => follow(thing) },
     mark, element("span", { className: "name" }, name), element("span", { className: "faint" }, note));
   const toBuffer = (one) => link({ buffer: one }, swatch(one.kind), one.name, formatBytes(one.bytes));
-  const toOp = (one) => link({ op: one }, "", nameOp(one), one.lane);
+  const toOp = (one) => link({ op: one }, "", nameOp(one), one.stream);
   const list = (heading, things, toLink) => (things.length === 0 ? [] : [
     element("h3", {}, heading),
     ...things.slice(0, LONGEST_LIST).map(toLink),

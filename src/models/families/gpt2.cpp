@@ -37,7 +37,7 @@ Tensor block(const Scope& s, const Gpt2& m, const Tensor& x) {
   return linear(s / "mlp.c_proj", h, width, {.init = out, .inputs_first = true, .residual = stream});
 }
 
-void record_gpt2(Recorder& recorder, const Gpt2& model) {
+ModelOutput record_gpt2(Recorder& recorder, const Gpt2& model) {
   const auto [layers, width, heads, vocab, context] = model.sizes;
   const Init init = normal(model.init_spread);
   const Scope body(recorder, "transformer");
@@ -55,7 +55,7 @@ void record_gpt2(Recorder& recorder, const Gpt2& model) {
 
   recorder.begin_stage("head");
   x = norm(body / "ln_f", x, {model.epsilon});
-  vocab_loss(head, x, model.tied_head ? table : vocab_table(head, vocab, width, init));
+  return lm_head(head, x, model.tied_head ? table : vocab_table(head, vocab, width, init));
 }
 
 // The fallbacks are those of transformers' GPT2Config.
@@ -98,7 +98,7 @@ class Gpt2Model final : public Model {
   ModelDetails details() const override {
     return {model_.sizes.width / model_.sizes.heads, model_.inner, model_.tied_head};
   }
-  void record(Recorder& recorder) const override { record_gpt2(recorder, model_); }
+  ModelOutput record(Recorder& recorder) const override { return record_gpt2(recorder, model_); }
 
   std::vector<std::string> dropout_settings() const override {
     std::vector<std::string> settings;

@@ -1,0 +1,52 @@
+// Where a step's time goes: each kind of op beside its bound, and what limits the run.
+#pragma once
+
+#include "runtime/device.hpp"
+
+namespace snug {
+
+// What a device reaches at its best, a second.
+struct Ceilings {
+  double flops;         // in a large square matmul
+  double memory_bytes;  // read and written by a plain copy
+  double bus_bytes;     // the faster way, from or to pinned memory
+};
+
+// It takes about a second, on an idle device. Nothing if the device gives no times.
+std::optional<Ceilings> measure_ceilings(Device& device);
+
+// What an op mostly needs. The first two are the device's: the one that its bound comes from.
+enum class Resource : uint8_t { compute, memory, bus, network, host };
+inline constexpr size_t kResources = 5;
+
+std::string_view name_of(Resource resource);
+
+// All ops of one kind and resource, in one step of one rank.
+struct ProfileRow {
+  std::string name;
+  Resource resource;
+  int64_t calls = 0;
+  double flops = 0, bytes = 0;
+  double seconds = 0;
+  double bound_seconds = 0;  // at the ceilings; 0 for the network and the host, which have none
+};
+
+struct Profile {
+  std::optional<Ceilings> ceilings;  // without them nothing was measured, and every time is 0
+  std::vector<ProfileRow> rows;      // the slowest first
+  // The two directions of a card's bus work side by side, so there only the busier one counts.
+  std::array<double, kResources> busy_seconds{};
+
+  // The busiest of the device, the bus, the network and the host; of the device, the larger part.
+  Resource limit() const;
+};
+
+struct Measured {
+  Ceilings ceilings;
+  std::vector<double> seconds;  // that each of the plan's steps takes in an optimizer step, over all its runs
+};
+
+// With nothing measured, the planner's `rates` tell compute from memory.
+Profile profile_of(const Plan& plan, const Rates& rates, const std::optional<Measured>& measured);
+
+}  // namespace snug

@@ -1,0 +1,1 @@
+snug_library(snug_objectives SOURCES next_token.cpp PUBLIC snug_graph)

@@ -1,0 +1,94 @@
+#pragma once
+
+#include "ops/operand.hpp"
+
+namespace snug {
+
+// A row of qkv holds `heads` queries, then `kv_heads` keys, then as many values, each of `head_size`.
+// Query head h reads KV head h / (heads / kv_heads). Scores are scaled by 1 / sqrt(head_size).
+struct AttentionShape {
+  int64_t sequences, length;
+  int64_t heads, kv_heads, head_size;
+  KernelVariant kernel = {};  // the forward and the backward op may differ
+
+  // Of one matmul over the causal half, such as that of the queries and the keys.
+  double matmul_flops() const { return 1.0 * sequences * heads * length * (length + 1) * head_size; }
+};
+
+inline constexpr int64_t kMostRotaryPairs = 64;
+
+// The head size is even, and a head's element i pairs with i + head_size / 2.
+struct RotaryShape {
+  AttentionShape qkv;
+  float epsilon;                        // of the heads' norms
+  float frequencies[kMostRotaryPairs];  // radians a position
+};
+
+namespace op {
+
+// RoPE: rotates each pair of each query and key by its frequency times the token's position, multiplied in fp32.
+// Positions are those of Embedding. With weights, each head passes an RMSNorm first. Values are copied.
+template <class T = Planned>
+struct Rotary {
+  static constexpr OpInfo kInfo{"rotary"};
+  RotaryShape shape;
+  In<T> qkv;
+  In<T, int32_t> first_visible;    // optional
+  In<T> query_weight, key_weight;  // [head_size], optional
+  Out<T> out;
+};
+
+template <class T = Planned>
+struct RotaryBackward {
+  static constexpr OpInfo kInfo{"rotary_backward"};
+  RotaryShape shape;
+  In<T> d_out;
+  In<T> qkv;                       // there when the weights are
+  In<T, int32_t> first_visible;    // optional
+  In<T> query_weight, key_weight;  // optional
+  Out<T> d_qkv;
+  InOut<T, float> d_query_weight, d_key_weight;  // +=, optional
+  Scratch<T> scratch;
+};
+
+// The token at index i of its sequence sees those from first_visible to i.
+template <class T = Planned>
+struct Attention {
+  static constexpr OpInfo kInfo{"attention", OpKind::attention};
+  AttentionShape shape;
+  In<T> qkv;
+  In<T, int32_t> first_visible;  // [tokens], optional (then 0); from 0 to i, and never falling within a sequence
+  Out<T> out;                    // [tokens, heads * head_size]
+  Out<T, float> log_sum_exp;     // [sequences, heads, length], natural log, of the scaled scores
+  Scratch<T> scratch;
+  double flops() const { return 2 * shape.matmul_flops(); }
+};
+
+template <class T = Planned>
+struct AttentionBackward {
+  static constexpr OpInfo kInfo{"attention_backward", OpKind::attention};
+  AttentionShape shape;
+  In<T> qkv;
+  In<T, int32_t> first_visible;  // optional
+  In<T> out, d_out;
+  In<T, float> log_sum_exp;
+  Out<T> d_qkv;
+  Scratch<T> scratch;
+  double flops() const { return 4 * shape.matmul_flops(); }
+};
+
+// Appends the keys and values of one sequence's next tokens to the KV cache, which holds -first_visible[0] earlier
+// ones. Each new token then sees all of those, and the new ones up to itself.
+template <class T = Planned>
+struct CachedAttention {
+  static constexpr OpInfo kInfo{"cached_attention", OpKind::cpu_kernel};
+  AttentionShape shape;
+  int64_t capacity;
+  In<T> qkv;
+  In<T, int32_t> first_visible;
+  InOut<T> cache;  // [2, kv_heads, capacity, head_size]: the keys, then the values
+  Out<T> out;
+};
+
+}  // namespace op
+}  // namespace snug

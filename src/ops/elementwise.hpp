@@ -1,0 +1,62 @@
+#pragma once
+
+#include "ops/operand.hpp"
+
+namespace snug::op {
+
+// out = x + y
+template <class T = Planned>
+struct Add {
+  static constexpr OpInfo kInfo{"add"};
+  int64_t count;
+  In<T> x, y;
+  Out<T> out;
+};
+
+// The same numbers in another dtype, rounded to the nearest.
+template <class T = Planned>
+struct Convert {
+  static constexpr OpInfo kInfo{"convert"};
+  int64_t count;
+  In<T, float, Bf16> from;
+  Out<T, float, Bf16> to;
+};
+
+// The tanh form, GPT-2's gelu_new.
+template <class T = Planned>
+struct Gelu {
+  static constexpr OpInfo kInfo{"gelu"};
+  int64_t count;
+  In<T> x;
+  Out<T> out;
+};
+
+template <class T = Planned>
+struct GeluBackward {
+  static constexpr OpInfo kInfo{"gelu_backward"};
+  int64_t count;
+  In<T> d_out, x;
+  Out<T> d_x;
+};
+
+// out = silu(gate) * up * scale. A row of x holds the gate's columns, then as many of up: a multiple of 8.
+template <class T = Planned>
+struct SwiGlu {
+  static constexpr OpInfo kInfo{"swiglu"};
+  MatrixShape shape;  // of out
+  In<T> x;
+  In<T, float> scales;  // [rows], optional
+  Out<T> out;
+};
+
+template <class T = Planned>
+struct SwiGluBackward {
+  static constexpr OpInfo kInfo{"swiglu_backward"};
+  MatrixShape shape;
+  In<T> d_out, x;
+  In<T, float> scales;  // optional
+  Out<T> d_x;
+  Out<T, float> d_scales;  // [rows]; there when the scales are
+};
+
+}  // namespace snug::op

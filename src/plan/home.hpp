@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/dtype.hpp"
+
+namespace snug {
+
+// The kinds of memory, the fastest first.
+enum class Tier : uint8_t { device, host };
+
+template <class T>
+struct PerTier {
+  T device, host;
+
+  const T& operator[](Tier tier) const { return tier == Tier::device ? device : host; }
+};
+
+// Where a tensor is kept, and in what form.
+struct Home {
+  Tier tier = Tier::device;
+  bool is_sharded = false;  // each rank keeps one of equal ranges
+  DType dtype = DType::f32;
+
+  bool operator==(const Home&) const = default;
+  // Whether ops can use it as it lies.
+  bool is_at_hand() const { return tier == Tier::device && !is_sharded; }
+};
+
+// The homes of a group of parameters.
+struct Placement {
+  Home weights;   // those that the forward and backward passes start from
+  Home gradient;  // once it is summed
+  Home state;     // the master weights and the optimizer's state. The update runs there
+  // Whether the weights and the gradient go home between the stages that use them, and not only between steps.
+  bool is_streamed;
+};
+
+}  // namespace snug

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "plan/passes/visits.hpp"
+#include "plan/policy.hpp"
+#include "plan/request.hpp"
+
+namespace snug {
+
+// A request's graphs, ready to be scheduled. Making one takes longer than an outline, and the search asks for the
+// same few over and over, so the latest are kept.
+class GraphCache {
+ public:
+  explicit GraphCache(const Request& request) : request_(request) {}
+
+  // This rank's, with what the policy recomputes.
+  std::shared_ptr<const VisitedGraph> graph(int64_t sequences, Mode mode, const Policy& policy);
+  // The same for all its graphs. Ask for one of those first.
+  const std::vector<ParameterGroup>& groups() const { return groups_; }
+
+ private:
+  struct Entry {
+    int64_t sequences;
+    Mode mode;
+    std::vector<Recompute> recompute;
+    std::shared_ptr<const VisitedGraph> graph;
+  };
+
+  const Request& request_;
+  std::deque<Entry> entries_;  // the latest first
+  std::vector<ParameterGroup> groups_;
+};
+
+}  // namespace snug

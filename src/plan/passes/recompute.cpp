@@ -1,0 +1,77 @@
+#include "plan/passes/recompute.hpp"
+
+#include <map>
+#include <utility>
+
+namespace snug {
+namespace {
+
+class StageRewriter {
+ public:
+  StageRewriter(Graph& graph, Stage& stage, Recompute recompute) : graph_(graph), stage_(stage) {
+    for (const Op& op : stage.forward) {
+      if (recompute == Recompute::cheap && matmul_flops(op) > 0) continue;
+      for (const auto& operand : operands(op)) {
+        if (operand.writes()) given_up_[operand.span().buffer].producers.push_back(&op);
+      }
+    }
+  }
+
+  void rewrite() {
+    const std::vector<Op> ops = std::exchange(stage_.backward, {});
+    // The first replay is the longest. It goes ahead of the ops that need none, whose results would have to outlive it.
+    for (auto op = ops.begin(); op != ops.end() && stage_.backward.empty(); ++op) reading_copies(*op);
+    for (const Op& op : ops) stage_.backward.push_back(reading_copies(op));
+  }
+
+ private:
+  Op reading_copies(Op op) {
+    for (const auto& operand : operands(op)) {
+      const auto found = given_up_.find(operand.span().buffer);
+      if (!operand.reads() || found == given_up_.end()) continue;
+      if (found->second.copy < 0) {
+        for (const Op* producer : found->second.producers) replay(*producer);
+      }
+      operand.span().buffer = found->second.copy;
+    }
+    return op;
+  }
+
+  void replay(const Op& producer) {
+    Op again = reading_copies(producer);
+    for (const auto& operand : operands(again)) {
+      if (!operand.writes()) continue;
+      int32_t& storage = operand.span().buffer;
+      int32_t& copy = given_up_[storage].copy;
+      if (copy < 0) {
+        copy = static_cast<int32_t>(graph_.storages.size());
+        graph_.storages.push_back(graph_.storages[storage]);
+        graph_.storages.back().name += " (recomputed)";
+      }
+      storage = copy;
+    }
+    stage_.backward.push_back(again);
+  }
+
+  struct GivenUp {
+    std::vector<const Op*> producers;  // each writes a part of it
+    int32_t copy = -1;
+  };
+
+  Graph& graph_;
+  Stage& stage_;
+  std::map<int32_t, GivenUp> given_up_;  // by storage
+};
+
+}  // namespace
+
+Graph with_recompute(Graph graph, const Policy& policy) {
+  // The last stage's backward pass follows its forward pass at once, so it has nothing to gain.
+  for (size_t stage = 0; stage + 1 < graph.stages.size(); ++stage) {
+    const Recompute recompute = policy.recompute_of(stage);
+    if (recompute != Recompute::none) StageRewriter(graph, graph.stages[stage], recompute).rewrite();
+  }
+  return graph;
+}
+
+}  // namespace snug

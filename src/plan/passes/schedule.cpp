@@ -1,0 +1,254 @@
+#include "plan/passes/schedule.hpp"
+
+#include <cstddef>
+
+#include "base/units.hpp"
+#include "plan/passes/sam.hpp"
+#include "plan/passes/update.hpp"
+#include "plan/placement/activation_stager.hpp"
+#include "plan/placement/group_buffers.hpp"
+
+namespace snug {
+namespace {
+
+constexpr size_t kBuffersPerStorage = 4;  // enough for most plans
+
+Span squares_in(const Span& totals) {
+  return totals.part(offsetof(StepTotals, grad_squares), sizeof(StepTotals::grad_squares));
+}
+
+Span scalars_in(const Span& batch, const BatchLayout& layout) {
+  return batch.part(layout.start, sizeof(StepScalars)).as(kDTypeOf<StepScalars>);
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Request& request, const Policy& policy, GraphCache& graphs, InstructionNotes* notes)
+      : request_(request), policy_(policy), graphs_(graphs), writer_(plan_, request, policy.prefetch == 0, notes) {}
+
+  Plan write() {
+    const int64_t micro_batch = std::min(policy_.micro_batch, request_.batch_size);
+    for (const Mode mode : request_.modes()) {
+      mode_ = mode;
+      graph_ = graphs_.graph(micro_batch, mode, policy_);
+      if (plan_.buffers.empty()) add_lasting_buffers(micro_batch);
+      writer_.begin_mode(mode);
+      writer_.begin_part("batch");
+      writer_.emit(op::LoadBatch<>{batch_.host}, Stream::caller);
+      writer_.emit(op::Copy<>{batch_.host, batch_.device}, Stream::upload);
+      writer_.emit(op::Fill<>{std::byte{0}, totals_.device});
+      mode == Mode::training ? write_training() : write_inference();
+    }
+    if (writer_.keeps_instructions()) plan_.parameters = graph_->parameters;
+    return std::move(plan_);
+  }
+
+ private:
+  // Micro-batches of one size within a wave.
+  struct Run {
+    const VisitedGraph& graph;
+    int64_t first, count;
+    ActivationStager activations;
+  };
+  // A forward-backward pass that is being written.
+  struct Pass {
+    const BatchLayout& layout;
+    std::string prefix;  // of the names of its parts
+    ParameterStager parameters;
+  };
+
+  Span add_lasting(const char* name, DType dtype, int64_t elements, Space space) {
+    return writer_.add_buffer({name, Kind::scratch, dtype, 1, elements, space, true});
+  }
+
+  Span add_like(const Span& span, const char* name, Space space) {
+    return add_lasting(name, span.dtype, span.elements(), space);
+  }
+
+  Span step_totals() const { return totals_.device.part(0, sizeof(StepTotals)); }
+
+  void add_lasting_buffers(int64_t micro_batch) {
+    // The search writes many plans, and would spend much of its time on growing this.
+    plan_.buffers.reserve((request_.ascent ? 2 : 1) * kBuffersPerStorage * graph_->storages.size());
+    plan_.rank = request_.rank;
+    plan_.batch = {{}, request_.batch_size, micro_batch, request_.length};
+    int64_t totals = sizeof(StepTotals) / sizeof(double);
+    for (const Storage& storage : graph_->storages) {
+      if (storage.role == Role::input) plan_.batch.inputs.push_back(storage);
+      if (storage.role == Role::metric) totals += storage.rows * storage.columns;
+    }
+    if (request_.ascent && request_.trains()) {
+      plan_.ascent_batch = {plan_.batch.inputs, request_.ascent->batch_size, micro_batch, request_.length,
+                            plan_.batch.end()};
+    }
+    batch_.device = add_lasting("batch", DType::bytes, plan_.ascent_batch.value_or(plan_.batch).end(), Space::device);
+    totals_.device = add_lasting("totals", kDTypeOf<StepTotals>, totals, Space::device);
+    batch_.host = add_like(batch_.device, "batch", Space::pinned);
+    totals_.host = add_like(totals_.device, "totals", Space::pinned);
+    plan_.groups = place_groups(writer_, policy_, *graph_, graphs_.groups());
+
+    // The metrics lie behind the StepTotals, so that all are cleared, summed over the ranks and read as one.
+    for (const Storage& storage : graph_->storages) {
+      if (storage.role != Role::metric && storage.role != Role::persistent) continue;
+      const int64_t elements = storage.rows * storage.columns;
+      const Span span = storage.role == Role::metric
+                            ? totals_.device.slice(totals -= elements, elements)
+                            : writer_.add_buffer({storage.name, Kind::activations, storage.dtype, storage.rows,
+                                                  storage.columns, Space::device, true});
+      plan_.named[storage.name] = {span, storage.rows, storage.columns};
+    }
+  }
+
+  void write_inference() {
+    write_pass(plan_.batch, buffers_at_home(plan_.groups));
+    sum_totals("loss");
+    writer_.emit(op::Copy<>{totals_.device, totals_.host});
+    writer_.emit(op::ReadTotals<>{totals_.host}, Stream::caller);
+  }
+
+  void write_training() {
+    Span reported = totals_.device;
+    PassBuffers buffers = buffers_at_home(plan_.groups);
+    if (plan_.ascent_batch) {
+      reported = add_like(totals_.device, "totals of the ascent", Space::device);
+      buffers = write_ascent(*plan_.ascent_batch, reported);
+    }
+    write_pass(plan_.batch, std::move(buffers));
+    sum_totals("update");
+    writer_.emit(op::LatchFailure<>{step_totals(), add_lasting("has failed", DType::i32, 1, Space::device)});
+    const PerTier<Span> totals = on_each_tier(step_totals(), "totals for the update", Stream::compute);
+    // The host needs scalars of its own, because the next step's arrive while it is still updating.
+    const PerTier<Span> scalars = on_each_tier(scalars_in(batch_.device, plan_.batch), "scalars", Stream::download);
+    if (plan_.ascent_batch) restore_weight_copies(writer_, plan_.groups);
+    write_update(writer_, plan_.groups, scalars, totals);
+    // Under SAM a step reports the loss of its first pass, and the norm of the gradient that it applies.
+    if (plan_.ascent_batch) writer_.emit(op::Copy<>{squares_in(totals_.device), squares_in(reported)});
+    // The totals of the step before are read as late as they can be, so the caller may run a whole step ahead.
+    writer_.emit(op::ReadTotals<>{totals_.host}, Stream::caller);
+    writer_.emit(op::Copy<>{reported, totals_.host});
+  }
+
+  // SAM's first pass, whose totals go to `kept_totals`. Returns the buffers of the second.
+  PassBuffers write_ascent(const BatchLayout& layout, const Span& kept_totals) {
+    const PassBuffers first = sam_first_pass(writer_, plan_.groups);
+    write_pass(layout, first, "ascent: ");
+    sum_totals("ascent");
+    PassBuffers second = sam_second_pass(writer_, plan_.groups, first.gradients,
+                                         on_each_tier(step_totals(), "totals for the ascent", Stream::compute));
+    writer_.emit(op::Copy<>{totals_.device, kept_totals});
+    writer_.emit(op::Fill<>{std::byte{0}, totals_.device});
+    return second;
+  }
+
+  // The first wave starts the gradients and the last one finishes them. Those between are alike, and are one loop.
+  void write_pass(const BatchLayout& layout, PassBuffers buffers, const char* prefix = "") {
+    const auto prefetch = static_cast<size_t>(policy_.prefetch);
+    Pass pass{layout, prefix, {writer_, plan_.groups, *graph_, std::move(buffers), prefetch, step_totals()}};
+    const int64_t waves = ceil_div(layout.micro_batches(), policy_.wave);
+    write_waves(pass, 0, 1, waves == 1);
+    if (waves > 2) write_waves(pass, 1, waves - 2, false);
+    if (waves > 1) write_waves(pass, waves - 1, 1, true);
+  }
+
+  void write_waves(Pass& pass, int64_t first_wave, int64_t count, bool is_last) {
+    const BatchLayout& layout = pass.layout;
+    const int64_t first = first_wave * policy_.wave;
+    const int64_t last = std::min(first + policy_.wave, layout.micro_batches()) - 1;
+    std::shared_ptr<const VisitedGraph> shorter;
+    if (layout.sequences_in(last) < layout.micro_batch)
+      shorter = graphs_.graph(layout.sequences_in(last), mode_, policy_);
+    std::vector<Run> runs;
+    const auto add_run = [&](const VisitedGraph& graph, int64_t from, int64_t length) {
+      if (length > 0) runs.push_back({graph, from, length, {writer_, policy_, graph, length}});
+    };
+    add_run(*graph_, first, last - first + (shorter ? 0 : 1));
+    if (shorter) add_run(*shorter, last, 1);
+
+    writer_.begin_outer_loop(count);
+    pass.parameters.begin_wave({first_wave == 0, is_last, runs.front().count > 1});
+    for (size_t visit = 0; visit < graph_->visits.size(); ++visit) {
+      writer_.begin_part(pass.prefix + graph_->visits[visit].name(*graph_));
+      pass.parameters.before_visit(visit);
+      for (Run& run : runs) write_visit(pass, visit, run);
+      pass.parameters.after_visit(visit);
+      writer_.end_visit();
+    }
+  }
+
+  void write_visit(Pass& pass, size_t visit, Run& run) {
+    writer_.begin_inner_loop(run.count);
+    run.activations.begin_visit(visit);
+    run.graph.visits[visit].for_each_op(run.graph, [&](Op op) {
+      pass.parameters.before_op(op, run.graph);
+      for (const auto& operand : operands(op)) {
+        Span& span = operand.span();
+        span = bind(pass, run, span.buffer).part(span.offset, span.bytes);
+      }
+      writer_.emit(Op(op));
+    });
+    run.activations.end_visit();
+    writer_.begin_inner_loop(1);
+  }
+
+  Span bind(const Pass& pass, Run& run, int32_t id) const {
+    const Storage& storage = run.graph.storages[id];
+    const BatchLayout& layout = pass.layout;
+    switch (storage.role) {
+      case Role::activation:
+      case Role::scratch:
+        return run.activations.bind(id);
+      case Role::weight:
+      case Role::gradient:
+        return pass.parameters.bind(storage);
+      case Role::input:
+        return {batch_.device.buffer,
+                storage.dtype,
+                layout.offset_of(storage.name, run.first),
+                storage.bytes(),
+                {policy_.wave * layout.stride(), layout.stride()}};
+      case Role::scalars:
+        return scalars_in(batch_.device, layout);
+      case Role::totals:
+        return step_totals();
+      case Role::metric:
+      case Role::persistent:
+        return plan_.named.at(storage.name);
+    }
+    return {};
+  }
+
+  // Begins the part that follows a pass, with the totals of all ranks on the device.
+  void sum_totals(const char* part) {
+    writer_.begin_outer_loop(1);
+    writer_.begin_part(part);
+    if (request_.rank.has_collectives) writer_.emit(op::AllReduce<>{totals_.device});
+  }
+
+  // The host gets a copy only if it updates something.
+  PerTier<Span> on_each_tier(const Span& on_device, const char* name, Stream stream) {
+    const auto is_updated_on_host = [](const GroupBuffers& kept) {
+      return kept.master && kept.placement.state.tier == Tier::host;
+    };
+    if (std::none_of(plan_.groups.begin(), plan_.groups.end(), is_updated_on_host)) return {on_device, {}};
+    const Span copy = add_like(on_device, name, Space::pinned);
+    writer_.emit(op::Copy<>{on_device, copy}, stream);
+    return {on_device, copy};
+  }
+
+  const Request& request_;
+  const Policy& policy_;
+  GraphCache& graphs_;
+  Plan plan_;
+  PlanWriter writer_;
+  Mode mode_{};  // the one that is being written, with its graph
+  std::shared_ptr<const VisitedGraph> graph_;
+  PerTier<Span> batch_, totals_;
+};
+
+}  // namespace
+
+Plan schedule_step(const Request& request, const Policy& policy, GraphCache& graphs, InstructionNotes* notes) {
+  return Scheduler(request, policy, graphs, notes).write();
+}
+
+}  // namespace snug

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/plan.hpp"
+
+namespace snug {
+
+// A stay at one stage, on the way forward or back. The last stage has a single one, for both, and the
+// way back ends where nothing more is trained.
+struct Visit {
+  size_t stage;
+  bool forward, backward;
+
+  std::string name(const Graph& graph) const {
+    return graph.stages[stage].name + (!backward ? ", forward" : !forward ? ", backward" : "");
+  }
+
+  template <class Use>
+  void for_each_op(const Graph& graph, const Use& use) const {
+    for (const Op& op : forward ? graph.stages[stage].forward : kNoOps) use(op);
+    for (const Op& op : backward ? graph.stages[stage].backward : kNoOps) use(op);
+  }
+
+ private:
+  inline static const std::vector<Op> kNoOps;
+};
+
+// A graph, with the visits that a pass makes to it.
+struct VisitedGraph : Graph {
+  explicit VisitedGraph(Graph graph);
+
+  // The first and the last visit that use a storage; -1 if none does.
+  struct Uses {
+    int first = -1, last = -1;
+  };
+
+  std::vector<Visit> visits;
+  std::vector<Uses> uses;  // of each storage
+};
+
+}  // namespace snug

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+
+#include "plan/passes/visits.hpp"
+#include "plan/passes/writer.hpp"
+
+namespace snug {
+
+// Where a parameter lies in its group.
+struct ParameterPlace {
+  size_t group;
+  int64_t offset;  // in elements
+};
+
+// Starts gradients at zero with as little writing as it can. A matrix whose first op is a matmul over all of it is left
+// for that matmul to overwrite. So only vectors, tables that are looked up, and padding are zeroed.
+class GradientZeroing {
+ public:
+  GradientZeroing(const VisitedGraph& graph, const std::vector<ParameterPlace>& places, size_t groups);
+
+  // An op that is repeated for several micro-batches cannot overwrite, and then all of the gradient is zeroed.
+  void start(PlanWriter& writer, size_t group, const Span& gradient, bool repeats_first_op);
+  // Makes the op overwrite its accumulator, if that was left for it.
+  void before_op(Op& op, const Graph& graph);
+
+ private:
+  struct Matrix {
+    int parameter;
+    int64_t elements;
+  };
+
+  std::vector<std::map<int64_t, Matrix>> overwritten_;  // of each group, by their offsets in it
+  std::vector<bool> awaits_overwrite_;                  // of each parameter
+};
+
+}  // namespace snug

@@ -1,0 +1,59 @@
+#include "plan/placement/mover.hpp"
+
+namespace snug {
+
+Buffer buffer_for(const PlanWriter& writer, const ParameterGroup& group, const char* what, Kind kind,
+                  const Home& home) {
+  return {.name = writer.name({group.name, " ", what, home.is_sharded ? " (shard)" : ""}),
+          .kind = kind,
+          .dtype = home.dtype,
+          .rows = 1,
+          .columns = group.elements / (home.is_sharded ? writer.request().rank.count : 1),
+          .space = home.tier == Tier::host ? Space::pinned : Space::device,
+          .is_shard = home.is_sharded};
+}
+
+// The hops come in the order that sends the fewest bytes over the bus: convert and shard first, and gather last.
+Span move_to(PlanWriter& writer, const ParameterGroup& group, Span from, const Home& to, const Span& into) {
+  const Kind kind = writer.buffer(from).kind;
+  const char* what = kind == Kind::weights ? "weights" : "gradient";
+  Home at = writer.buffer(from).home();
+  const auto next = [&] {
+    return into && at == to ? into : writer.add_buffer(buffer_for(writer, group, what, kind, at));
+  };
+  // The source of a hop keeps its bytes a while, or the next stage could be given them and would wait for the hop.
+  const auto hop = [&](Op op, Stream stream, const Span& result) {
+    writer.emit(std::move(op), stream);
+    if (!writer.buffer(from).persistent) writer.hold_through_next_visit(from);
+    from = result;
+  };
+
+  // A shard of a gradient holds the sum so far. It goes into its own range among zeros, so that the next reduce-scatter
+  // carries it along.
+  if (kind == Kind::gradients && at.is_sharded && !to.is_sharded) {
+    const Stream stream = std::exchange(at, to).tier == Tier::host ? Stream::upload : Stream::network;
+    const Span whole = next();
+    writer.emit(op::Fill<>{std::byte{0}, whole}, stream);
+    hop(op::Copy<>{from, own_part(whole, writer.request().rank)}, stream, whole);
+  }
+  if (std::exchange(at.dtype, to.dtype) != to.dtype) {
+    const Span converted = next();
+    hop(op::Convert<>{from.elements(), from, converted}, at.tier == Tier::host ? Stream::host_staging : Stream::compute,
+        converted);
+  }
+  if (to.is_sharded && !std::exchange(at.is_sharded, true)) {
+    const Span part = next();
+    hop(op::ReduceScatter<>{from, part}, Stream::network, part);
+  }
+  if (std::exchange(at.tier, to.tier) != to.tier) {
+    const Span copy = next();
+    hop(op::Copy<>{from, copy}, to.tier == Tier::device ? Stream::upload : Stream::download, copy);
+  }
+  if (std::exchange(at.is_sharded, to.is_sharded) != to.is_sharded) {
+    const Span whole = next();
+    hop(op::AllGather<>{from, whole}, Stream::network, whole);
+  }
+  return from;
+}
+
+}  // namespace snug

@@ -1,0 +1,147 @@
+#include "plan/placement/parameter_stager.hpp"
+
+#include "plan/placement/mover.hpp"
+
+namespace snug {
+namespace {
+
+std::vector<ParameterPlace> places_in(const std::vector<GroupBuffers>& groups, size_t parameters) {
+  std::vector<ParameterPlace> places(parameters);
+  for (size_t group = 0; group < groups.size(); ++group) {
+    for (const auto& member : groups[group].group.members) places[member.parameter] = {group, member.offset};
+  }
+  return places;
+}
+
+}  // namespace
+
+PassBuffers buffers_at_home(const std::vector<GroupBuffers>& groups) {
+  PassBuffers buffers{[&groups](size_t group) { return groups[group].weights; }};
+  for (const GroupBuffers& kept : groups) buffers.gradients.push_back(kept.gradient);
+  return buffers;
+}
+
+ParameterStager::ParameterStager(PlanWriter& writer, const std::vector<GroupBuffers>& groups, const VisitedGraph& graph,
+                                 PassBuffers buffers, size_t prefetch, const Span& totals)
+    : writer_(writer),
+      groups_(groups),
+      buffers_(std::move(buffers)),
+      prefetch_(prefetch),
+      totals_(totals),
+      places_(places_in(groups, graph.parameters.size())),
+      zeroing_(graph, places_, groups.size()),
+      in_use_(groups.size()) {
+  find_residencies(graph);
+}
+
+void ParameterStager::find_residencies(const VisitedGraph& graph) {
+  std::map<std::pair<size_t, bool>, size_t> latest;
+  const auto use = [&](size_t group, bool is_gradient, size_t visit) {
+    const auto [entry, is_first] = latest.try_emplace({group, is_gradient}, residencies_.size());
+    size_t earliest = 0;
+    if (!is_first) {
+      Residency& before = residencies_[entry->second];
+      if (!groups_[group].placement.is_streamed || visit <= before.last + 1) {
+        before.last = visit;
+        return;
+      }
+      before.is_last = false;
+      if (is_gradient) earliest = before.last + 1;  // it must have gone home first
+      entry->second = residencies_.size();
+    }
+    residencies_.push_back({group, is_gradient, visit, visit, earliest, is_first, true});
+  };
+  for (size_t visit = 0; visit < graph.visits.size(); ++visit) {
+    graph.visits[visit].for_each_op(graph, [&](const Op& op) {
+      for (const auto& operand : operands(op)) {
+        const Storage& storage = graph.storages[operand.span().buffer];
+        if (storage.parameter >= 0) use(places_[storage.parameter].group, storage.role == Role::gradient, visit);
+      }
+    });
+  }
+}
+
+Span ParameterStager::source_of(const Residency& residency) {
+  if (residency.is_gradient) return buffers_.gradients[residency.group];
+  Span& source = in_use_[residency.group].source;
+  if (!source) source = buffers_.weights(residency.group);
+  return source;
+}
+
+// Weights that are not streamed come once, and stay for all waves. A gradient starts on the device.
+bool ParameterStager::is_fetched(const Residency& residency) const {
+  const bool is_streamed = groups_[residency.group].placement.is_streamed;
+  if (residency.is_gradient) return is_streamed && !(wave_.is_first && residency.is_first);
+  return is_streamed || wave_.is_first;
+}
+
+void ParameterStager::before_visit(size_t visit) {
+  for (Residency& residency : residencies_) {
+    if (residency.first < visit) continue;
+    if (residency.first > visit + prefetch_ + 1) break;
+    const auto is_due = [&](size_t lead) {
+      return is_fetched(residency) && visit == std::max(residency.earliest + lead, residency.first) - lead;
+    };
+    const GroupBuffers& kept = groups_[residency.group];
+    const Home& home = residency.is_gradient ? kept.placement.gradient : kept.placement.weights;
+    const DType dtype = residency.is_gradient ? home.dtype : writer_.request().targets.device.dtype;
+    // The host converts one stage further ahead, so that the upload need not wait for it.
+    if (is_due(prefetch_ > 0 ? prefetch_ + 1 : 0)) {
+      residency.span = move_to(writer_, kept.group, source_of(residency), {home.tier, home.is_sharded, dtype});
+    }
+    if (is_due(prefetch_)) residency.span = move_to(writer_, kept.group, residency.span, {.dtype = dtype});
+    if (residency.first == visit) begin(residency);
+  }
+}
+
+void ParameterStager::begin(const Residency& residency) {
+  const GroupBuffers& kept = groups_[residency.group];
+  Span& current = residency.is_gradient ? in_use_[residency.group].gradient : in_use_[residency.group].weights;
+  if (is_fetched(residency)) {
+    current = residency.span;
+  } else if (residency.is_gradient && wave_.is_first) {
+    const Home& home = kept.placement.gradient;
+    current =
+        home.is_at_hand()
+            ? source_of(residency)
+            : writer_.add_buffer(buffer_for(writer_, kept.group, "gradient", Kind::gradients, {.dtype = home.dtype}));
+    zeroing_.start(writer_, residency.group, current, wave_.repeats_ops);
+  }
+}
+
+Span ParameterStager::bind(const Storage& storage) const {
+  const ParameterPlace& place = places_[storage.parameter];
+  const Span& whole = storage.role == Role::gradient ? in_use_[place.group].gradient : in_use_[place.group].weights;
+  return whole.slice(place.offset, storage.rows * storage.columns);
+}
+
+void ParameterStager::after_visit(size_t visit) {
+  for (const Residency& residency : residencies_) {
+    if (residency.is_gradient && residency.last == visit) end_gradient(residency);
+  }
+}
+
+void ParameterStager::end_gradient(const Residency& residency) {
+  const GroupBuffers& kept = groups_[residency.group];
+  const bool is_complete = wave_.is_last && residency.is_last;
+  if (!is_complete && !kept.placement.is_streamed) return;
+
+  const Rank& rank = writer_.request().rank;
+  const Home& home = kept.placement.gradient;
+  const Home on_device{Tier::device, home.is_sharded, home.dtype};
+  const Span destination = source_of(residency);
+  const Span gradient = move_to(writer_, kept.group, in_use_[residency.group].gradient, on_device,
+                                home == on_device ? destination : Span{});
+  if (is_complete) {
+    const bool is_replicated = kept.bounds.empty() && rank.has_collectives;
+    if (is_replicated) writer_.emit(op::AllReduce<>{gradient});
+    // The norm is summed behind the collective, on its stream, so that the backward pass does not wait for either.
+    // Each rank takes a part, and all get the same total with the loss.
+    const Span part = is_replicated ? own_part(gradient, rank) : gradient;
+    writer_.emit(op::SquareSum<>{part.elements(), part, totals_},
+                 rank.has_collectives ? Stream::network : Stream::compute);
+  }
+  move_to(writer_, kept.group, gradient, home, destination);
+}
+
+}  // namespace snug

@@ -1,0 +1,160 @@
+#include "tune/cases.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "plan/passes/split_vocab.hpp"
+#include "runtime/cuda_device.hpp"
+#include "tune/shrink.hpp"
+
+namespace snug {
+namespace {
+
+std::vector<Op> ops_in_order(const Graph& graph) {
+  std::vector<Op> ops;
+  for (const Stage& stage : graph.stages) ops.insert(ops.end(), stage.forward.begin(), stage.forward.end());
+  for (auto stage = graph.stages.rbegin(); stage != graph.stages.rend(); ++stage)
+    ops.insert(ops.end(), stage->backward.begin(), stage->backward.end());
+  return ops;
+}
+
+// The ops that the planner adds to a model's, on one small matrix. Their storages are added to the graph.
+std::vector<Op> planner_ops(Graph& graph, const Optimizer& optimizer) {
+  constexpr int64_t kRows = 70, kColumns = 264, kCount = kRows * kColumns;
+  const auto add = [&](Role role, DType dtype, int64_t elements) { return graph.add({"", role, dtype, 1, elements}); };
+  const auto floats = [&](int64_t elements) { return add(Role::activation, DType::f32, elements); };
+  const auto ids = [&] { return add(Role::activation, DType::i32, kRows); };
+  const ParameterGroup group{.members = {{0, 0, {kRows, kColumns}}}, .decayed = kCount, .elements = kCount};
+  Optimizer::Operands o{.range = {0, kCount},
+                        .scalars = add(Role::scalars, kDTypeOf<StepScalars>, sizeof(StepScalars) / sizeof(float)),
+                        .totals = add(Role::totals, kDTypeOf<StepTotals>, sizeof(StepTotals) / sizeof(double)),
+                        .gradient = add(Role::gradient, DType::f32, kCount),
+                        .master = add(Role::gradient, DType::f32, kCount),
+                        .rounded = add(Role::weight, DType::bf16, kCount),
+                        .temporary = [&](const char*, int64_t elements) { return floats(elements); }};
+  for (const Optimizer::State& state : optimizer.state(group, o.range)) o.state.push_back(floats(state.elements));
+  std::vector<Op> ops = optimizer.update(group, o);
+  ops.insert(ops.end(), {op::SquareSum<>{kCount, o.gradient, o.totals},
+                         op::Ascend<>{kCount, 0.5, o.totals, o.gradient, o.master, o.rounded},
+                         op::Convert<>{kCount, o.master, o.rounded}, op::SliceIds<>{kRows, 3, 5, ids(), ids()},
+                         op::VocabMerge<>{kRows, 3, floats(kRows * 3 * 2), floats(kRows), floats(kRows)}});
+  return ops;
+}
+
+bool writes_to(const Op& op, const Span& span) {
+  const auto all = operands(op);
+  return std::any_of(all.begin(), all.end(), [&](const auto& one) {
+    return one.writes() && one.span().buffer == span.buffer && one.span().offset == span.offset;
+  });
+}
+
+// Adds the earlier ops whose indices and statistics this one reads. Any bf16 numbers will do for its other inputs.
+void add_producers(const Graph& graph, const std::vector<Op>& ops, size_t reader, std::set<size_t>& producers) {
+  for (const auto& operand : operands(ops[reader])) {
+    const Storage& storage = graph.storages[operand.span().buffer];
+    if (!operand.reads() || storage.dtype == DType::bf16) continue;
+    if (storage.role != Role::activation && storage.role != Role::scratch) continue;
+    size_t end = reader;
+    while (end > 0 && !writes_to(ops[end - 1], operand.span())) --end;
+    if (end > 0 && kind_of(ops[end - 1]) != OpKind::matmul && producers.insert(end - 1).second)
+      add_producers(graph, ops, end - 1, producers);
+  }
+}
+
+Program reduced_program(const Graph& graph, int64_t length, const std::vector<Op>& ops, size_t subject) {
+  std::set<size_t> producers;
+  add_producers(graph, ops, subject, producers);
+  std::vector<Op> preparation;
+  preparation.reserve(producers.size());
+  for (const size_t producer : producers) preparation.push_back(ops[producer]);
+  std::vector<Op> checked = {ops[subject]};
+  // The logits can be judged only by what the gradients make of them.
+  if (std::holds_alternative<op::VocabStatistics<>>(ops[subject])) {
+    const Op& gradients = *std::find_if(ops.begin() + static_cast<int64_t>(subject), ops.end(),
+                                        [](const Op& op) { return std::holds_alternative<op::VocabGradients<>>(op); });
+    // On the safest algorithm, so that a fault of theirs is not laid to the statistics.
+    checked.push_back(with_variant(gradients, {KernelVariant::Family::library, cuda_unsplit_algorithm()}));
+  }
+  return isolate(graph, length, std::move(preparation), std::move(checked));
+}
+
+// The largest first.
+std::set<int64_t, std::greater<>> micro_batch_sizes(const Plan& plan) {
+  std::set<int64_t, std::greater<>> sizes;
+  for (const BatchLayout& batch : {plan.batch, plan.ascent_batch.value_or(plan.batch)})
+    sizes.insert({batch.sequences_in(0), batch.sequences_in(batch.micro_batches() - 1)});
+  return sizes;
+}
+
+// Calls `use` on each micro-batch's graph, the largest first, and then on those of the ranks that have other shapes.
+void for_each_real_graph(const Plan& plan, Request request, const std::function<void(const Graph&)>& use) {
+  const Rank own = request.rank;
+  for (int offset = 0; offset < (request.split_vocab ? own.count : 1); ++offset) {
+    request.rank.index = (own.index + offset) % own.count;
+    for (const int64_t sequences : micro_batch_sizes(plan)) use(graph_for_rank(request, sequences));
+  }
+}
+
+// Ops with the same one run the same code.
+std::string signature_of(const Op& op) {
+  std::string signature(name_of(op));
+  for (const auto& operand : operands(op)) signature += " " + std::to_string(operand.span().bytes);
+  return signature;
+}
+
+}  // namespace
+
+std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& request,
+                                         const std::function<Graph(int64_t sequences, int64_t length)>& record) {
+  std::map<std::string, const Op*> planned;  // under each key, the largest
+  for (const Instruction& instruction : plan.instructions) {
+    if (kind_of(instruction.op) == OpKind::runtime || tier_of(instruction.stream) == Tier::host) continue;
+    const Op*& largest = planned[choice_key(instruction.op)];
+    if (largest == nullptr || matmul_flops(instruction.op) > matmul_flops(*largest)) largest = &instruction.op;
+  }
+
+  std::vector<TuningCase> cases;
+  const auto case_of = [&](const std::string& key) {
+    return std::find_if(cases.begin(), cases.end(), [&](const TuningCase& one) { return one.key == key; });
+  };
+  std::set<std::string> seen;
+  for_each_real_graph(plan, request, [&](const Graph& real) {
+    for (Op& op : ops_in_order(real)) {
+      const std::string key = choice_key(op);
+      if (variant_of(op) == nullptr || !planned.contains(key) || !seen.insert(key + describe_shape(op)).second)
+        continue;
+      if (const auto own = case_of(key); own != cases.end()) {
+        own->real.push_back(isolate(real, request.length, {}, {op}));
+        continue;
+      }
+      cases.push_back({key,
+                       std::string(name_of(op)),
+                       describe_shape(op),
+                       candidates_for(*planned.at(key), request.targets.device),
+                       {},
+                       {isolate(real, request.length, {}, {op})}});
+      if (!has_epilogue(op)) continue;
+      shrink(op);
+      cases.back().reduced = isolate(real, request.length, {}, {op});
+    }
+  });
+
+  const int64_t length = reduced_size(request.length);
+  Graph small = record(std::min<int64_t>(plan.batch.sequences_in(0), 2), length);
+  std::vector<Op> ops = ops_in_order(small);
+  std::for_each(ops.begin(), ops.end(), shrink);
+  for (const Op& op : planner_ops(small, *request.optimizer)) ops.push_back(op);
+  for (size_t index = 0; index < ops.size(); ++index) {
+    const std::string key = choice_key(ops[index]);
+    if (kind_of(ops[index]) == OpKind::matmul || !planned.contains(key)) continue;
+    const auto own = case_of(key);
+    if (variant_of(ops[index]) != nullptr) {
+      if (own->reduced.ops.empty()) own->reduced = reduced_program(small, length, ops, index);
+    } else if (seen.insert(signature_of(ops[index])).second) {
+      cases.push_back({key, key, "", {KernelVariant{}}, reduced_program(small, length, ops, index)});
+    }
+  }
+  return cases;
+}
+
+}  // namespace snug

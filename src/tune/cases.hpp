@@ -1,0 +1,26 @@
+// What there is to check and to time for a plan.
+#pragma once
+
+#include <functional>
+
+#include "tune/candidates.hpp"
+#include "tune/program.hpp"
+
+namespace snug {
+
+// One choice, or one kernel that has no alternative. It may lack either kind of program. A variant goes to the first
+// op.
+struct TuningCase {
+  std::string key;  // as choice_key gives it
+  std::string op, shape;
+  std::vector<KernelVariant> variants;
+  Program reduced;            // small enough for the CPU to be the reference
+  std::vector<Program> real;  // at each shape that the choice will run at, the largest first
+};
+
+// `request` is the one that the plan was made for.
+// `record` gives the model on a micro-batch of other sizes.
+std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& request,
+                                         const std::function<Graph(int64_t sequences, int64_t length)>& record);
+
+}  // namespace snug

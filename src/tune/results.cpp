@@ -1,0 +1,111 @@
+#include "tune/results.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+
+namespace snug {
+namespace {
+
+// Two roundings to bf16 differ by about 3e-3.
+constexpr double kSketchTolerance = 0.05;
+// A smaller gain may be noise, and would make the choice a matter of luck.
+constexpr double kClearlyFaster = 0.97;
+
+bool agree(const Sketch& a, const Sketch& b) {
+  if (a.sums.size() != b.sums.size()) return false;
+  for (size_t i = 0; i < a.sums.size(); ++i) {
+    if (std::abs(a.sums[i] - b.sums[i]) > kSketchTolerance * std::max(a.norms[i], b.norms[i])) return false;
+  }
+  return true;
+}
+
+int trust_in(KernelVariant variant) {
+  return variant.family == KernelVariant::Family::library ? 2 : variant.family == KernelVariant::Family::sm80 ? 1 : 0;
+}
+
+// A vote among those that ran at this shape.
+void require_agreement_at(size_t shape, std::span<TrialResult> results) {
+  std::vector<TrialResult*> voters;
+  for (TrialResult& result : results) {
+    const bool has_run = shape < result.sketches.size() && !result.sketches[shape].sums.empty();
+    if (result.outcome == TrialResult::Outcome::passed && has_run) voters.push_back(&result);
+  }
+  if (voters.empty()) return;
+  const auto support = [&](const TrialResult* one) {
+    const auto agrees = [&](const TrialResult* other) { return agree(one->sketches[shape], other->sketches[shape]); };
+    return std::pair(std::count_if(voters.begin(), voters.end(), agrees), trust_in(one->variant));
+  };
+  const TrialResult& believed =
+      **std::max_element(voters.begin(), voters.end(),
+                         [&](const TrialResult* a, const TrialResult* b) { return support(a) < support(b); });
+  for (TrialResult* voter : voters) {
+    if (agree(voter->sketches[shape], believed.sketches[shape])) continue;
+    voter->outcome = TrialResult::Outcome::wrong;
+    voter->why = "at a real shape its results are not those of " + name_of(believed.variant);
+  }
+}
+
+std::vector<const TrialResult*> with_outcome(std::span<const TrialResult> results, TrialResult::Outcome outcome) {
+  std::vector<const TrialResult*> found;
+  for (const TrialResult& result : results) {
+    if (result.outcome == outcome) found.push_back(&result);
+  }
+  return found;
+}
+
+// Moves the fastest to the front, then the fastest of the rest, and so on.
+void order_by_time(std::vector<const TrialResult*>& order) {
+  const auto seconds = [](const TrialResult* result) { return result->seconds.value_or(INFINITY); };
+  for (auto place = order.begin(); place != order.end(); ++place) {
+    const auto fastest = std::min_element(
+        place, order.end(), [&](const TrialResult* a, const TrialResult* b) { return seconds(a) < seconds(b); });
+    if (seconds(*fastest) < kClearlyFaster * seconds(*place)) std::rotate(place, fastest, fastest + 1);
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(TrialResult::Outcome outcome) {
+  constexpr std::array kNames = {"passed", "wrong", "crashed", "hung", "skipped", "untried"};
+  return kNames.at(static_cast<size_t>(outcome));
+}
+
+void require_agreement(std::span<TrialResult> results) {
+  size_t shapes = 0;
+  for (const TrialResult& result : results) shapes = std::max(shapes, result.sketches.size());
+  for (size_t shape = 0; shape < shapes; ++shape) require_agreement_at(shape, results);
+}
+
+void order_as(std::span<const std::string> earlier, std::vector<std::string>& names) {
+  std::stable_sort(names.begin(), names.end(), [&](const std::string& a, const std::string& b) {
+    return std::find(earlier.begin(), earlier.end(), a) < std::find(earlier.begin(), earlier.end(), b);
+  });
+}
+
+std::vector<std::string> rank_variants(std::span<const TrialResult> results, std::span<const std::string> earlier) {
+  std::vector<const TrialResult*> order = with_outcome(results, TrialResult::Outcome::passed);
+  order_by_time(order);
+  if (order.empty()) {
+    // Without a check, the kernel that every card runs is the safest.
+    order = with_outcome(results, TrialResult::Outcome::untried);
+    std::stable_partition(order.begin(), order.end(),
+                          [](const TrialResult* one) { return one->variant.family == KernelVariant::Family::sm80; });
+  } else if (!earlier.empty()) {
+    for (const TrialResult& result : results) {
+      const bool has_run = result.outcome == TrialResult::Outcome::passed || result.has_failed();
+      if (!has_run && name_of(result.variant) == earlier.front()) order.push_back(&result);
+    }
+  }
+  if (order.empty() && std::none_of(results.begin(), results.end(), std::mem_fn(&TrialResult::has_failed)))
+    order = with_outcome(results, TrialResult::Outcome::skipped);
+
+  std::vector<std::string> names;
+  names.reserve(order.size());
+  for (const TrialResult* result : order) names.push_back(name_of(result->variant));
+  order_as(earlier, names);
+  return names;
+}
+
+}  // namespace snug

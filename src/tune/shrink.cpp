@@ -1,0 +1,101 @@
+#include "tune/shrink.hpp"
+
+#include <numeric>
+
+#include "base/units.hpp"
+
+namespace snug {
+namespace {
+
+// Changes a size, and with it the operands that grow in proportion.
+template <class... Spans>
+void resize(int64_t& size, int64_t to, Spans&... spans) {
+  ((spans.bytes = spans.bytes / size * to), ...);
+  size = to;
+}
+
+template <class... Spans>
+void reduce(int64_t& size, Spans&... spans) {
+  resize(size, reduced_size(size), spans...);
+}
+
+template <class... Spans>
+void reduce_heads(AttentionShape& shape, Spans&... spans) {
+  const int64_t group = shape.heads / shape.kv_heads;
+  resize(shape.kv_heads, std::min<int64_t>(shape.kv_heads, 2), spans...);
+  shape.heads = group * shape.kv_heads;
+}
+
+template <class... Spans>
+void reduce_vocab(VocabShape& shape, Spans&... spans) {
+  shape.vocab = reduced_size(shape.vocab, 2 * kVocabMultiple);
+  resize(shape.padded_vocab, round_up(shape.vocab, kVocabMultiple), spans...);
+}
+
+void reduce_table(EmbeddingShape& shape, Span& table) {
+  constexpr int64_t kIds = 100;
+  shape.vocab = std::min(shape.vocab, kIds);
+  table = table.slice(0, shape.vocab * shape.width);
+}
+
+template <class Other>
+void shrink_one(Other&) {}
+
+void shrink_one(op::Attention<>& o) { reduce_heads(o.shape, o.qkv, o.out, o.log_sum_exp); }
+void shrink_one(op::AttentionBackward<>& o) { reduce_heads(o.shape, o.qkv, o.out, o.log_sum_exp, o.d_out, o.d_qkv); }
+void shrink_one(op::Embedding<>& o) { reduce_table(o.shape, o.token_table); }
+void shrink_one(op::EmbeddingBackward<>& o) { reduce_table(o.shape, o.d_token_table); }
+void shrink_one(op::LossSum<>& o) { reduce(o.rows, o.targets, o.log_sum_exp, o.target_logit); }
+
+void shrink_one(op::VocabStatistics<>& o) {
+  reduce_vocab(o.shape, o.weight, o.logits);
+  reduce(o.shape.rows, o.hidden, o.targets, o.logits, o.log_sum_exp, o.target_logit);
+}
+
+void shrink_one(op::VocabGradients<>& o) {
+  reduce_vocab(o.shape, o.weight, o.logits, o.d_weight);
+  reduce(o.shape.rows, o.hidden, o.targets, o.logits, o.log_sum_exp, o.d_hidden);
+}
+
+void shrink_one(op::MatmulAdd<>& o) {
+  reduce(o.shape.m, o.a, o.sum, o.a_sums);
+  reduce(o.shape.n, o.b, o.sum, o.b_sums);
+  reduce(o.shape.k, o.a, o.b);
+}
+
+void shrink_one(op::MatmulGelu<>& o) {
+  reduce(o.shape.m, o.a, o.addend, o.inner, o.out);
+  reduce(o.shape.n, o.b, o.addend, o.inner, o.out, o.bias);
+  reduce(o.shape.k, o.a, o.b);
+}
+
+void shrink_one(op::MatmulGeluBackward<>& o) {
+  reduce(o.shape.m, o.a, o.addend, o.inner, o.d_inner);
+  reduce(o.shape.n, o.b, o.addend, o.inner, o.d_inner);
+  reduce(o.shape.k, o.a, o.b);
+}
+
+void shrink_one(op::GroupedMatmul<>& o) {
+  reduce(o.shape.n, o.b, o.out);
+  reduce(o.shape.k, o.a, o.b);
+}
+
+void shrink_one(op::GroupedMatmulAdd<>& o) {
+  reduce(o.shape.n, o.a, o.sum);
+  reduce(o.shape.k, o.b, o.sum);
+}
+
+void shrink_one(op::PutRows<>& o) {
+  std::iota(o.list.ids, o.list.ids + o.list.count, 0);
+  o.table.bytes = o.rows.bytes;
+}
+
+}  // namespace
+
+int64_t reduced_size(int64_t size, int64_t tile) { return std::min(size, 2 * tile + (size - 1) % tile + 1); }
+
+void shrink(Op& op) {
+  std::visit([](auto& one) { shrink_one(one); }, op);
+}
+
+}  // namespace snug
