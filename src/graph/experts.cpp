@@ -1,4 +1,4 @@
-// A token's weight for an expert is applied inside SwiGLU, before the last product. The combine is then a plain sum, so
+// A token's weight for an expert is applied inside SwiGLU, before the last matmul. The combine is then a plain sum, so
 // the backward pass needs neither the experts' results nor a permuted copy of its own input.
 #include "graph/experts.hpp"
 

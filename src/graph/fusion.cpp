@@ -14,7 +14,7 @@ std::optional<Op> fuse_gelu(const op::Matmul<>& matmul, const Op& next) {
   if (forward != nullptr && is_same_span(forward->x, matmul.out)) {
     return op::MatmulGelu<>{matmul.shape, matmul.a, matmul.b, matmul.bias, matmul.addend, matmul.out, forward->out};
   }
-  // Only the layer that made a tensor reads its gradient, so nothing else misses the product's own result.
+  // Only the layer that made a tensor reads its gradient, so no other op needs the matmul's unfused result.
   const auto* backward = std::get_if<op::GeluBackward<>>(&next);
   if (backward != nullptr && is_same_span(backward->d_out, matmul.out) && !matmul.bias) {
     return op::MatmulGeluBackward<>{matmul.shape, matmul.a, matmul.b, matmul.addend, backward->x, backward->d_x};

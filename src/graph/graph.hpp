@@ -30,7 +30,7 @@ struct Storage {
   Role role;
   DType dtype;
   int64_t rows, columns;
-  // A weight or gradient holds `parameters` of them, one behind the other, from this one on.
+  // A weight or gradient holds `parameters` consecutive entries of Graph::parameters, starting at `parameter`.
   int parameter = -1;
   int parameters = 0;
   int32_t padding = 0;  // of an input: its value in the sequences that only fill up a batch
@@ -50,7 +50,7 @@ struct Graph {
   std::vector<Stage> stages;
 
   Tensor add(Storage storage);
-  // The first one in a weight or gradient.
+  // The first parameter that a weight or gradient holds.
   const Parameter& parameter_at(const Span& span) const { return parameters[storages[span.buffer].parameter]; }
   int64_t parameter_count() const;  // of the model, without its adapters
   int64_t trained_count() const;

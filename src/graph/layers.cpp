@@ -108,7 +108,7 @@ Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& hea
   r.record(op::Rotary<>{shape, qkv, heads.first_visible, queries.value, keys.value, out});
 
   r.on_backward([=, &r] {
-    // A turn alone is undone without its input, which then need not be kept.
+    // Without the norms, the backward op does not need qkv, so it need not be saved.
     r.record(op::RotaryBackward<>{shape, r.gradient(out), queries.value ? qkv : Tensor{}, heads.first_visible,
                                   queries.value, keys.value, r.first_gradient(qkv), queries.gradient, keys.gradient});
   });
@@ -138,7 +138,7 @@ Tensor attention(const Scope& scope, const Tensor& qkv, const AttentionOptions& 
 }
 
 ModelOutput lm_head(const Scope& scope, const Tensor& hidden, const VocabTable& table) {
-  // A tied table needs them again: it may have been fetched anew since the embedding.
+  // A tied table needs the trained rows again: it may have been fetched anew since the embedding.
   table.trained_rows.put_into(table.weight.value);
   return {scope, hidden, table};
 }

@@ -38,7 +38,7 @@ SumAndNorm add_norm(const Scope& scope, const Tensor& x, const Tensor& residual,
 
 Tensor gelu(const Scope& scope, const Tensor& x);
 
-// A row of `x` holds the gate, then what it gates.
+// A row of `x` holds the gate, then the up projection.
 Tensor swiglu(const Scope& scope, const Tensor& x);
 
 struct AttentionOptions {
@@ -50,7 +50,7 @@ struct RotaryOptions {
   std::vector<float> frequencies;     // one for each pair of a head
   std::optional<float> norm_epsilon;  // if given, each head passes an RMSNorm first: q_norm or k_norm
 };
-// Turns the queries and keys of a packed qkv by their positions.
+// RoPE: rotates the queries and keys of a packed qkv by their positions.
 Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& heads, const RotaryOptions& options);
 
 // Causal attention over packed queries, keys and values.

@@ -8,7 +8,7 @@
 namespace snug {
 namespace {
 
-// The parts have their full names.
+// Declares one parameter for each part, joined in one tensor. The parts' names already include their scope.
 template <class Declare>
 Weight declare_parts(const Scope& scope, std::string_view name, const std::vector<LinearPart>& parts,
                      const Declare& declare) {
@@ -55,8 +55,8 @@ Tensor project(const Scope& scope, const Tensor& x, const Weight& weight, const 
   return out;
 }
 
-// The B matrices as the blocks of one, which has a row for each output of all the parts. The rows of a part without an
-// adapter are zero. Neighbours that have one are laid out by one op.
+// Lays out the parts' B matrices as one block-diagonal matrix, with a row for each output of all the parts. The rows of
+// a part without an adapter are zero. Adjacent parts that have adapters share one op.
 Weight lay_out_blocks(const Scope& scope, const Weight& b, const std::vector<LinearPart>& parts, int64_t columns) {
   Recorder& r = scope.recorder();
   const Lora& lora = r.settings().lora;
@@ -88,8 +88,8 @@ Weight lay_out_blocks(const Scope& scope, const Weight& b, const std::vector<Lin
   return blocks;
 }
 
-// scale * x * transpose(B * A), initialised as peft does it. The parts' A are one product, and so are their
-// B, as the blocks of one matrix: those products are bound by memory, so the zeros cost next to nothing.
+// scale * x * transpose(B * A), initialised as peft does it. The parts' A matrices run as one matmul, and so do their B
+// matrices, as one block-diagonal matrix. These matmuls are memory-bound, so the zeros cost next to nothing.
 Tensor adapter(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts) {
   const Lora& lora = scope.recorder().settings().lora;
   std::vector<LinearPart> adapted = parts;
@@ -128,7 +128,8 @@ Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<Linea
   const Weight bias = options.bias ? declare_parts(scope, "bias", parts, zeros) : Weight{};
   const Tensor change = options.adapts ? adapter(scope, x, parts) : Tensor{};
   if (!change) return project(scope, x, weight, bias, options);
-  // Added by itself to a bf16 residual, a small change would round away. So it joins the layer's own result first.
+  // The adapter's small output would round away if added straight to a bf16 residual, so it is added to the layer's own
+  // output first.
   const Tensor residual = std::exchange(options.residual, change);
   const Tensor out = project(scope, x, weight, bias, options);
   return residual ? add_residual(scope, out, residual) : out;

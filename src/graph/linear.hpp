@@ -20,7 +20,7 @@ struct LinearPart {
   std::string name;
   int64_t outputs;
 };
-// Up to three linear layers on one input, as one product. Their results stand side by side.
+// Up to three linear layers on one input, as one matmul. Their outputs are concatenated along the columns.
 Tensor joined_linear(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts,
                      const LinearOptions& options);
 

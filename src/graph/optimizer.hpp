@@ -23,7 +23,7 @@ class Optimizer {
     std::vector<int64_t> shape;
     size_t state;
     int64_t offset;
-    bool follows_group;  // has the layout of the weights, and so this rank's range; or else every rank has it whole
+    bool follows_group;  // laid out and sharded like the weights; if false, every rank has all of it
   };
   struct Operands {
     Range range;     // what `gradient`, `master` and `rounded` hold
@@ -31,7 +31,7 @@ class Optimizer {
     Span scalars, totals, gradient, master;
     Span rounded;             // the copy of the weights that the device computes with, if that is not `master`
     std::vector<Span> state;  // in the order of state()
-    std::function<Span(const char* name, int64_t elements)> temporary;  // makes fp32 memory for this update alone
+    std::function<Span(const char* name, int64_t elements)> temporary;  // allocates fp32 memory for this update alone
   };
 
   virtual ~Optimizer() = default;

@@ -12,7 +12,7 @@ struct Init {
   float mean = 0;
   float spread = 0;
   bool is_uniform = false;  // instead, up to `spread` on each side
-  int64_t zero_row = -1;    // that of a padding id
+  int64_t zero_row = -1;    // the row of a padding id, which starts as zeros
 };
 
 constexpr Init normal(float spread) { return {.spread = spread}; }

@@ -28,7 +28,7 @@ std::vector<std::set<size_t>> stages_using_each_parameter(const Graph& graph) {
 
 std::vector<ParameterGroup> group_parameters(const Graph& graph, int64_t shards) {
   const std::vector<std::set<size_t>> users = stages_using_each_parameter(graph);
-  // A split parameter stands alone.
+  // A parameter that is split over the ranks gets a group of its own.
   std::map<std::tuple<std::set<size_t>, int, bool>, std::vector<const Storage*>> weights_by_users;
   for (const Storage& storage : graph.storages) {
     if (storage.role != Role::weight) continue;

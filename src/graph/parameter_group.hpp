@@ -9,9 +9,9 @@ namespace snug {
 
 inline constexpr int64_t kMemberAlignment = 128;  // 256 bytes of bf16, which cuBLASLt assumes
 
-// Parameters that the same stages use, as one flat buffer: a stage's own, or those that tie two stages. Frozen ones
-// are a group apart.
-// Weights, gradients and optimizer state all follow this layout, and move or update as a whole.
+// The parameters that the same stages use, as one flat buffer: a stage's own, or those tied between two stages. Frozen
+// parameters form separate groups. Weights, gradients and optimizer state all follow this layout, and move or update as
+// a whole.
 struct ParameterGroup {
   struct Member {
     int parameter;

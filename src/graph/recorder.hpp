@@ -14,14 +14,14 @@
 
 namespace snug {
 
-// Ids under the name of their table's layer, such as lm_head. No list is empty.
+// Token ids, keyed by the name of their table's layer, such as lm_head. No list is empty.
 using TokenRows = std::map<std::string, std::vector<int32_t>>;
 
 // With a rank above 0, the model's own parameters are frozen, and linear layers get adapters.
 struct Lora {
   int64_t rank = 0;
   float scale = 1;               // of an adapter's result
-  std::set<std::string> layers;  // those that get one, by their whole names; if empty, all that can
+  std::set<std::string> layers;  // the full names of the layers to adapt; if empty, all that can be
   TokenRows tokens;              // rows of the frozen tables that are trained too
 
   bool adapts(const std::string& layer) const { return rank > 0 && (layers.empty() || layers.contains(layer)); }
@@ -65,20 +65,20 @@ class Recorder {
   Tensor tensor(std::string name, Role role, DType dtype, int64_t rows, int64_t columns);
   Tensor activation(std::string name, int64_t rows, int64_t columns);
   Weight parameter(Parameter parameter);
-  // Several in one tensor, so that one matmul serves them: matrices of one width stacked, or vectors end to end.
+  // Several parameters in one tensor, for one matmul: matrices of one width stacked, or vectors end to end.
   Weight joined(const std::string& name, std::vector<Parameter> parts);
 
   void begin_stage(std::string name);
   void record(const Op& op);
 
-  // `backward` records the ops that undo the layer. In training, finish() calls these, the last one first.
+  // `backward` records the layer's backward ops. In training, finish() calls these, the last one first.
   void on_backward(std::function<void()> backward);
 
   // The gradient that has reached `x` so far; empty if none has.
   Tensor gradient(const Tensor& x) const;
-  // A new gradient for `x`. The op that writes it adds in the one so far, which it must have asked for before.
+  // A new gradient tensor for `x`. The op that writes it must add in the previous one, so call gradient(x) first.
   Tensor replace_gradient(const Tensor& x);
-  // For ops that cannot add: the first gradient to reach `x`, a new one or one that exists.
+  // For ops that cannot accumulate: sets the first gradient to reach `x`, to a new tensor or to an existing one.
   Tensor first_gradient(const Tensor& x);
   void first_gradient(const Tensor& x, const Tensor& gradient);
 

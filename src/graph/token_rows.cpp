@@ -4,7 +4,7 @@
 
 namespace snug {
 
-// A group passes through the vocab kernels as a padded table, and needs a row past its own for all other ids.
+// The vocab kernels take a group as a padded table, which needs one spare row to stand for all other ids.
 static_assert(IdList::kMost < kVocabMultiple);
 
 TrainedRows::TrainedRows(const Scope& scope, int64_t width) : scope_(scope / "token_adapter") {
@@ -48,8 +48,8 @@ void TrainedRows::embedding_backward(const EmbeddingShape& shape, const Tensor& 
   }
 }
 
-// A group is a slice of the vocab, as a rank's is under parallel.vocab. Its logits are made again, by the kernels that
-// made the table's, so that they round alike. The hidden state has its whole gradient already.
+// A group is treated as a slice of the vocab, as a rank's rows are under parallel.vocab. Its logits are recomputed by
+// the kernels that computed the table's, so that they round alike. The hidden state already has its whole gradient.
 void TrainedRows::head_backward(const Tensor& hidden, const Tensor& targets, const Tensor& log_sum_exp) const {
   Recorder& r = scope_.recorder();
   const auto scratch = [&](const char* name, DType dtype, int64_t columns) {

@@ -1,19 +1,20 @@
 // Rows of a frozen table that LoRA trains, as `peft` does for its trainable_token_indices.
 //
 // They are a small parameter of their own, and are copied over the table's rows before each use of it. So the table's
-// kernels run as ever, and only those rows have a gradient and an optimizer's state.
+// kernels run unchanged, and only those rows have a gradient and an optimizer's state.
 #pragma once
 
 #include "graph/recorder.hpp"
 
 namespace snug {
 
-// What they are called under their table's layer. Despite the name, they hold the rows and not a change to them.
+// The rows' name under their table's layer. Despite the name, they hold the values and not a delta.
 inline constexpr std::string_view kTokenRows = "token_adapter.trainable_tokens_delta";  // [tokens, width]
 
 class TrainedRows {
  public:
-  // Those that the recorder's settings list for the scope's table. Without any, the calls below record nothing.
+  // The rows that the recorder's settings list for the scope's table. If there are none, the calls below record
+  // nothing.
   TrainedRows(const Scope& scope, int64_t width);
 
   void put_into(const Tensor& table) const;

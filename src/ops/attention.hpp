@@ -11,7 +11,7 @@ struct AttentionShape {
   int64_t heads, kv_heads, head_size;
   KernelVariant kernel = {};  // the forward and the backward op may differ
 
-  // Of one matmul over the causal half, such as that of the queries and the keys.
+  // The FLOPs of one of attention's matmuls, such as Q * K^T, counting only the causal half.
   double matmul_flops() const { return 1.0 * sequences * heads * length * (length + 1) * head_size; }
 };
 
@@ -43,7 +43,7 @@ struct RotaryBackward {
   static constexpr OpInfo kInfo{"rotary_backward"};
   RotaryShape shape;
   In<T> d_out;
-  In<T> qkv;                       // there when the weights are
+  In<T> qkv;                       // only with the weights
   In<T, int32_t> first_visible;    // optional
   In<T> query_weight, key_weight;  // optional
   Out<T> d_qkv;
@@ -57,7 +57,7 @@ struct Attention {
   static constexpr OpInfo kInfo{"attention", OpKind::attention};
   AttentionShape shape;
   In<T> qkv;
-  In<T, int32_t> first_visible;  // [tokens], optional (then 0); from 0 to i, and never falling within a sequence
+  In<T, int32_t> first_visible;  // [tokens], optional (then 0); from 0 to i, and never decreasing within a sequence
   Out<T> out;                    // [tokens, heads * head_size]
   Out<T, float> log_sum_exp;     // [sequences, heads, length], natural log, of the scaled scores
   Scratch<T> scratch;

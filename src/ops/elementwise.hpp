@@ -56,7 +56,7 @@ struct SwiGluBackward {
   In<T> d_out, x;
   In<T, float> scales;  // optional
   Out<T> d_x;
-  Out<T, float> d_scales;  // [rows]; there when the scales are
+  Out<T, float> d_scales;  // [rows]; only with scales
 };
 
 }  // namespace snug::op

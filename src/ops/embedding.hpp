@@ -11,7 +11,7 @@ struct EmbeddingShape {
   int64_t vocab;
   int64_t padding_id = -1;  // its row of the token table takes no gradient
 
-  // The bytes of a table that are left alone even if every token looks up another row.
+  // The bytes of a table that no lookup reaches, even if all the tokens differ.
   int64_t untouched_bytes(const Span& table) const {
     return std::max<int64_t>(table.bytes - sequences * length * width * size_of(table.dtype), 0);
   }

@@ -6,7 +6,7 @@
 
 namespace snug {
 
-// Can initialise a member of any type. A struct has as many members as it accepts of these.
+// Converts to any type. A struct has as many members as the most AnyFields that it can be initialised from.
 struct AnyField {
   template <class T>
   operator T() const;

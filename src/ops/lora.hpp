@@ -51,7 +51,7 @@ struct PutRows {
   int64_t extra_bytes() const { return rows.bytes - 2 * table.bytes; }  // it only writes those rows
 };
 
-// An id in the list becomes its index there, and any other list.count. kNoTarget stays.
+// Maps each id to its index in the list, or to list.count if it is not listed. kNoTarget is unchanged.
 template <class T = Planned>
 struct FindIds {
   static constexpr OpInfo kInfo{"find_ids"};

@@ -29,7 +29,7 @@ struct Matmul {
   double flops() const { return shape.flops(); }
 };
 
-// inner = a * b + bias + addend, and out = gelu(inner), of `inner` before or after it is rounded to T
+// inner = a * b + bias + addend, and out = gelu(inner). GELU may read `inner` before or after it is rounded to T.
 template <class T = Planned>
 struct MatmulGelu {
   static constexpr OpInfo kInfo{"matmul_gelu", OpKind::matmul};

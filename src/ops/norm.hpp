@@ -23,7 +23,7 @@ struct Norm {
   In<T> x;
   In<T> residual;      // optional
   In<T> weight, bias;  // RMSNorm has no bias
-  Out<T> sum;          // there when the residual is
+  Out<T> sum;          // only with a residual
   Out<T> out;
   Out<T, float> statistics;  // [rows, 2]: mean, rstd
 };

@@ -79,8 +79,8 @@ void check_dtypes(const Op& op, DType compute);
 // The FLOPs of the op's matmuls as the maths needs them: no padding, the causal half of attention, nothing twice.
 double matmul_flops(const Op& op);
 
-// The bytes that the op moves between memory and the cores, if each pass over a tensor takes it once: an update counts
-// twice, a table by the rows that are looked up, and scratch for nothing. It is a floor, as no cache holds everything.
+// The op's memory traffic, if each pass over a tensor touches it once. An InOut operand counts twice, an embedding
+// table only by the rows looked up, and scratch not at all. It is a lower bound, as no cache holds everything.
 double moved_bytes(const Op& op);
 
 }  // namespace snug

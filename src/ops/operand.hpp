@@ -1,11 +1,12 @@
-// What ops are defined with. An op is one struct template, which serves both the planner and the kernels:
+// The building blocks of an op's definition. An op is one struct template, which serves both the planner and the
+// kernels:
 //
 //   op::Add<>       has spans as its operands. Lifetimes and waits follow from their In, Out and InOut alone.
 //   op::Add<float>  has pointers, for the kernel of a device that computes in float. CUDA's take op::Add<Bf16>.
 //
 // In<T> is in the device's compute dtype, In<T, float> always in fp32, In<T, float, Bf16> in either, and In<T, void>
-// in any. An op that multiplies matrices gives its flops(), and one that does not pass over each operand exactly once
-// gives its extra_bytes().
+// in any. An op that multiplies matrices defines flops(), and one that does not pass over each operand exactly once
+// defines extra_bytes().
 //
 // What every kernel may assume, and must promise:
 // - It sums in fp32 or better, and the same inputs give the same bits (on the CPU: with the same threads).
@@ -15,7 +16,7 @@
 // - A tensor starts on a multiple of 256 bytes and ends where its shape says. Only a chunk of rows (the vocab ops)
 //   and a range of a flat buffer (the optimizer) may start on less, and then on a multiple of 16 bytes.
 //   Under a split vocab, the tensors of the embedding and vocab ops, and of Convert, may start on any row.
-// - Scratch has the size that the device's scratch_bytes gives, and may hold anything. No kernel allocates.
+// - Scratch has the size that the device's scratch_bytes returns, and may hold anything. No kernel allocates.
 #pragma once
 
 #include <string_view>
@@ -102,7 +103,7 @@ using OperandOf = SpanOrPointer<T, Operand<kAccess, Elements...>, typename Point
 struct KernelVariant {
   enum class Family : uint8_t { sm80, sm90, library };
   Family family = Family::sm80;
-  uint8_t tiling = 0;  // within the family; for cuBLASLt, the place among its heuristic's candidates
+  uint8_t tiling = 0;  // within the family; for cuBLASLt, the index among its heuristic's candidates
 
   bool operator==(const KernelVariant&) const = default;
 };
@@ -113,7 +114,7 @@ enum class OpKind : uint8_t {
   attention,   // the variants that kernels.attention allows
   vocab,       // the variants that kernels.vocab allows
   kernel,      // one kernel on each device
-  cpu_kernel,  // one that only the CPU has
+  cpu_kernel,  // a kernel that only the CPU has
   collective,  // NCCL or MPI
   runtime      // the device or the executor itself
 };

@@ -15,7 +15,7 @@ struct AdafactorSettings {
   double clip;          // as in AdamWSettings
 };
 
-// One tensor, as its file stores it, and the range of its elements that is at hand: all of them, or a shard.
+// One tensor, as its file stores it, and the range of its elements that this rank holds: all of them, or a shard.
 struct AdafactorShape {
   int64_t rows, columns;  // a vector has no rows
   int64_t first, count;   // `first` is a multiple of 8; `count` may be 0
@@ -114,7 +114,7 @@ struct Ascend {
   double rho;
   In<T, StepTotals> totals;
   In<T, float> gradient, master;
-  Out<T, T, Bf16> out;  // the host also makes them for a card
+  Out<T, T, Bf16> out;  // bf16 where the host computes the weights for a GPU
 };
 
 }  // namespace op

@@ -50,8 +50,8 @@ struct LoadBatch {
   Out<T, void> batch;
 };
 
-// The executor reads the totals and the metrics behind them: in training, those of the step before, unless it has
-// already.
+// The executor reads the totals, and the metrics that follow them in memory. In training these are the previous step's,
+// unless they have been collected already.
 template <class T = Planned>
 struct ReadTotals {
   static constexpr OpInfo kInfo{"read_totals", OpKind::runtime};

@@ -1,5 +1,5 @@
-// The two small structs through which the host and the kernels of a step talk. Both live in device memory, so that
-// every step is the same launches.
+// The two small structs through which the host and a step's kernels communicate. Both live in device memory, so that
+// every step launches the same kernels with the same arguments.
 #pragma once
 
 #include "base/dtype.hpp"
@@ -9,13 +9,13 @@ namespace snug {
 // What changes from step to step.
 struct StepScalars {
   static constexpr DType kDType = DType::f32;
-  float loss_scale;  // 1 / the terms of the whole batch's loss
+  float loss_scale;  // 1 / the number of terms in the whole batch's loss
   float lr;
   float first_correction;   // 1 - beta1^step
   float second_correction;  // 1 - beta2^step
   float average_weight;     // Adafactor: step^-0.8, the weight of the new value in its averages
   float relative_step;      // Adafactor: min(lr, 1 / sqrt(step))
-  float sequence_scale;     // 1 / the sequences of the whole batch that have a target
+  float sequence_scale;     // 1 / the number of the whole batch's sequences that have a target
 };
 
 // What a step adds up.

@@ -17,7 +17,7 @@ struct Span {
 
   explicit operator bool() const { return buffer >= 0; }
   int64_t elements() const { return bytes / size_of(dtype); }
-  // In bytes, and in elements.
+  // part() counts in bytes, and slice() in elements.
   Span part(int64_t from, int64_t size) const { return {buffer, dtype, offset + from, size, strides}; }
   Span slice(int64_t first, int64_t count) const { return part(first * size_of(dtype), count * size_of(dtype)); }
   // The same bytes, read as another dtype.

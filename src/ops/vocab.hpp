@@ -65,8 +65,8 @@ struct VocabGradients {
 
 // A vocab that is split over ranks needs the next two.
 
-// For the slice of `count` ids from `first`: an id in it becomes its index there, and any other `count`, which is a
-// padding row. kNoTarget stays. As a target, `count` or more means "in another slice": the vocab kernels then give a
+// Maps ids into the vocab slice [first, first + count). An id outside it becomes `count`, which is a padding row, and
+// kNoTarget is unchanged. As a target, `count` or more means "in another slice": the vocab kernels then write a
 // target_logit of 0 and subtract no one_hot.
 template <class T = Planned>
 struct SliceIds {

@@ -43,7 +43,7 @@ class AdamW final : public Optimizer {
   AdamWSettings settings_;
 };
 
-// Its statistics belong to each tensor as the file stores it, so it has three ops for each.
+// Adafactor keeps statistics for each tensor as the model's file stores it, so each tensor gets its own three ops.
 class Adafactor final : public Optimizer {
  public:
   explicit Adafactor(const OptimizerConfig& config) : weight_decay_(config.weight_decay), clip_(config.clip) {}
@@ -66,7 +66,7 @@ class Adafactor final : public Optimizer {
     const Span sums = o.temporary("sums", statistics_of(group));
     const Span update_squares = o.temporary("update squares", std::ssize(group.members));
     std::vector<Op> ops, averaging, applying;
-    if (o.is_shared) ops.emplace_back(op::Fill<>{std::byte{0}, sums});  // for the padding's sake
+    if (o.is_shared) ops.emplace_back(op::Fill<>{std::byte{0}, sums});  // the all-reduce also sums the padding
     int64_t statistics = 0;
     for (const auto& member : group.members) {
       AdafactorShape shape = shape_of(member);

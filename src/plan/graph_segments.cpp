@@ -15,7 +15,7 @@ bool can_be_captured(const Plan& plan, const Instruction& instruction, Cut cut) 
   return instruction.stream == Stream::compute && !is_collective(instruction.op);
 }
 
-// `waiters` lists, for each step, those that wait for it.
+// Fills in the segment's waits and signals. `waiters` lists, for each instruction, the instructions that wait for it.
 void find_edges(const Plan& plan, const std::vector<std::vector<int>>& waiters, GraphSegment& segment) {
   std::set<int> inside, waits;
   for (const GraphSegment::Run& run : segment.runs) inside.insert(run.instruction);

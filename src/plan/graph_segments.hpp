@@ -1,12 +1,12 @@
-// The parts of a training step that the device can take as one launch each.
+// Cuts a training step into segments that can each be captured as one CUDA graph.
 #pragma once
 
 #include "plan/plan.hpp"
 
 namespace snug {
 
-// Runs that follow each other in the replay, and touch only the device's memory. It is launched on the compute stream,
-// and has finished on all its streams before that goes on.
+// Consecutive runs of instructions that touch only device memory. A segment is launched on the compute stream, which
+// continues only when the segment has finished on all its streams.
 struct GraphSegment {
   struct Run {
     int instruction;
@@ -15,13 +15,13 @@ struct GraphSegment {
 
   int64_t first;  // how many runs of the step come before it
   std::vector<Run> runs;
-  std::vector<int> waits;    // the steps outside it that it waits for, before it begins
-  std::vector<int> signals;  // its steps that one outside it waits for, until it ends
+  std::vector<int> waits;    // instructions outside the segment that must finish before it begins
+  std::vector<int> signals;  // its instructions that others wait for; signalled when the segment ends
 };
 
 struct GraphSegmentLimits {
   size_t shortest = 4;        // a launch of fewer runs saves nothing
-  int64_t most_runs = 32768;  // in all stretches; the driver takes memory for each, outside the plan
+  int64_t most_runs = 32768;  // over all segments; the driver takes memory for each, outside the plan
 };
 
 enum class Cut : uint8_t {
@@ -29,7 +29,7 @@ enum class Cut : uint8_t {
   at_waits,  // on the compute stream alone, with no collective. Every wait stays where the plan has it.
 };
 
-// Whether Cut::whole holds up no copy: nothing but the batch and the totals crosses the bus. And the limit allows it.
+// Whether Cut::whole would delay no copy (only the batch and the totals cross the bus) and stay within most_runs.
 bool can_stay_whole(const Plan& plan, const GraphSegmentLimits& limits = {});
 
 // In the order of replay.

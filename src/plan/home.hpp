@@ -17,20 +17,20 @@ struct PerTier {
 // Where a tensor is kept, and in what form.
 struct Home {
   Tier tier = Tier::device;
-  bool is_sharded = false;  // each rank keeps one of equal ranges
+  bool is_sharded = false;  // each rank keeps an equal share
   DType dtype = DType::f32;
 
   bool operator==(const Home&) const = default;
-  // Whether ops can use it as it lies.
-  bool is_at_hand() const { return tier == Tier::device && !is_sharded; }
+  // Whether the device's ops can use it with no copy or all-gather.
+  bool is_whole_on_device() const { return tier == Tier::device && !is_sharded; }
 };
 
 // The homes of a group of parameters.
 struct Placement {
-  Home weights;   // those that the forward and backward passes start from
+  Home weights;   // the weights that the forward and backward passes read
   Home gradient;  // once it is summed
   Home state;     // the master weights and the optimizer's state. The update runs there
-  // Whether the weights and the gradient go home between the stages that use them, and not only between steps.
+  // Whether the weights and the gradient leave the device between the stages that use them, not only between steps.
   bool is_streamed;
 };
 

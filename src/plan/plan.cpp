@@ -19,7 +19,7 @@ std::string_view name_of(Kind kind) {
 
 int64_t Buffer::slot_stride() const { return round_up(slot_bytes(), kBufferAlignment); }
 
-// An optimizer walks its neighbouring buffers side by side. Where they are a multiple of 256 MiB apart, they evict each
+// An optimizer reads several adjacent buffers in lockstep. Where they are a multiple of 256 MiB apart, they evict each
 // other from the L1 cache of an AMD CPU, which makes the update several times slower. One page more prevents that.
 int64_t Buffer::footprint() const {
   const int64_t aligned = round_up(bytes() + gap, kBufferAlignment);

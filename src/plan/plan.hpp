@@ -75,8 +75,9 @@ struct InnerLoop {
   int64_t count;
 };
 
-// Inner loops in a row, run once for each of `count` waves. Those of one mode are replayed as a whole. The modes of a
-// plan share its persistent buffers, and are never in flight together.
+// Consecutive inner loops, run once for each of `count` waves. A wave is a group of micro-batches that go through each
+// stage together. All the loops of one mode are replayed as a whole. The modes of a plan share its persistent buffers,
+// and never run at the same time.
 struct OuterLoop {
   std::vector<InnerLoop> inner_loops;
   int64_t count;
@@ -126,14 +127,14 @@ struct Plan {
 
   Rank rank;
   BatchLayout batch;                        // this rank's
-  std::optional<BatchLayout> ascent_batch;  // behind it, under sharpness-aware minimization
+  std::optional<BatchLayout> ascent_batch;  // follows `batch` in memory, under sharpness-aware minimization
   std::map<std::string, Tensor> named;      // the graph's metrics and persistent tensors
   std::vector<Parameter> parameters;
   std::vector<GroupBuffers> groups;
 
-  // Empty if it has no such mode.
+  // Empty if the plan has no such mode.
   std::span<const OuterLoop> loops_of(Mode mode) const;
-  // Those of its first mode, which is training if it trains.
+  // The loops of the plan's first mode, which is training if the plan trains.
   std::span<const OuterLoop> main_loops() const { return loops_of(loops.front().mode); }
 
   int64_t bytes_in(Space space) const { return arena_bytes[static_cast<size_t>(space)]; }

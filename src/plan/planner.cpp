@@ -30,7 +30,7 @@ Cost cost_of(const Request& request, const Policy& policy, GraphCache& graphs) {
   InstructionNotes notes{Estimator(request)};
   Plan plan = schedule_step(request, policy, graphs, &notes);
   notes.lifetimes.write_into(plan);
-  // Poison works on the steps. Its memory counts, but not its time: a check should not steer the search.
+  // Poisoning needs the instructions. Its memory counts, but not its time: a check should not steer the search.
   if (request.poison) plan = draft_with(graphs, request, policy);
   return {notes.estimator.total(), std::move(plan)};
 }

@@ -10,13 +10,13 @@ namespace snug {
 
 class GraphCache;
 
-// The steps and the buffers' lifetimes.
+// A draft: the instructions and the buffers' lifetimes, with no offsets or waits yet.
 Plan draft_plan(const Request& request, const Policy& policy);
 
 // Enough to judge a policy, and several times quicker than a draft: its estimate, and its loops and buffers.
 struct Cost {
   Estimate estimate;
-  Plan plan;  // with no steps, names or parameters. It can be packed.
+  Plan plan;  // with no instructions, names or parameters. It can be packed.
 };
 Cost cost_of(const Request& request, const Policy& policy, GraphCache& graphs);
 

@@ -18,7 +18,7 @@ enum class Offload : uint8_t {
   all,        // those, and between the stages that use them, weights and gradients too
 };
 
-// What the ranks divide between them. It is offload with the other ranks as the far side, and composes with it.
+// What is sharded over the ranks, as in ZeRO. The levels mirror those of Offload, and the two can be combined.
 enum class Shard : uint8_t { none, optimizer, all };
 
 constexpr const char* name_of(Shard shard) {
@@ -31,9 +31,10 @@ struct Policy {
   std::vector<Recompute> recompute;  // of each stage
   std::vector<Offload> offload;      // of each group of parameters
 
-  // How many micro-batches pass a stage before the next stage begins. With 1, micro-batches are the outer loop.
+  // How many micro-batches go through a stage before the next stage begins. With 1, micro-batches are the outer loop.
   int64_t wave = 1;
-  // For each stage, whether what it passes on or saves waits on the host; and likewise the gradients between stages.
+  // For each stage, whether its output and saved activations are offloaded to the host; and likewise for the gradients
+  // between stages.
   std::vector<bool> offloads_activations;
   bool offloads_activation_gradients = false;
 

@@ -7,7 +7,7 @@
 namespace snug {
 
 struct Rates {
-  double flops;           // a second, in matrix products
+  double flops;           // a second, in matmuls
   double memory_bytes;    // a second
   double bus_bytes;       // a second, each way between the host and the device
   double network_bytes;   // a second, from one rank to the others

@@ -17,7 +17,7 @@ struct Target {
   DType dtype;  // of weights and activations
   Rates rates;
   std::function<int64_t(const Op&)> scratch_bytes;
-  // The ways to run an op, the best guess first; none if there is nothing to choose.
+  // An op's kernel variants, the best guess first; none if there is nothing to choose.
   std::function<std::vector<KernelVariant>(const Op&)> variants = [](const Op&) {
     return std::vector<KernelVariant>();
   };
@@ -48,7 +48,7 @@ struct Request {
   bool has_room_for_cudnn = false;
 
   bool trains() const { return purpose == Purpose::train || purpose == Purpose::train_and_evaluate; }
-  // The main one first.
+  // The main mode comes first.
   std::vector<Mode> modes() const {
     if (purpose == Purpose::generate) return {Mode::decode, Mode::prefill};
     if (purpose == Purpose::train_and_evaluate) return {Mode::training, Mode::evaluation};

@@ -29,7 +29,7 @@ Traffic bus_traffic(const Plan& plan);
 // Null for any op but a copy between the device and the host.
 const op::Copy<>* copy_over_the_bus(const Plan& plan, const Op& op);
 
-// What one rank sends in a collective that goes round a ring; 0 for any other op.
+// What one rank sends in a ring collective; 0 for any other op.
 int64_t wire_bytes(const Op& op, int ranks);
 
 // "norm_backward in block 3, backward"

@@ -7,7 +7,7 @@
 
 namespace snug {
 
-// Turns the spans of an op into pointers, for one turn of the loops.
+// Turns the spans of an op into pointers, for one iteration of the loops.
 class Addresses {
  public:
   // Converts to whichever pointer a kernel's argument is; null for an operand that is not in use.

@@ -12,10 +12,10 @@ namespace {
 // What the graphs must leave of the card's memory, for the kernels and libraries that are loaded later.
 constexpr int64_t kFreeAfterCapture = 64 * kMiB;
 
-// A wait within a stretch becomes an edge of its graph. Any other is over before the graph begins.
+// A wait within a segment becomes an edge of its graph. All other waits happen before the graph is launched.
 void launch_segment(const Plan& plan, Device& device, const GraphSegment& segment, std::span<std::byte* const> buffers,
                     int first_event) {
-  std::map<int, int> event_of;  // the steps that have signalled so far
+  std::map<int, int> event_of;  // the instructions that have signalled so far
   for (const auto& [index, iteration] : segment.runs) {
     const Instruction& instruction = plan.instructions[index];
     for (const int other : instruction.waits) {
@@ -33,7 +33,7 @@ void launch_segment(const Plan& plan, Device& device, const GraphSegment& segmen
 CapturedStep::CapturedStep(const Plan& plan, Device& device, const World& world, std::span<std::byte* const> buffers,
                            int first_event)
     : cut_(world.least(can_stay_whole(plan) ? 1 : 0) == 1 ? Cut::whole : Cut::at_waits) {
-  device.reserve_events(2 * first_event);  // the caller has one for each step that is awaited
+  device.reserve_events(2 * first_event);  // the executor has one for each awaited instruction
   bool has_worked = true;
   try {
     const int64_t free_before = device.free_bytes_now().value_or(0);

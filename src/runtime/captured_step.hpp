@@ -5,8 +5,8 @@
 
 namespace snug {
 
-// The stretches of a plan's training step, each captured as a graph. If any rank's capture fails, that rank warns, and
-// no rank has any.
+// The graph segments of a plan's training step, each captured as a CUDA graph. If any rank's capture fails, that rank
+// warns, and all ranks run without graphs.
 class CapturedStep {
  public:
   struct Graph {

@@ -6,7 +6,7 @@ namespace snug {
 
 Target cpu_target(int threads);
 
-// It runs each op as it is given, on the thread that gives it.
+// It runs each op synchronously, on the calling thread.
 std::unique_ptr<Device> open_cpu(int threads);
 
 }  // namespace snug

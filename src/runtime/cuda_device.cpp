@@ -136,8 +136,8 @@ class CudaDevice final : public Device {
   }
   void synchronize() override { check_wait(cudaDeviceSynchronize()); }
 
-  std::function<void()> capture(const std::function<void()>& give) override {
-    return [this, launch = capture_graph(handle(Stream::compute), handle(Stream::network), give)] {
+  std::function<void()> capture(const std::function<void()>& enqueue) override {
+    return [this, launch = capture_graph(handle(Stream::compute), handle(Stream::network), enqueue)] {
       if (nccl_) nccl_->halt_if_aborted();
       launch();
     };

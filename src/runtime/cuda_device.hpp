@@ -9,7 +9,8 @@ Target cuda_target(int architecture, int cudnn_version = 0);
 // For a machine that a plan only describes.
 inline constexpr int kNewestCudnn = 99999;
 
-// A product's `library` tilings are cuBLASLt's first answers, and then this one: its first that does not split the sum.
+// A matmul's `library` tilings are the best candidates of cuBLASLt's heuristic, and then this one: its first algorithm
+// without split-K.
 uint8_t cuda_unsplit_algorithm();
 
 // For each file of Hopper kernels that this build will not run, a sentence that says why.
@@ -24,7 +25,7 @@ struct CudaSearch {
 // One that is there but that snug cannot use is an error.
 CudaSearch find_cuda(int local_rank = 0);
 
-// Of all that this process sees, usable or not. It opens none.
+// The names of all cards that this process sees, usable or not. It opens none.
 std::vector<std::string> card_names();
 // Nothing if NCCL cannot be opened.
 std::optional<std::string> nccl_version();

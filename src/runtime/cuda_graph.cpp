@@ -16,7 +16,7 @@ class StreamCapture {
   StreamCapture(const StreamCapture&) = delete;
   StreamCapture& operator=(const StreamCapture&) = delete;
 
-  // Only ending a capture gives the streams back, even one that has failed.
+  // Only ending a capture makes the streams usable again, even if the capture has failed.
   ~StreamCapture() {
     if (is_open_) {
       Graph unwanted{nullptr, cudaGraphDestroy};

@@ -24,7 +24,7 @@ struct DeviceInfo {
 
 using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
-// Where ops run. Work on a stream may go on after the call that gave it has returned.
+// Where ops run. Work on a stream may go on after the call that launched it has returned.
 class Device {
  public:
   virtual ~Device() = default;
@@ -44,10 +44,10 @@ class Device {
   virtual void wait(Stream stream, int event) = 0;
   virtual void wait_on_host(int event) = 0;  // from any thread
 
-  // Keeps the work that `give` gives to the compute and the network stream, and runs none of it. Returns a function
-  // that launches it all, as one piece of work on the compute stream. An event that `give` signals is of no use outside
-  // it. Only a card can.
-  virtual std::function<void()> capture(const std::function<void()>& /*give*/) { return nullptr; }
+  // Captures the work that `enqueue` launches on the compute and the network stream, without running it. Returns a
+  // function that launches it all as one graph on the compute stream. An event that `enqueue` signals cannot be waited
+  // for outside the graph. Only a CUDA device can capture.
+  virtual std::function<void()> capture(const std::function<void()>& /*enqueue*/) { return nullptr; }
 
   // For benchmarks: the time that the compute stream stands still between the two calls, added up. Nothing if the
   // device cannot tell.

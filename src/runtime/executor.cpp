@@ -34,7 +34,7 @@ void Executor::allocate() {
   for (const Buffer& buffer : plan_.buffers) {
     std::byte* start = buffers_.emplace_back(arenas_[static_cast<size_t>(buffer.space)].get() + buffer.offset);
     if (!buffer.persistent) continue;
-    // Pageable memory starts as zeros, and a step writes pinned memory before it reads it, all but frozen weights.
+    // Pageable memory starts as zeros, and a step writes pinned memory before reading it, except for frozen weights.
     if (buffer.space == Space::device) device_.fill(start, std::byte{0}, buffer.bytes());
     if (buffer.space == Space::pinned && buffer.kind == Kind::weights) std::memset(start, 0, buffer.bytes());
   }
@@ -112,20 +112,20 @@ void Executor::start() {
   std::span<const CapturedStep::Graph> graphs;
   if (captured_) graphs = captured_->graphs();
   int64_t position = 0;
-  int64_t given = 0;  // the runs that the device has
+  int64_t graph_end = 0;  // the runs before this position have been launched
   const NvtxRange range("step");
   StageRanges stages(plan_);
   for_each_run(plan_.loops_of(Mode::training), [&](int index, const Iteration& iteration) {
     if (watchdog_ != nullptr) watchdog_->note_progress();
     if (!graphs.empty() && graphs.front().segment.first == position) {
       stages.leave();
-      launch(graphs.front());
-      given = position + std::ssize(graphs.front().segment.runs);
+      launch_graph(graphs.front());
+      graph_end = position + std::ssize(graphs.front().segment.runs);
       graphs = graphs.subspan(1);
     }
-    if (position++ < given) return;
+    if (position++ < graph_end) return;
     stages.enter(index);
-    hand_out(index, iteration);
+    launch_instruction(index, iteration);
   });
   device_.signal(Stream::compute, end_event_);
   is_report_due_ = true;
@@ -160,7 +160,7 @@ void Executor::drop_graphs() {
   captured_.reset();
 }
 
-void Executor::launch(const CapturedStep::Graph& graph) {
+void Executor::launch_graph(const CapturedStep::Graph& graph) {
   for (const int other : graph.segment.waits) wait_for(Stream::compute, other);
   const NvtxRange range("graph");
   graph.launch();
@@ -175,7 +175,7 @@ StepTotals Executor::infer(Mode mode, const Batch& batch) {
   is_report_due_ = true;
   for_each_run(plan_.loops_of(mode), [&](int index, const Iteration& iteration) {
     if (watchdog_ != nullptr) watchdog_->note_progress();
-    hand_out(index, iteration);
+    launch_instruction(index, iteration);
   });
   finish();
   return collect();
@@ -202,16 +202,16 @@ void Executor::copy(void* to, const void* from, const Span& planned) {
   watchdog_ != nullptr ? watchdog_->time_copy(work) : work();
 }
 
-void Executor::hand_out(int index, const Iteration& iteration) {
+void Executor::launch_instruction(int index, const Iteration& iteration) {
   const Instruction& instruction = plan_.instructions[index];
-  if (std::holds_alternative<op::LoadBatch<>>(instruction.op)) return;  // that has been done ahead
+  if (std::holds_alternative<op::LoadBatch<>>(instruction.op)) return;  // write_batch has done that already
   if (HostStream* stream = host_stream(instruction.stream)) {
     HostStream::Task task{index, iteration, {}};
     for (const int other : instruction.waits) {
       HostStream::Ticket& ticket = task.after[static_cast<size_t>(plan_.instructions[other].stream)];
       ticket = std::max(ticket, ticket_of_[other]);
     }
-    ticket_of_[index] = stream->give(task);
+    ticket_of_[index] = stream->submit(task);
     return;
   }
 

@@ -21,7 +21,7 @@ class Executor {
   ~Executor();
 
   // A step takes three calls. The next one may be loaded once this one has started, and may start before this one is
-  // collected. A second load replaces the first, and an evaluation spoils it.
+  // collected. A second load replaces the first, and an evaluation overwrites it.
   // `layout` is one of the plan's. A batch that has fewer sequences is padded.
   void load(const BatchLayout& layout, const Batch& batch, const StepScalars& scalars);
   void start();
@@ -30,18 +30,18 @@ class Executor {
   // After a step that is not finite, no step changes the weights until this is called. It waits for all work in flight.
   void clear_failure();
 
-  // Later steps are launched as graphs. It takes a step that has already run, so that all that is set up on first use
-  // is there. Every rank calls it at the same point.
+  // Later steps are launched as CUDA graphs. A step must have run already, so that everything that is set up on first
+  // use exists. Every rank calls it at the same point.
   void capture();
   // Whether the device takes a step as one launch, which leaves the caller free to run a step ahead.
   bool is_captured_whole() const { return captured_ && captured_->is_whole(); }
-  // Later steps are handed out op by op.
+  // Later steps are launched op by op.
   void drop_graphs();
 
   // Runs a mode other than training on one batch. It waits for all work in flight, and leaves none. All steps must have
   // been collected.
   StepTotals infer(Mode mode, const Batch& batch);
-  // One of Plan::named, as it came with the latest totals.
+  // The values of a metric in Plan::named, as read with the latest totals.
   std::span<const double> metric(const Tensor& named) const {
     return std::span(totals_).subspan(named.offset / sizeof(double), named.elements());
   }
@@ -79,8 +79,8 @@ class Executor {
   template <class Wanted>
   int find_instruction(Mode mode) const;
   void write_batch(Mode mode, const BatchLayout& layout, const Batch& batch, const StepScalars& scalars);
-  void launch(const CapturedStep::Graph& graph);
-  void hand_out(int index, const Iteration& iteration);
+  void launch_graph(const CapturedStep::Graph& graph);
+  void launch_instruction(int index, const Iteration& iteration);
   void wait_for(Stream stream, int other);
   void run_task(const HostStream::Task& task);
   void run_op(int index, const Iteration& iteration);
@@ -94,13 +94,13 @@ class Executor {
   std::unique_ptr<Device> host_;
   std::array<Memory, kSpaces> arenas_;
   std::vector<std::byte*> buffers_;
-  std::vector<int> event_of_;                  // each awaited step of the device
-  std::vector<HostStream::Ticket> ticket_of_;  // each step of a host stream: that of its latest run
+  std::vector<int> event_of_;                  // of each awaited instruction on the device
+  std::vector<HostStream::Ticket> ticket_of_;  // of each instruction on a host stream: its latest run's
   std::array<std::unique_ptr<HostStream>, kStreams> host_streams_;
   int end_event_ = 0;  // of the latest step; the last of the executor's own
   std::optional<CapturedStep> captured_;
-  bool is_report_due_ = false;  // the latest pass has left totals, or will, that have not been read
-  bool holds_totals_ = false;   // that have been read, and not collected
+  bool is_report_due_ = false;  // the totals of the latest step or inference have not been read yet
+  bool holds_totals_ = false;   // totals_ has been read, but not collected yet
   std::vector<double> totals_;  // StepTotals, and then the metrics
   bool times_stalls_ = false;
   std::optional<InstructionTimes> op_times_;

@@ -60,7 +60,7 @@ std::optional<int64_t> cgroup_free_bytes(const fs::path& folder) {
   const std::optional<int64_t> limit = number_in(folder / (version_2 ? "memory.max" : "memory.limit_in_bytes"));
   if (!limit) return std::nullopt;
   int64_t used = number_in(folder / (version_2 ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
-  // Cached files count as used, but are given up on demand.
+  // Cached files count as used, but are reclaimed on demand.
   for (const char* cache : {"active_file ", "inactive_file "}) {
     used -= number_in(folder / "memory.stat", std::string(version_2 ? "" : "total_") + cache).value_or(0);
   }
@@ -97,7 +97,7 @@ std::string allowed_cpus() {
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
     return cpus.replace(0, omp_get_num_procs(), omp_get_num_procs(), '1');
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) cpus[cpu] = CPU_ISSET(cpu, &allowed) ? '1' : '0';
-  // With OMP_PROC_BIND, OpenMP has narrowed this thread's mask to the first of its places.
+  // With OMP_PROC_BIND, OpenMP has restricted this thread's mask to the first of its places.
   for (int place = 0; place < omp_get_num_places(); ++place) {
     std::vector<int> ids(omp_get_place_num_procs(place));
     omp_get_place_proc_ids(place, ids.data());
@@ -137,7 +137,7 @@ Memory allocate_host(int64_t bytes) {
     does_not_fit("the system refused {} of host memory: {}. Check `ulimit -v`.", format_bytes(bytes),
                  std::strerror(errno));
   }
-  madvise(pages, bytes, MADV_HUGEPAGE);  // only a wish: fewer TLB misses
+  madvise(pages, bytes, MADV_HUGEPAGE);  // only a hint: fewer TLB misses
   return {static_cast<std::byte*>(pages), [bytes](std::byte* start) { munmap(start, bytes); }};
 }
 

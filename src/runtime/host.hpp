@@ -18,10 +18,10 @@ std::string host_cpu_name();
 
 // A '1' for each CPU that this process may use, and a '0' for each that it may not.
 std::string allowed_cpus();
-// On a machine that has more.
+// Whether this process may use only one core, on a machine that has more.
 bool is_bound_to_one_core();
 
-// How many processes, this one included, divide its cores, and how many its cgroup's quota.
+// How many processes, this one included, share its cores, and how many share its cgroup's quota.
 struct Sharing {
   int of_cores = 1, of_quota = 1;
 };

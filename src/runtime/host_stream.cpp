@@ -14,12 +14,12 @@ HostStream::~HostStream() {
   thread_.join();
 }
 
-HostStream::Ticket HostStream::give(const Task& task) {
-  wait_for(given_ + 1 - std::ssize(ring_));
+HostStream::Ticket HostStream::submit(const Task& task) {
+  wait_for(submitted_ + 1 - std::ssize(ring_));
   const std::lock_guard lock(mutex_);
-  ring_[given_ % ring_.size()] = task;
+  ring_[submitted_ % ring_.size()] = task;
   changed_.notify_all();
-  return ++given_;
+  return ++submitted_;
 }
 
 void HostStream::wait_for(Ticket ticket) {
@@ -31,8 +31,8 @@ void HostStream::wait_for(Ticket ticket) {
 void HostStream::work() {
   std::unique_lock lock(mutex_);
   while (!error_) {
-    changed_.wait(lock, [&] { return done_ < given_ || is_closing_; });
-    if (done_ == given_) return;
+    changed_.wait(lock, [&] { return done_ < submitted_ || is_closing_; });
+    if (done_ == submitted_) return;
     const Task task = ring_[done_ % ring_.size()];
     lock.unlock();
     std::exception_ptr error;

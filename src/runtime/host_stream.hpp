@@ -11,7 +11,7 @@
 
 namespace snug {
 
-// A thread that runs steps in the order that it was given them.
+// A thread that runs instructions in the order that they were submitted.
 class HostStream {
  public:
   // Counts the tasks of a stream from 1.
@@ -22,14 +22,14 @@ class HostStream {
     std::array<Ticket, kStreams> after;  // what it waits for on each of the host's streams
   };
 
-  // `capacity` tasks can be pending before give() has to wait.
+  // `capacity` tasks can be pending before submit() has to wait.
   HostStream(int64_t capacity, std::function<void(const Task&)> run);
   ~HostStream();
 
-  Ticket give(const Task& task);
+  Ticket submit(const Task& task);
   // These throw what a task threw. The tasks after that one are dropped.
   void wait_for(Ticket ticket);
-  void finish() { wait_for(given_); }
+  void finish() { wait_for(submitted_); }
 
  private:
   void work();
@@ -38,7 +38,7 @@ class HostStream {
   std::vector<Task> ring_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  Ticket given_ = 0, done_ = 0;
+  Ticket submitted_ = 0, done_ = 0;
   std::exception_ptr error_;
   bool is_closing_ = false;
   std::thread thread_;

@@ -4,7 +4,7 @@
 
 namespace snug {
 
-// How long each step of a plan has taken, waits excluded. Each stream's thread may use it for its own steps.
+// How long each instruction of a plan has taken, waits excluded. Each stream's thread may time its own instructions.
 class InstructionTimes {
  public:
   InstructionTimes(const Plan& plan, Device& device);

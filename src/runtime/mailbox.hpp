@@ -6,7 +6,7 @@
 
 namespace snug {
 
-// Short messages between ranks that never wait for the other side, which may be dead. Any thread may send.
+// Short messages between ranks. No call waits for the other rank, which may be dead. Any thread may send.
 class Mailbox {
  public:
   struct Message {

@@ -27,8 +27,8 @@ class Nccl {
 
   void enqueue(const Op& op, const Addresses& at, CUstream_st* stream) const;
 
-  // An abort lets the card run on with garbage in place of the sums. Call this after each wait: it then never returns,
-  // and the watchdog ends the process.
+  // After an abort the card runs on with garbage in place of the sums. Call this after each wait: if NCCL was aborted
+  // it never returns, and the watchdog ends the process.
   void halt_if_aborted() const;
 
  private:

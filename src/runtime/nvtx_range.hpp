@@ -4,7 +4,7 @@
 
 namespace snug {
 
-// Names a stretch of this thread's work in NVIDIA's profilers. Without one attached it costs a branch.
+// Names a range of this thread's work in NVIDIA's profilers. Without one attached it costs a branch.
 class NvtxRange {
  public:
   explicit NvtxRange(const char* name);
@@ -13,7 +13,7 @@ class NvtxRange {
   ~NvtxRange();
 };
 
-// One range for each run of steps in the same part of a plan.
+// One NVTX range around consecutive instructions in the same part of a plan.
 class StageRanges {
  public:
   explicit StageRanges(const Plan& plan) : plan_(plan) {}

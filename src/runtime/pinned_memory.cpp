@@ -12,7 +12,7 @@
 namespace snug {
 namespace {
 
-// Far below the known limits (500 MB under WSL 2), and large enough that a cut costs a copy nothing.
+// Far below the known limits (500 MB under WSL 2), and large enough that splitting a copy costs nothing.
 constexpr int64_t kLargestPiece = 64 * kMiB;
 
 using Pieces = std::vector<std::span<std::byte>>;

@@ -84,13 +84,13 @@ void Watchdog::fail(const Error& error) {
 
 void Watchdog::work() {
   while (true) {
-    const bool is_last_turn = is_closing_;
+    const bool is_last_tick = is_closing_;
     while (const std::optional<Mailbox::Message> message = receive()) handle(*message);
     if (!errors_.empty() && (errors_.size() == names_.size() || Clock::now() > first_error_ + kWaitForSameErrors)) {
       report_errors();
       end_job(static_cast<int>(errors_.begin()->second.status()), false);
     }
-    if (is_last_turn) return;
+    if (is_last_tick) return;
     if (errors_.empty()) {
       const Clock::time_point now = Clock::now();
       const bool was_suspended = now - std::exchange(last_check_, now) > kSuspension;
@@ -128,7 +128,7 @@ void Watchdog::handle(const Mailbox::Message& message) {
   }
 }
 
-// A copy waits for no other rank, so there is no roll to call.
+// A copy waits for no other rank, so the other ranks need not be polled.
 void Watchdog::check_copy(Clock::time_point now, bool was_suspended) {
   const int64_t copy = is_stepping_ ? 0 : running_copy_.load();
   if (std::exchange(last_copy_, copy) != copy || was_suspended) copy_began_ = now;
@@ -156,7 +156,7 @@ void Watchdog::check_progress(Clock::time_point now, bool was_suspended) {
   }
 
   if (now < roll_call_->closes || now < yields_until_) return;
-  if (const std::optional<std::string> message = verdict()) {
+  if (const std::optional<std::string> message = diagnosis()) {
     log::write(log::Level::error, *message);
     end_job(static_cast<int>(ExitStatus::failed), mailbox_.has_value());
   }
@@ -164,7 +164,7 @@ void Watchdog::check_progress(Clock::time_point now, bool was_suspended) {
   last_change_ = now;
 }
 
-std::optional<std::string> Watchdog::verdict() const {
+std::optional<std::string> Watchdog::diagnosis() const {
   const std::map<int, int64_t>& answers = roll_call_->answers;
   int64_t least = std::numeric_limits<int64_t>::max();
   for (const auto& [rank, progress] : answers) least = std::min(least, progress);
@@ -195,7 +195,7 @@ std::optional<std::string> Watchdog::verdict() const {
                                      : "the others wait for " + names_of(behind));
 }
 
-// What every rank met needs no name.
+// An error that every rank reported is printed without the ranks' names.
 void Watchdog::report_errors() const {
   const std::string message = errors_.begin()->second.what();
   std::vector<int> ranks;
@@ -230,7 +230,7 @@ void Watchdog::abort_network() {
 
 void Watchdog::end_job(int status, bool some_are_silent) {
   tell_all(kExit, status);
-  for (int turn = 0; turn < 5; ++turn) {
+  for (int tick = 0; tick < 5; ++tick) {
     receive();
     std::this_thread::sleep_for(kTick);
   }

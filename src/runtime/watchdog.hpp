@@ -18,7 +18,7 @@ namespace snug {
 
 // A thread on each rank that sees to it that no rank waits forever, and that the user hears of a fault once.
 //
-// A rank that makes no progress calls the roll shortly before the timeout. Whoever does not answer has stopped or
+// A rank that makes no progress polls the others shortly before the timeout. One that does not answer has stopped or
 // died, and is named. If all answer and all are stepping, the ranks that have come the least far are named.
 class Watchdog {
  public:
@@ -41,7 +41,7 @@ class Watchdog {
   void note_progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
   // Outside the steps a rank may take any time, as long as it answers.
   void set_stepping(bool is_stepping);
-  // But not for one copy to or from its device, which this runs.
+  // Runs a copy to or from the device, which has the timeout even outside the steps.
   void time_copy(const std::function<void()>& copy);
 
   // In a job of several ranks.
@@ -61,7 +61,7 @@ class Watchdog {
   void handle(const Mailbox::Message& message);
   void check_copy(Clock::time_point now, bool was_suspended);
   void check_progress(Clock::time_point now, bool was_suspended);
-  std::optional<std::string> verdict() const;
+  std::optional<std::string> diagnosis() const;
   void report_errors() const;
   std::string names_of(const std::vector<int>& ranks) const;
   int64_t state() const;

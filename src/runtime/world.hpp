@@ -41,7 +41,8 @@ class World {
   void finish();
 
   // If `work` throws in a job of several ranks, the first rank prints the error once and every rank exits with its
-  // status. Call it inside the life of whatever would wait for other ranks as the stack unwinds.
+  // status. Call it while any object whose destructor waits for other ranks is alive, so that the stack does not unwind
+  // through that object.
   void guard(const std::function<void()>& work) const;
 
   // For work that every rank begins together, and in which a wait past the timeout is a stall. It is guarded.

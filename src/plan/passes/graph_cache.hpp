@@ -9,15 +9,15 @@
 
 namespace snug {
 
-// A request's graphs, ready to be scheduled. Making one takes longer than an outline, and the search asks for the
-// same few over and over, so the latest are kept.
+// A request's graphs, ready to be scheduled. Recording a graph takes longer than costing a policy, and the search asks
+// for the same few over and over, so the latest are kept.
 class GraphCache {
  public:
   explicit GraphCache(const Request& request) : request_(request) {}
 
-  // This rank's, with what the policy recomputes.
+  // This rank's graph, with the ops that the policy recomputes.
   std::shared_ptr<const VisitedGraph> graph(int64_t sequences, Mode mode, const Policy& policy);
-  // The same for all its graphs. Ask for one of those first.
+  // The same for all of the request's graphs. Call graph() first.
   const std::vector<ParameterGroup>& groups() const { return groups_; }
 
  private:

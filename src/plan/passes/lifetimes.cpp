@@ -7,7 +7,8 @@ namespace {
 
 using Extent = Lifetimes::Extent;
 
-// `loop_of` has the steps of the loop around each step, or just the step where that loop turns once.
+// Extends a lifetime over the loops that it enters or leaves. `loop_of` maps each instruction to the extent of the loop
+// around it, or to itself if that loop runs only once.
 Extent over_loops(const Extent& life, const std::vector<Extent>& loop_of) {
   const Extent first = loop_of[life.first];
   const Extent last = loop_of[life.last];
@@ -24,13 +25,12 @@ void Lifetimes::note(const Op& op, int instruction) {
 void Lifetimes::write_into(Plan& plan) {
   const int instructions = count_instructions(plan);
   std::vector<Extent> inner_of(instructions), outer_of(instructions);
-  for (const OuterLoop& outer_loop : plan.loops) {
-    for (const InnerLoop& inner_loop : outer_loop.inner_loops) {
-      for (int instruction = inner_loop.begin; instruction < inner_loop.end; ++instruction) {
-        inner_of[instruction] =
-            inner_loop.count > 1 ? Extent{inner_loop.begin, inner_loop.end - 1} : Extent{instruction, instruction};
+  for (const OuterLoop& outer : plan.loops) {
+    for (const InnerLoop& inner : outer.inner_loops) {
+      for (int instruction = inner.begin; instruction < inner.end; ++instruction) {
+        inner_of[instruction] = inner.count > 1 ? Extent{inner.begin, inner.end - 1} : Extent{instruction, instruction};
         outer_of[instruction] =
-            outer_loop.count > 1 ? Extent{outer_loop.begin(), outer_loop.end() - 1} : Extent{instruction, instruction};
+            outer.count > 1 ? Extent{outer.begin(), outer.end() - 1} : Extent{instruction, instruction};
       }
     }
   }

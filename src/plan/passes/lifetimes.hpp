@@ -7,7 +7,7 @@ namespace snug {
 // A buffer lives from its first use to its last, and over the whole of any loop that it enters or leaves.
 class Lifetimes {
  public:
-  // Steps, both included.
+  // A range of instructions, both ends included.
   struct Extent {
     int first = std::numeric_limits<int>::max(), last = 0;
   };
@@ -27,10 +27,10 @@ class Lifetimes {
 
 void find_lifetimes(Plan& plan);
 
-// Its rounds tell, even where it has kept no steps.
+// Read from the loops, so that it also works for a plan that keeps no instructions.
 inline int count_instructions(const Plan& plan) { return plan.loops.back().end(); }
 
-// The footprints of the buffers that are alive in `space`, summed for each step.
+// The footprints of the buffers that are alive in `space`, summed at each instruction.
 std::vector<int64_t> live_bytes(const Plan& plan, Space space);
 int64_t peak_live_bytes(const Plan& plan, Space space);
 

@@ -20,14 +20,15 @@ struct Box {
   int64_t instructions() const { return last - first + 1; }
 };
 
-// The boxes that are alive at some time in a stretch of steps. Most boxes live briefly, and meet only these.
+// The placed boxes that are alive during one range of instructions. Most boxes live briefly, so placing one means
+// checking only a few windows.
 struct Window {
-  static constexpr int kSteps = 128;
+  static constexpr int kInstructions = 128;
   std::vector<Box> placed;  // by offset
-  size_t passed = 0;        // by the box that is being placed
+  size_t passed = 0;        // how many of them the box being placed has been checked against
 
   // Raises the box past those in its way. Returns whether it moved.
-  bool lift(Box& box) {
+  bool raise(Box& box) {
     const int64_t before = box.offset;
     for (; passed < placed.size() && placed[passed].offset < box.end(); ++passed) {
       const Box& other = placed[passed];
@@ -45,13 +46,13 @@ struct Window {
 
 // Puts each box, in the given order, at the lowest offset that is free for all its life. Returns the height.
 int64_t place_lowest(std::vector<Box>& boxes, size_t instructions) {
-  std::vector<Window> windows(instructions / Window::kSteps + 1);
+  std::vector<Window> windows(instructions / Window::kInstructions + 1);
   int64_t height = 0;
   for (Box& box : boxes) {
-    const std::span life(&windows[box.first / Window::kSteps], &windows[box.last / Window::kSteps] + 1);
+    const std::span life(&windows[box.first / Window::kInstructions], &windows[box.last / Window::kInstructions] + 1);
     box.offset = 0;
     for (bool has_moved = true; std::exchange(has_moved, false);) {
-      for (Window& window : life) has_moved |= window.lift(box);
+      for (Window& window : life) has_moved |= window.raise(box);
     }
     for (Window& window : life) window.add(box);
     height = std::max(height, box.end());
@@ -59,9 +60,9 @@ int64_t place_lowest(std::vector<Box>& boxes, size_t instructions) {
   return height;
 }
 
-// The best packing is NP-hard to find. Each of these orders is the best on some plans: long lives first stacks saved
-// activations as they are born and freed, and large buffers first keeps small ones from splitting the room.
-// Equals stay in the order of their birth.
+// The best packing is NP-hard to find, and each of these orders wins on some plans. Longest lifetime first stacks the
+// saved activations in the order that they are written and freed. Largest first keeps small buffers from fragmenting
+// the arena. Ties stay in the order of creation.
 using Priority = double (*)(double bytes, double instructions);
 constexpr Priority kPriorities[] = {
     [](double bytes, double) { return bytes; },
@@ -84,7 +85,7 @@ int64_t pack_space(Plan& plan, Space space) {
       boxes.push_back({static_cast<int32_t>(id), buffer.first_use, buffer.last_use, buffer.footprint()});
     }
   }
-  // Where the system pins only the start of the arena, that holds the batch and the totals, which every step copies.
+  // The system may pin only the start of the arena, so the batch and the totals, which every step copies, go first.
   if (space == Space::pinned) {
     const auto rank = [](const Buffer* buffer) { return std::pair(buffer->kind != Kind::scratch, buffer->bytes()); };
     std::stable_sort(persistent.begin(), persistent.end(),

@@ -35,21 +35,21 @@ class Poisoner {
 
  private:
   void rewrite_mode(std::span<const OuterLoop> loops, std::vector<Instruction>& instructions) {
-    for (const OuterLoop& outer_loop : loops) {
-      writer_.begin_outer_loop(outer_loop.count);
-      // A buffer that was born before a loop lives through all its turns, and is buried after it.
-      const int first_in_outer_loop = outer_loop.count > 1 ? outer_loop.begin() : 0;
-      for (const InnerLoop& inner_loop : outer_loop.inner_loops) {
-        writer_.begin_inner_loop(inner_loop.count);
-        for (int instruction = inner_loop.begin; instruction < inner_loop.end; ++instruction) {
+    for (const OuterLoop& outer : loops) {
+      writer_.begin_outer_loop(outer.count);
+      // A buffer first used before a loop lives through all its iterations, and is poisoned after the loop.
+      const int first_in_outer_loop = outer.count > 1 ? outer.begin() : 0;
+      for (const InnerLoop& inner : outer.inner_loops) {
+        writer_.begin_inner_loop(inner.count);
+        for (int instruction = inner.begin; instruction < inner.end; ++instruction) {
           writer_.append(std::move(instructions[instruction]));
-          bury(instruction, inner_loop.count > 1 ? inner_loop.begin : first_in_outer_loop);
+          poison_dead(instruction, inner.count > 1 ? inner.begin : first_in_outer_loop);
         }
         writer_.begin_inner_loop(1);
-        bury(inner_loop.end - 1, first_in_outer_loop);
+        poison_dead(inner.end - 1, first_in_outer_loop);
       }
       writer_.begin_outer_loop(1);
-      bury(outer_loop.end() - 1, 0);
+      poison_dead(outer.end() - 1, 0);
     }
 
     for (const int32_t id : persistent_) check_gap(id);
@@ -63,11 +63,11 @@ class Poisoner {
         op::GuardCheck<>{buffer.gap, Span{id, DType::bytes, buffer.bytes(), buffer.gap}, damaged_.slice(id, 1)});
   }
 
-  // Buries the buffers that die at `step` and were born at `born_from` or later.
-  void bury(int instruction, int born_from) {
+  // Checks and poisons the buffers last used at `instruction`, unless they were first used before `first_used_from`.
+  void poison_dead(int instruction, int first_used_from) {
     std::erase_if(dying_at_[instruction], [&](int32_t id) {
       const Buffer& buffer = plan_.buffers[id];
-      if (buffer.first_use < born_from) return false;
+      if (buffer.first_use < first_used_from) return false;
       check_gap(id);
       writer_.emit(op::Fill<>{kPoison, Span{.buffer = id, .bytes = buffer.bytes()}});
       return true;

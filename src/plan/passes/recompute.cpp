@@ -12,37 +12,38 @@ class StageRewriter {
     for (const Op& op : stage.forward) {
       if (recompute == Recompute::cheap && matmul_flops(op) > 0) continue;
       for (const auto& operand : operands(op)) {
-        if (operand.writes()) given_up_[operand.span().buffer].producers.push_back(&op);
+        if (operand.writes()) dropped_[operand.span().buffer].producers.push_back(&op);
       }
     }
   }
 
   void rewrite() {
     const std::vector<Op> ops = std::exchange(stage_.backward, {});
-    // The first replay is the longest. It goes ahead of the ops that need none, whose results would have to outlive it.
-    for (auto op = ops.begin(); op != ops.end() && stage_.backward.empty(); ++op) reading_copies(*op);
-    for (const Op& op : ops) stage_.backward.push_back(reading_copies(op));
+    // The first recomputation is the longest. It goes ahead of the backward ops that need none, or their results would
+    // have to stay alive throughout it.
+    for (auto op = ops.begin(); op != ops.end() && stage_.backward.empty(); ++op) with_recomputed_inputs(*op);
+    for (const Op& op : ops) stage_.backward.push_back(with_recomputed_inputs(op));
   }
 
  private:
-  Op reading_copies(Op op) {
+  Op with_recomputed_inputs(Op op) {
     for (const auto& operand : operands(op)) {
-      const auto found = given_up_.find(operand.span().buffer);
-      if (!operand.reads() || found == given_up_.end()) continue;
+      const auto found = dropped_.find(operand.span().buffer);
+      if (!operand.reads() || found == dropped_.end()) continue;
       if (found->second.copy < 0) {
-        for (const Op* producer : found->second.producers) replay(*producer);
+        for (const Op* producer : found->second.producers) run_again(*producer);
       }
       operand.span().buffer = found->second.copy;
     }
     return op;
   }
 
-  void replay(const Op& producer) {
-    Op again = reading_copies(producer);
+  void run_again(const Op& producer) {
+    Op again = with_recomputed_inputs(producer);
     for (const auto& operand : operands(again)) {
       if (!operand.writes()) continue;
       int32_t& storage = operand.span().buffer;
-      int32_t& copy = given_up_[storage].copy;
+      int32_t& copy = dropped_[storage].copy;
       if (copy < 0) {
         copy = static_cast<int32_t>(graph_.storages.size());
         graph_.storages.push_back(graph_.storages[storage]);
@@ -53,14 +54,14 @@ class StageRewriter {
     stage_.backward.push_back(again);
   }
 
-  struct GivenUp {
+  struct Dropped {
     std::vector<const Op*> producers;  // each writes a part of it
     int32_t copy = -1;
   };
 
   Graph& graph_;
   Stage& stage_;
-  std::map<int32_t, GivenUp> given_up_;  // by storage
+  std::map<int32_t, Dropped> dropped_;  // by storage
 };
 
 }  // namespace

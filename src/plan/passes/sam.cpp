@@ -34,8 +34,8 @@ PassBuffers sam_first_pass(PlanWriter& writer, const std::vector<GroupBuffers>& 
 
 PassBuffers sam_second_pass(PlanWriter& writer, const std::vector<GroupBuffers>& groups, std::vector<Span> gradients,
                             const PerTier<Span>& totals) {
-  // The device ascends at once, which frees the first gradients. The host ascends each group when the pass first asks
-  // for it, so that only a few groups' ascended weights exist at a time.
+  // Groups updated on the device get their ascended weights at once, which frees the first gradients. Groups updated on
+  // the host get theirs when the pass first asks, so that only a few groups' ascended weights exist at a time.
   std::vector<Span> ready(groups.size());
   for (size_t group = 0; group < groups.size(); ++group) {
     const GroupBuffers& kept = groups[group];

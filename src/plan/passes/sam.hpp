@@ -1,4 +1,4 @@
-// Sharpness-aware minimization, as two ordinary passes with other buffers. The first finds the gradient at the weights.
+// Sharpness-aware minimization, as two forward-backward passes. The first finds the gradient at the weights.
 // The second takes the step's gradient at weights that have moved uphill along it. The master weights never move
 // uphill.
 #pragma once

@@ -31,7 +31,7 @@ class Scheduler {
     for (const Mode mode : request_.modes()) {
       mode_ = mode;
       graph_ = graphs_.graph(micro_batch, mode, policy_);
-      if (plan_.buffers.empty()) add_lasting_buffers(micro_batch);
+      if (plan_.buffers.empty()) add_persistent_buffers(micro_batch);
       writer_.begin_mode(mode);
       writer_.begin_part("batch");
       writer_.emit(op::LoadBatch<>{batch_.host}, Stream::caller);
@@ -57,17 +57,17 @@ class Scheduler {
     ParameterStager parameters;
   };
 
-  Span add_lasting(const char* name, DType dtype, int64_t elements, Space space) {
+  Span add_persistent(const char* name, DType dtype, int64_t elements, Space space) {
     return writer_.add_buffer({name, Kind::scratch, dtype, 1, elements, space, true});
   }
 
   Span add_like(const Span& span, const char* name, Space space) {
-    return add_lasting(name, span.dtype, span.elements(), space);
+    return add_persistent(name, span.dtype, span.elements(), space);
   }
 
   Span step_totals() const { return totals_.device.part(0, sizeof(StepTotals)); }
 
-  void add_lasting_buffers(int64_t micro_batch) {
+  void add_persistent_buffers(int64_t micro_batch) {
     // The search writes many plans, and would spend much of its time on growing this.
     plan_.buffers.reserve((request_.ascent ? 2 : 1) * kBuffersPerStorage * graph_->storages.size());
     plan_.rank = request_.rank;
@@ -81,13 +81,14 @@ class Scheduler {
       plan_.ascent_batch = {plan_.batch.inputs, request_.ascent->batch_size, micro_batch, request_.length,
                             plan_.batch.end()};
     }
-    batch_.device = add_lasting("batch", DType::bytes, plan_.ascent_batch.value_or(plan_.batch).end(), Space::device);
-    totals_.device = add_lasting("totals", kDTypeOf<StepTotals>, totals, Space::device);
+    batch_.device =
+        add_persistent("batch", DType::bytes, plan_.ascent_batch.value_or(plan_.batch).end(), Space::device);
+    totals_.device = add_persistent("totals", kDTypeOf<StepTotals>, totals, Space::device);
     batch_.host = add_like(batch_.device, "batch", Space::pinned);
     totals_.host = add_like(totals_.device, "totals", Space::pinned);
     plan_.groups = place_groups(writer_, policy_, *graph_, graphs_.groups());
 
-    // The metrics lie behind the StepTotals, so that all are cleared, summed over the ranks and read as one.
+    // The metrics follow the StepTotals in memory, so that all are cleared, summed over the ranks and read as one.
     for (const Storage& storage : graph_->storages) {
       if (storage.role != Role::metric && storage.role != Role::persistent) continue;
       const int64_t elements = storage.rows * storage.columns;
@@ -115,7 +116,7 @@ class Scheduler {
     }
     write_pass(plan_.batch, std::move(buffers));
     sum_totals("update");
-    writer_.emit(op::LatchFailure<>{step_totals(), add_lasting("has failed", DType::i32, 1, Space::device)});
+    writer_.emit(op::LatchFailure<>{step_totals(), add_persistent("has failed", DType::i32, 1, Space::device)});
     const PerTier<Span> totals = on_each_tier(step_totals(), "totals for the update", Stream::compute);
     // The host needs scalars of its own, because the next step's arrive while it is still updating.
     const PerTier<Span> scalars = on_each_tier(scalars_in(batch_.device, plan_.batch), "scalars", Stream::download);
@@ -217,7 +218,7 @@ class Scheduler {
     return {};
   }
 
-  // Begins the part that follows a pass, with the totals of all ranks on the device.
+  // Begins the part that follows a forward-backward pass, and sums the totals over the ranks.
   void sum_totals(const char* part) {
     writer_.begin_outer_loop(1);
     writer_.begin_part(part);
@@ -240,7 +241,7 @@ class Scheduler {
   GraphCache& graphs_;
   Plan plan_;
   PlanWriter writer_;
-  Mode mode_{};  // the one that is being written, with its graph
+  Mode mode_{};  // the mode that is being written, and its graph
   std::shared_ptr<const VisitedGraph> graph_;
   PerTier<Span> batch_, totals_;
 };

@@ -5,9 +5,9 @@
 
 namespace snug {
 
-// Writes the instructions of each of the request's modes. In training the batch comes in, each wave of micro-batches
-// passes forward and backward, the weights are updated, and the totals go out. The other modes only pass forward.
-// Buffers have no lifetimes or offsets yet. With `notes`, the instructions go there and not into the plan.
+// Writes the instructions of each of the request's modes. Training uploads the batch, runs each wave of micro-batches
+// forward and backward, updates the weights and downloads the totals. The other modes only run forward. Buffers have no
+// lifetimes or offsets yet. With `notes`, the instructions are noted there and not kept in the plan.
 Plan schedule_step(const Request& request, const Policy& policy, GraphCache& graphs, InstructionNotes* notes = nullptr);
 
 }  // namespace snug

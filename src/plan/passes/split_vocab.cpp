@@ -16,7 +16,7 @@ class VocabSplitter {
   VocabSplitter(Graph& graph, const Rank& rank) : graph_(graph), rank_(rank) {}
 
   void split() {
-    // The first one is the table's. Those of the rows that LoRA trains come after it.
+    // The first VocabStatistics is the table's. Those for the rows that LoRA trains come after it.
     Visit{graph_.stages.size() - 1, true, true}.for_each_op(graph_, [&](const Op& op) {
       const auto* statistics = std::get_if<op::VocabStatistics<>>(&op);
       if (statistics != nullptr && table_ < 0) cut_table(*statistics);

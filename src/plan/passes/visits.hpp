@@ -7,8 +7,8 @@
 
 namespace snug {
 
-// A stay at one stage, on the way forward or back. The last stage has a single one, for both, and the
-// way back ends where nothing more is trained.
+// One stage's forward ops or backward ops, as a unit of scheduling. The last stage has a single visit for both. A stage
+// with no backward ops has no backward visit.
 struct Visit {
   size_t stage;
   bool forward, backward;
@@ -27,7 +27,7 @@ struct Visit {
   inline static const std::vector<Op> kNoOps;
 };
 
-// A graph, with the visits that a pass makes to it.
+// A graph, with its visits in the order that they run.
 struct VisitedGraph : Graph {
   explicit VisitedGraph(Graph graph);
 

@@ -5,7 +5,7 @@
 namespace snug {
 namespace {
 
-// For each stream, a run of one of its steps, counted from 1 in the order of replay. 0 is none.
+// A vector clock: for each stream, one run of an instruction, numbered from 1 in the order of replay. 0 is none.
 using Clock = std::array<int, kStreams>;
 
 void advance(Clock& clock, const Clock& to) {
@@ -55,7 +55,7 @@ class WaitFinder {
 
     Clock& finished = finished_[stream];
     finished[stream] = this_run;
-    // The caller hands out every later step, so all streams know what it knows.
+    // The caller launches every later instruction, so whatever it has waited for has finished for all streams.
     advance(finished, finished_[static_cast<size_t>(Stream::caller)]);
     // The latest first: waiting for it often implies the others.
     std::sort(needed.begin(), needed.end(), std::greater());
@@ -84,7 +84,7 @@ class WaitFinder {
     for (const auto& operand : operands(instruction.op)) {
       const Span& span = operand.span();
       const Buffer& buffer = plan_.buffers[span.buffer];
-      // A span that moves with the loops stands for its whole buffer, so that every turn looks the same.
+      // A span that moves with the loops stands for its whole buffer, so that every iteration looks the same.
       const bool moves = span.strides != Span{}.strides;
       const int64_t begin = buffer.offset + (moves ? 0 : span.offset);
       const int64_t end = begin + (moves ? buffer.bytes() : span.bytes);
@@ -103,7 +103,8 @@ class WaitFinder {
 }  // namespace
 
 void derive_waits(Plan& plan) {
-  // A third turn of a loop stands to the second as the second to the first, and the step itself is a loop.
+  // Two iterations find every wait: the third depends on the second as the second does on the first. Successive steps
+  // count as a loop too.
   constexpr int kIterations = 2;
   for (const Mode mode : {Mode::training, Mode::evaluation, Mode::prefill, Mode::decode}) {
     WaitFinder finder(plan);

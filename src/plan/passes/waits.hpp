@@ -4,8 +4,8 @@
 
 namespace snug {
 
-// Makes each step wait for the steps on other streams that last wrote the bytes it touches, or read those it writes.
-// It goes by arena addresses, so a buffer also waits for the earlier owners of its bytes, in this step or the last.
+// Makes each instruction wait for those on other streams that last wrote the bytes it touches, or read the bytes it
+// writes. It compares arena addresses, so it also waits for earlier buffers at those bytes, in this step or the last.
 void derive_waits(Plan& plan);
 
 }  // namespace snug

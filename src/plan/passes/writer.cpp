@@ -53,7 +53,7 @@ void PlanWriter::emit(Op&& op, Stream stream) {
     if (const int64_t bytes = choose_variant_and_scratch(op, target); bytes > 0) {
       *scratch = add_buffer({name({name_of(op), " scratch"}), Kind::scratch, DType::bytes, 1, bytes,
                              tier == Tier::host ? Space::pageable : Space::device});
-      // Or the next stage could be given these bytes, and would wait for the collectives ahead of this op.
+      // Otherwise the next stage could reuse these bytes, and would wait for the collectives queued ahead of this op.
       if (stream == Stream::network) hold_through_next_visit(*scratch);
     }
   }
@@ -63,9 +63,9 @@ void PlanWriter::emit(Op&& op, Stream stream) {
 
   notes_->lifetimes.note(op, next_instruction());
   add_to_loops();
-  const OuterLoop& outer_loop = plan_.loops.back();
-  if (outer_loop.mode == plan_.loops.front().mode) {
-    notes_->estimator.add(plan_, op, stream, outer_loop.count * outer_loop.inner_loops.back().count);
+  const OuterLoop& outer = plan_.loops.back();
+  if (outer.mode == plan_.loops.front().mode) {
+    notes_->estimator.add(plan_, op, stream, outer.count * outer.inner_loops.back().count);
   }
 }
 

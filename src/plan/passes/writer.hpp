@@ -7,7 +7,7 @@
 
 namespace snug {
 
-// All that the search needs of a plan's instructions. A writer that is given these does not keep the instructions.
+// All that the search needs of a plan's instructions. A writer that fills these in keeps no instructions.
 struct InstructionNotes {
   Estimator estimator;
   Lifetimes lifetimes;
@@ -24,9 +24,9 @@ class PlanWriter {
   bool is_synchronous() const { return is_synchronous_; }
   bool keeps_instructions() const { return notes_ == nullptr; }
 
-  // Returns its first slot.
+  // Returns the span of the buffer's first slot.
   Span add_buffer(Buffer buffer);
-  // The parts joined. It is empty in a plan that keeps no instructions, because nobody reads those names.
+  // Concatenates the parts. Empty in a plan that keeps no instructions, because nobody reads its names.
   std::string name(std::initializer_list<std::string_view> parts) const;
   const Buffer& buffer(const Span& span) const { return plan_.buffers[span.buffer]; }
 
@@ -36,14 +36,14 @@ class PlanWriter {
   void begin_inner_loop(int64_t count);
   void begin_part(std::string name);
 
-  // Checks the op's dtypes, and gives it its first kernel variant and its scratch. The device's collectives all go on
-  // the network stream, which keeps them in one order.
+  // Checks the op's dtypes, sets its default kernel variant, allocates its scratch and appends it. The device's
+  // collectives all go on the network stream, which keeps them in one order.
   void emit(Op&& op, Stream stream = Stream::compute);
   void append(Instruction instruction);
   int next_instruction() const { return instructions_; }
 
-  // A copy overlaps the compute only if they share no bytes. These keep other buffers off a buffer's bytes from an
-  // earlier instruction on, or up to the end of the next visit in this outer loop.
+  // A copy overlaps the compute only if they share no bytes. These extend a buffer's lifetime, so that no other buffer
+  // reuses its bytes: back to an earlier instruction, or to the end of the next visit in this outer loop.
   void hold_from(int instruction, const Span& span) { hold_at(instruction, span.buffer); }
   void hold_through_next_visit(const Span& span);
   void end_visit();

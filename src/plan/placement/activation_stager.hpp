@@ -6,26 +6,27 @@
 
 namespace snug {
 
-// The activations of `count` micro-batches of one size, which pass each stage together. One that a later visit needs
-// has a slot for each micro-batch, on the device or, if it is parked, on the host.
+// Places the activations of `count` micro-batches of one size, which go through each stage together. An activation that
+// a later visit needs has a slot for each micro-batch: on the device or, if it is offloaded, on the host.
 class ActivationStager {
  public:
   ActivationStager(PlanWriter& writer, const Policy& policy, const VisitedGraph& graph, int64_t count);
 
-  // These go inside the loop over the micro-batches.
+  // Call these inside the loop over the micro-batches.
   void begin_visit(size_t visit);
-  // For the next op. It is made or fetched if it is not on the device yet.
+  // The activation's span for the next op. It is allocated or fetched if it is not on the device yet.
   Span bind(int32_t storage);
   void end_visit();
 
  private:
   struct Activation {
     Span on_host, on_device;
-    int present_in = -1;  // the visit for which a parked one has been fetched or written
+    int present_in = -1;  // the visit for which an offloaded activation has been fetched or written
   };
 
   Span add_buffer(int32_t storage, Space space, int64_t slots, const char* suffix = "");
-  // A lone micro-batch would have to wait for its own round trip from one visit to the next.
+  // With one micro-batch, what the very next visit needs stays on the device, or the compute would wait for its round
+  // trip to the host.
   bool stays_between(int visit, int later) const { return later - visit <= (count_ == 1 ? 1 : 0); }
   bool is_offloaded(int32_t storage) const;
   void fetch(int32_t storage);

@@ -13,15 +13,15 @@ struct ParameterPlace {
   int64_t offset;  // in elements
 };
 
-// Starts gradients at zero with as little writing as it can. A matrix whose first op is a matmul over all of it is left
-// for that matmul to overwrite. So only vectors, tables that are looked up, and padding are zeroed.
+// Zeroes as little of each gradient as it can. If the first op on a matrix's gradient is a matmul over all of it, that
+// matmul overwrites it instead. So only vectors, embedding tables and padding are zeroed.
 class GradientZeroing {
  public:
   GradientZeroing(const VisitedGraph& graph, const std::vector<ParameterPlace>& places, size_t groups);
 
   // An op that is repeated for several micro-batches cannot overwrite, and then all of the gradient is zeroed.
   void start(PlanWriter& writer, size_t group, const Span& gradient, bool repeats_first_op);
-  // Makes the op overwrite its accumulator, if that was left for it.
+  // Makes the op overwrite its accumulator, if start() skipped zeroing it.
   void before_op(Op& op, const Graph& graph);
 
  private:

@@ -32,8 +32,8 @@ void add_buffers(PlanWriter& writer, GroupBuffers& kept, bool is_trained) {
   }
   if (!is_trained) return;
   // The host goes on reading its gradients while the next step begins, so nothing may share their bytes.
-  const bool lasts = request.keep_gradients || (placement.gradient.tier == Tier::host && !writer.is_synchronous());
-  kept.gradient = add("gradient", Kind::gradients, placement.gradient, true, lasts);
+  const bool persists = request.keep_gradients || (placement.gradient.tier == Tier::host && !writer.is_synchronous());
+  kept.gradient = add("gradient", Kind::gradients, placement.gradient, true, persists);
   for (const Optimizer::State& state : request.optimizer->state(kept.group, kept.range)) {
     kept.state.push_back(writer.add_buffer({kept.group.name + " " + state.name, Kind::optimizer, placement.state.dtype,
                                             1, state.elements, writer.buffer(kept.master).space, true}));

@@ -21,15 +21,16 @@ Span move_to(PlanWriter& writer, const ParameterGroup& group, Span from, const H
   const auto next = [&] {
     return into && at == to ? into : writer.add_buffer(buffer_for(writer, group, what, kind, at));
   };
-  // The source of a hop keeps its bytes a while, or the next stage could be given them and would wait for the hop.
+  // A hop's source stays alive through the next visit. Otherwise the next stage could reuse its bytes, and would wait
+  // for the hop.
   const auto hop = [&](Op op, Stream stream, const Span& result) {
     writer.emit(std::move(op), stream);
     if (!writer.buffer(from).persistent) writer.hold_through_next_visit(from);
     from = result;
   };
 
-  // A shard of a gradient holds the sum so far. It goes into its own range among zeros, so that the next reduce-scatter
-  // carries it along.
+  // A gradient's shard holds the sum so far. It is copied into its own range of a zeroed whole gradient, so that the
+  // next reduce-scatter includes it.
   if (kind == Kind::gradients && at.is_sharded && !to.is_sharded) {
     const Stream stream = std::exchange(at, to).tier == Tier::host ? Stream::upload : Stream::network;
     const Span whole = next();

@@ -1,4 +1,4 @@
-// Moves a group's weights or gradient between homes. Offload, sharding and rounding are all this one routine.
+// Moves a group's weights or gradient between homes. Offload, sharding and dtype conversion are all this one routine.
 #pragma once
 
 #include "plan/passes/writer.hpp"

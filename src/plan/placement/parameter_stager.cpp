@@ -68,7 +68,8 @@ Span ParameterStager::source_of(const Residency& residency) {
   return source;
 }
 
-// Weights that are not streamed come once, and stay for all waves. A gradient starts on the device.
+// Weights that are not streamed are fetched once, for all waves. A gradient starts on the device, so it is fetched only
+// if it was sent home before it was complete.
 bool ParameterStager::is_fetched(const Residency& residency) const {
   const bool is_streamed = groups_[residency.group].placement.is_streamed;
   if (residency.is_gradient) return is_streamed && !(wave_.is_first && residency.is_first);
@@ -102,7 +103,7 @@ void ParameterStager::begin(const Residency& residency) {
   } else if (residency.is_gradient && wave_.is_first) {
     const Home& home = kept.placement.gradient;
     current =
-        home.is_at_hand()
+        home.is_whole_on_device()
             ? source_of(residency)
             : writer_.add_buffer(buffer_for(writer_, kept.group, "gradient", Kind::gradients, {.dtype = home.dtype}));
     zeroing_.start(writer_, residency.group, current, wave_.repeats_ops);
@@ -135,8 +136,8 @@ void ParameterStager::end_gradient(const Residency& residency) {
   if (is_complete) {
     const bool is_replicated = kept.bounds.empty() && rank.has_collectives;
     if (is_replicated) writer_.emit(op::AllReduce<>{gradient});
-    // The norm is summed behind the collective, on its stream, so that the backward pass does not wait for either.
-    // Each rank takes a part, and all get the same total with the loss.
+    // The squares for the norm are summed after the collective, on its stream, so that the backward pass waits for
+    // neither. Each rank sums a part, and the parts are all-reduced together with the loss.
     const Span part = is_replicated ? own_part(gradient, rank) : gradient;
     writer_.emit(op::SquareSum<>{part.elements(), part, totals_},
                  rank.has_collectives ? Stream::network : Stream::compute);

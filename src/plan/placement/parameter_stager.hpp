@@ -12,7 +12,7 @@ struct PassBuffers {
   std::vector<Span> gradients;
 };
 
-// Those of an ordinary pass: the groups' own.
+// For a pass without SAM: each group's own weights and gradient.
 PassBuffers buffers_at_home(const std::vector<GroupBuffers>& groups);
 
 // For one forward-backward pass: brings each group's weights and gradient to the device for the visits that use them,

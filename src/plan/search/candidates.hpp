@@ -11,16 +11,17 @@
 
 namespace snug {
 
-// A policy in a few numbers. Raising `recomputed`, `offloaded` or `parked` by one frees device memory and costs time.
+// A policy in a few numbers. Raising `recomputed`, `offloaded_groups` or `offloaded_stages` frees device memory and
+// costs time.
 struct Knobs {
   int64_t micro_batch;
-  // Stage after stage gives up its cheap ops; then stage after stage its products. The first stages go first: what
-  // they save is kept the longest.
+  // Each increment makes one more stage recompute its cheap ops, and after all stages, one more its matmuls. The first
+  // stages go first: what they save is kept the longest.
   int64_t recomputed = 0;
   // That many groups, from the last: the next step needs those the latest, so the host has the most time for them.
   Offload offload = Offload::none;
   int64_t offloaded_groups = 0;
-  // That many stages, from the first; one more parks the gradients between the stages too.
+  // That many stages, from the first; one more offloads the gradients between the stages too.
   int64_t offloaded_stages = 0;
   int64_t waves = 0;  // in a step; with 0, each micro-batch is its own, unless the ranks share out the weights
 
@@ -59,7 +60,8 @@ class Candidates {
   int64_t prefetch_;
   Shard shard_;
   int64_t stages_;
-  // Adapters count as one with the frozen group before them, which keeps the steps of `offloaded` alike.
+  // Adapters count as one with the frozen group before them, so each increment of `offloaded_groups` frees about as
+  // much.
   int64_t groups_ = 0;
   std::vector<int64_t> groups_up_to_;  // each group of the plan, itself included
   std::map<Knobs, Candidate> candidates_;

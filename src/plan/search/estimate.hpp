@@ -11,7 +11,7 @@ struct Estimate {
   double seconds;                      // with what overlaps counted once
 };
 
-// Takes the steps of a plan's main pass in their order, each with the number of times that it runs.
+// Takes the instructions of a plan's main mode in their order, each with the number of times that it runs.
 class Estimator {
  public:
   explicit Estimator(const Request& request) : request_(request) {}

@@ -18,8 +18,8 @@ struct KnobRange {
   int64_t lowest, highest;
 };
 
-// For each micro-batch, it climbs each way of saving memory just as far as it must, and keeps the fastest.
-// Every trial outlines a whole plan, so it takes as few as it can. A function that returns whether it is "settled" has
+// For each micro-batch size, it raises each memory-saving knob just as far as it must, and keeps the fastest policy.
+// Every trial schedules a whole plan, so it makes as few as it can. A function that returns whether it is "settled" has
 // found something that fits, or nothing that is fast enough to matter.
 class Search {
  public:
@@ -46,12 +46,13 @@ class Search {
       if (candidates_.shard() == Shard::all) try_with_recompute(size, &Search::try_smaller_waves);
       try_with_recompute(size, &Search::try_host_optimizer);
       try_with_recompute(size, &Search::try_streaming);
-      // Parking takes the most trials. Once halving the micro-batch has gained nothing, halving it again will not.
+      // Offloading activations takes the most trials. Once halving the micro-batch has gained nothing, halving it again
+      // will not.
       if (may_gain) try_with_recompute(size, &Search::try_fewest_waves);
       may_gain = !best_ || best_->micro_batch == size;
     }
     if (is_faster(*fallback)) best_ = fallback;
-    // With the placement settled, memory that is left over goes to recomputing less, and then to parking less.
+    // With the placement settled, memory that is left over goes to recomputing less, and then to offloading less.
     lower_while_it_fits({&Knobs::recomputed, recompute_range().lowest, best_->recomputed});
     lower_while_it_fits({&Knobs::offloaded_stages, 0, best_->offloaded_stages});
     return best_;
@@ -122,7 +123,7 @@ class Search {
     if (!start)
       return waves > 1 &&
              raise_until_it_fits({knobs.micro_batch, knobs.recomputed, Offload::all, 0, 0, waves}, offload_range());
-    // Then the device takes back what it has room for. Parking less saves time, but bytes only change sides.
+    // Then the device takes back what it has room for. Offloading less saves time, but bytes only change sides.
     const KnobRange stages{&Knobs::offloaded_stages, 0, start->offloaded_stages};
     const Knobs kept_on_device = at(*start, stages, 0);
     const Bytes bytes = candidates_.live(kept_on_device);
@@ -131,9 +132,9 @@ class Search {
            raise_until_it_fits(*start, offload_range());
   }
 
-  // Weights cross the bus once a wave, so there are as few waves as the host has room for. One wave needs the least of
-  // the device, which fetches no gradients back; waves of one micro-batch need the least of the host and no waiting
-  // rooms.
+  // Weights cross the bus once a wave, so there are as few waves as the host has room for. One wave needs the least
+  // device memory, as no gradients are fetched back. Waves of one micro-batch need the least host memory, and no
+  // staging buffers.
   bool try_fewest_waves(Knobs knobs) {
     if (!may(Offload::all)) return false;
     const KnobRange waves{&Knobs::waves, 2, most_waves(knobs)};
@@ -166,7 +167,8 @@ class Search {
     return knobs;
   }
 
-  // The lowest rung whose live bytes have no excess. Rungs are much alike, so it interpolates (by the Illinois rule).
+  // The lowest value whose live bytes have no excess. Each increment frees about as much, so it interpolates (by the
+  // Illinois rule).
   std::optional<Knobs> lowest(const Knobs& knobs, const KnobRange& range, Excess excess) {
     struct End {
       int64_t value;
@@ -208,20 +210,20 @@ class Search {
     }
   }
 
-  // Offers the lowest rung that fits.
+  // Offers the lowest value that fits.
   bool raise_until_it_fits(Knobs knobs, const KnobRange& range) {
     const std::optional<Knobs> start = lowest(knobs, range, &Search::device_excess);
     if (!start || candidates_.live(*start).host > limits_.host) return false;
     return walk_up(*start, range, [&](const Knobs& offered) { return !is_faster(offered) || take(offered); });
   }
 
-  // Lowers one knob of the best. A climb's strides can pass over rungs that fit, so it then goes back by single ones.
+  // Lowers one knob of the best policy. walk_up can skip values that fit, so this then goes down one at a time.
   void lower_while_it_fits(const KnobRange& range) {
     raise_until_it_fits(best_.value(), range);
     for (int64_t value = best_.value().*range.knob - 1; value >= range.lowest; --value) {
       const Knobs lower = at(best_.value(), range, value);
       if (!fits(candidates_.live(lower))) return;
-      if (is_faster(lower) && !take(lower)) return;  // two rungs can tie, as the last stage recomputes nothing
+      if (is_faster(lower) && !take(lower)) return;  // two values can tie, as the last stage recomputes nothing
     }
   }
 
