@@ -125,7 +125,7 @@ void print_table(const Job& job, const BenchResult& result) {
              whole(speed.slowest), whole(speed.fastest), result.step_seconds.size(), kBenchWarmupSteps);
   if (job.rank.has_collectives) print_ranks(job, result, speed);
   fmt::print("step       {:.1f} ms: forward, backward, clipping and update\n", 1000 * speed.step_seconds);
-  fmt::print("MFU        {}  ({:.3g} TFLOP/s in the model's products)\n",
+  fmt::print("MFU        {}  ({:.3g} TFLOP/s in the model's matmuls)\n",
              speed.mfu ? fmt::format("{:.1f}%", 100 * *speed.mfu) : "unknown peak", speed.flops_per_s / 1e12);
   fmt::print("memory     {} on the device, {} on the host; the process peaked at {} resident\n",
              format_bytes(result.device_bytes), format_bytes(result.host_bytes), format_bytes(peak_resident_bytes()));

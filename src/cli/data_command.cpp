@@ -28,7 +28,7 @@ std::vector<LengthSpread> spreads_of(const Batches& batches) {
   return spreads;
 }
 
-// Stretches of a row that have loss or have none, in turn, starting with none.
+// A row's text in pieces that alternate between having no loss and having loss. The first has none, and may be empty.
 std::vector<std::string> text_by_loss(const MaskedIds& row, const Tokenizer* tokenizer) {
   std::vector<std::string> pieces(1);
   for (size_t at = 0; at < row.ids.size(); ++at) {

@@ -27,7 +27,7 @@ void print_findings(const std::vector<Findings>& sections, bool json) {
   flush_results();
 }
 
-// One that cannot be used is no error here.
+// A card that cannot be used is a finding here, not an error.
 CudaSearch find_first_card() {
   try {
     return find_cuda();
@@ -50,22 +50,22 @@ class KernelReport {
     if (!fit || !fit->shortfalls.empty()) {
       findings_.lines = {"not tried: training does not fit this machine"};
     } else if (job.world.is_first()) {
-      standings_ = try_kernels(job, device_, fit->choice.plan, CacheUse::fresh);
-      findings_ = kernel_findings(standings_);
+      tuned_cases_ = try_kernels(job, device_, fit->choice.plan, CacheUse::fresh);
+      findings_ = kernel_findings(tuned_cases_);
     }
   }
 
   const Findings& findings() const { return findings_; }
-  bool has_a_dead_end() const {
-    return std::any_of(standings_.begin(), standings_.end(),
+  bool lacks_a_kernel() const {
+    return std::any_of(tuned_cases_.begin(), tuned_cases_.end(),
                        [](const TunedCase& one) { return rank_variants(one.results).empty(); });
   }
   // Warns and fails as a run would.
-  void complain() const { choose_variants(standings_, device_); }
+  void warn_or_fail() const { choose_variants(tuned_cases_, device_); }
 
  private:
   DeviceInfo device_;
-  std::vector<TunedCase> standings_;
+  std::vector<TunedCase> tuned_cases_;
   Findings findings_{"kernels", {"not tried: the CPU's are the reference"}};
 };
 
@@ -87,7 +87,7 @@ void check_machine(bool json) {
   const KernelReport kernels(Job(gpt2_124m(), alone, Job::Use::sizes_only), card.device->info());
   sections.push_back(kernels.findings());
   print_findings(sections, json);
-  kernels.complain();
+  kernels.warn_or_fail();
 }
 
 void check_config(const World& world, Config config, bool json) {
@@ -100,13 +100,13 @@ void check_config(const World& world, Config config, bool json) {
   }
   job.packed = data.is_packed();
   const KernelReport kernels(job, device->info());
-  // The leak check could not run then.
-  if (kernels.has_a_dead_end()) print_findings({kernels.findings()}, json);
-  world.guard([&] { kernels.complain(); });
+  // Without a working kernel for every op the leak check cannot run, so print what is known before failing.
+  if (kernels.lacks_a_kernel()) print_findings({kernels.findings()}, json);
+  world.guard([&] { kernels.warn_or_fail(); });
   const LeakReport report = check_for_leaks(job, *device);
   if (world.is_first())
     print_findings({kernels.findings(), leak_findings(report, device->info()), overlap_findings(job, data)}, json);
-  world.sum(0);  // an error on any rank would end the first before it has printed
+  world.sum(0);  // an error on any rank would end the first rank before it has printed
   if (report.leak) {
     run_failed(
         "the model leaks: {}, which it must not see. Its loss would mean nothing. This is a bug in snug or a "

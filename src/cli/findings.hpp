@@ -24,10 +24,10 @@ Findings device_findings(const CudaSearch& card);
 Findings library_findings();
 Findings limit_findings();
 
-// A line for each choice and for each kernel that did not pass, and one for all the others.
+// A line for each op that has variants and for each kernel that did not pass, and one line for all other kernels.
 Findings kernel_findings(const std::vector<TunedCase>& tuned_cases);
 
-// Of the bus and the card's memory.
+// The bandwidth of the bus and of the card's memory.
 Findings rate_findings(Device& card);
 
 std::string describe_leak(const Leak& leak);

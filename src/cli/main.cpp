@@ -25,7 +25,7 @@ constexpr const char* kCompletionCommand = "completion";
 CLI::App* add_command(CLI::App& app, const char* name, const char* help, ConfigArguments& config) {
   CLI::App* command = app.add_subcommand(name, help);
   command->add_option("CONFIG", config.file, "A TOML file; `snug options` lists its keys")->required();
-  // Each is taken as soon as it is read, since their order decides.
+  // Each override is taken as soon as it is parsed, since the order of --set and --unset matters.
   const auto add_override = [&](const char* flag, const char* type, Assignment (*parse)(std::string_view),
                                 const char* meaning) {
     const auto take = [&config, parse](const std::string& argument) { config.overrides.push_back(parse(argument)); };
@@ -36,7 +36,8 @@ CLI::App* add_command(CLI::App& app, const char* name, const char* help, ConfigA
   return command;
 }
 
-// Last first, as CLI11 takes them. It would give "--prompt=" the next word as its value, so that becomes two words.
+// The arguments in reverse order, as CLI11 takes them. CLI11 would give "--prompt=" the next word as its value, so that
+// is split into the flag and an empty word.
 std::vector<std::string> words_to_parse(int argc, char** argv) {
   std::vector<std::string> words;
   for (int at = 1; at < argc; ++at) {
@@ -177,7 +178,8 @@ ExitStatus run(const World& world, int argc, char** argv) {
   return status;
 }
 
-// A shell inside a job has the launcher's variables, and no other rank would answer its press of Tab.
+// Completion never joins MPI: a shell inside a job has the launcher's variables, and would wait at each press of Tab
+// for ranks that never come.
 World join_world(int argc, char** argv) {
   const std::string_view command = argc > 1 ? argv[1] : "";
   if (command == "train") {

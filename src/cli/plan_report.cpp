@@ -16,7 +16,7 @@ namespace {
 
 using Fields = nlohmann::ordered_json;
 
-// A run goes by the weights themselves. A plan has only the word of config.json.
+// A run takes the dtype from the weights themselves. A plan reads no weights, so it has to trust config.json.
 DType final_dtype(const Job& job) {
   if (job.config.output.dtype) return *job.config.output.dtype;
   if (!job.folder || !job.config.model.reads_weights()) return DType::f32;

@@ -57,7 +57,7 @@ void print_profile(const Profile& profile) {
   if (!profile.ceilings) return fmt::print("\nlimit      not measured: this device gives no times\n");
 
   fmt::print(
-      "\nceilings   {:.3g} TFLOP/s in a large product, {:.1f} GB/s in a copy, {:.1f} GB/s over the bus\nbusy, ms  ",
+      "\nceilings   {:.3g} TFLOP/s in a large matmul, {:.1f} GB/s in a copy, {:.1f} GB/s over the bus\nbusy, ms  ",
       profile.ceilings->flops / 1e12, profile.ceilings->memory_bytes / 1e9, profile.ceilings->bus_bytes / 1e9);
   for (size_t index = 0; index < kResources; ++index) {
     fmt::print("{} {} {:.1f}", index > 0 ? "," : "", name_of(static_cast<Resource>(index)),

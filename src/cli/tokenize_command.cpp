@@ -20,7 +20,7 @@ constexpr const char* kStandardInput = "-";
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-// Standard input as a file, which the readers need. It has no name in its folder, so it goes with the process.
+// Standard input as a file, which the readers need. The file is unlinked at once, so it vanishes with the process.
 class InputCopy {
  public:
   explicit InputCopy(const fs::path& folder) {
@@ -57,7 +57,7 @@ void add_file(DocumentEncoder& encoder, const fs::path& file, const Columns& col
     if (inspected.has_rows()) inspector.require_given_columns();
     add_documents(inspected, columns, encoder);
   } catch (const Error& error) {
-    // This command has no config to put that line in.
+    // The message may suggest a `columns = ` line, and this command has no config to put that line in.
     if (std::string_view(error.what()).find("columns = ") == std::string_view::npos) throw;
     bad_input("{}\n  With `snug tokenize`, name the column of the text with --column.", error.what());
   }

@@ -14,13 +14,15 @@ namespace {
 
 constexpr int64_t kWaitingSteps = 3;
 
-// Takes steps as training does: each batch is loaded ahead, and a step starts before the last is collected if it can.
+// Takes steps as training does: each batch is loaded ahead, and where possible a step starts before the previous one is
+// collected.
 class BenchSteps {
  public:
   BenchSteps(const Job& job, Engine& engine)
       : job_(job), engine_(engine), drawn_(static_cast<uint64_t>(job.rank.index) << 48) {}
 
-  // Returns the time since the last call did. That holds each part of a step once, though some of the step before.
+  // Returns the time since the previous call returned. That covers each phase of a step once, though some phases may
+  // belong to the step before.
   double take() {
     if (!engine_.is_loaded()) load(started_ + 1);
     engine_.start();
@@ -93,7 +95,7 @@ BenchResult bench(const Job& job, int64_t steps, bool profiles) {
                      .flops_per_step = one_sequence.matmul_flops() *
                                        static_cast<double>(config.train.batch_size + job.ascent_sequences())};
 
-  // Timing the waits takes steps that are not captured, so a card gets a few of its own after the timed ones.
+  // Waits can be timed only without CUDA graphs, so a card takes a few extra steps for them after the timed ones.
   const bool times_waits_apart = job.rank.has_collectives && device->info().is_cuda;
   const int64_t waiting_steps = times_waits_apart ? kWaitingSteps : steps;
   BenchSteps stepper(job, engine);

@@ -26,7 +26,7 @@ struct BenchResult {
   std::optional<Profile> profile;
 };
 
-// Times whole optimizer steps on random weights and tokens. For a profile, as many again then run op by op.
+// Times whole optimizer steps on random weights and tokens. For a profile, as many steps again are timed op by op.
 BenchResult bench(const Job& job, int64_t steps, bool profiles = false);
 
 }  // namespace snug

@@ -16,7 +16,8 @@
 namespace snug {
 namespace {
 
-// On each rank, so that a leak between neighbours in a batch shows too. Places count through both.
+// Two sequences on each rank, so that a leak between neighbours in a batch shows too. A `place` below is an index into
+// the tokens of both.
 constexpr int64_t kTrialSequences = 2;
 
 // Gives other tokens to the places [begin, end), which are in one document.
@@ -69,20 +70,20 @@ class LeakTrials {
     const std::vector<uint64_t> outputs = outputs_after(change);
     int64_t document_end = change.end;
     while (document_end % length_ != 0 && first_visible_[document_end] == first_visible_[change.begin]) ++document_end;
-    const auto is_blind = [&](int64_t place) { return place < change.begin || place >= document_end; };
-    if (const auto place = first_where(outputs, false, is_blind)) {
+    const auto must_stay = [&](int64_t place) { return place < change.begin || place >= document_end; };
+    if (const auto place = first_where(outputs, false, must_stay)) {
       report.leak = {change.description, *place / length_, *place % length_};
       return;
     }
     // The next position sees the change through attention alone, as faintly as a position that leaks would.
-    const int64_t felt_end = std::min(change.end + 1, document_end);
-    const auto feels = [&](int64_t place) { return place >= change.begin && place < felt_end; };
-    if (const auto place = first_where(outputs, true, feels)) {
+    const int64_t affected_end = std::min(change.end + 1, document_end);
+    const auto must_change = [&](int64_t place) { return place >= change.begin && place < affected_end; };
+    if (const auto place = first_where(outputs, true, must_change)) {
       run_failed("the output at {} did not change with {}, so a leak would not show either. The device may be faulty.",
                  name_place(*place), change.description);
     }
     report.kept += std::ssize(outputs) - (document_end - change.begin);
-    report.changed += felt_end - change.begin;
+    report.changed += affected_end - change.begin;
   }
 
   // As in a run, each target is the next token.

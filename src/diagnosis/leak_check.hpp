@@ -20,11 +20,12 @@ struct LeakReport {
   int64_t documents = 0;      // that were changed, one at a time
   int64_t kept = 0;           // outputs that kept their bits
   int64_t changed = 0;        // outputs that had to change, and did
-  std::optional<Leak> leak;   // the check ends at the first
+  std::optional<Leak> leak;   // the check ends at the first leak
 };
 
-// Runs the job's model forward, on weights and tokens of its own, and sets the job's batch and purpose to suit.
-// It fails the run where it could not have seen a leak. Every rank calls it at the same point, and gets the same.
+// Runs the job's model forward on synthetic weights and tokens, and changes the job's batch size and purpose to suit.
+// It fails the run if the check could not have seen a leak. Every rank calls it at the same point, and gets the same
+// report.
 LeakReport check_for_leaks(Job& job, Device& device);
 
 }  // namespace snug

@@ -31,15 +31,15 @@ class ForwardingDevice : public Device {
   Device& inner_;
 };
 
-// Fingerprints each position's output as the loss takes it: the last hidden state, and the logits' log-sum-exp. It
-// stands outside the plan, so the ops that it watches are those of a run.
+// Fingerprints each position's output as the loss reads it: the last hidden state, and the logits' log-sum-exp. It
+// wraps the device and leaves the plan unchanged, so it watches the same ops that a real run launches.
 class OutputProbe final : public ForwardingDevice {
  public:
   OutputProbe(Device& inner, int rank) : ForwardingDevice(inner), rank_(rank) {}
 
   void run(Stream stream, const Op& op, const Addresses& at) override;
 
-  // Those of this rank's positions since the last call, in the order of the batch.
+  // The fingerprints of this rank's positions since the last call, in the order of the batch.
   std::vector<uint64_t> take_outputs();
 
  private:

@@ -24,7 +24,7 @@ double best_matmul_rate(Device& device) {
   return matmul_flops(matmul) / best_seconds(device, [&] { device.run(Stream::compute, matmul, Addresses(buffers)); });
 }
 
-// One run of a step.
+// The cost of running an instruction once.
 ProfileRow profile_row(const Plan& plan, const Instruction& instruction, const Ceilings& ceilings) {
   const std::string name(name_of(instruction.op));
   if (is_collective(instruction.op)) {

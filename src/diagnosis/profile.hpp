@@ -5,17 +5,17 @@
 
 namespace snug {
 
-// What a device reaches at its best, a second.
+// The best rates that a device reaches, per second.
 struct Ceilings {
   double flops;         // in a large square matmul
   double memory_bytes;  // read and written by a plain copy
-  double bus_bytes;     // the faster way, from or to pinned memory
+  double bus_bytes;     // in the faster direction, from or to pinned memory
 };
 
 // It takes about a second, on an idle device. Nothing if the device gives no times.
 std::optional<Ceilings> measure_ceilings(Device& device);
 
-// What an op mostly needs. The first two are the device's: the one that its bound comes from.
+// The resource that bounds an op. On the device that is compute or memory, whichever takes longer at the ceilings.
 enum class Resource : uint8_t { compute, memory, bus, network, host };
 inline constexpr size_t kResources = 5;
 
@@ -37,16 +37,16 @@ struct Profile {
   // The two directions of a card's bus work side by side, so there only the busier one counts.
   std::array<double, kResources> busy_seconds{};
 
-  // The busiest of the device, the bus, the network and the host; of the device, the larger part.
+  // The busiest of the device, the bus, the network and the host. For the device, the larger of compute and memory.
   Resource limit() const;
 };
 
 struct Measured {
   Ceilings ceilings;
-  std::vector<double> seconds;  // that each of the plan's steps takes in an optimizer step, over all its runs
+  std::vector<double> seconds;  // for each instruction of the plan, summed over its runs in one optimizer step
 };
 
-// With nothing measured, the planner's `rates` tell compute from memory.
+// Without measurements, the planner's `rates` decide whether an op is bound by compute or by memory.
 Profile profile_of(const Plan& plan, const Rates& rates, const std::optional<Measured>& measured);
 
 }  // namespace snug

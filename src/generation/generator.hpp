@@ -13,8 +13,8 @@ namespace snug {
 class Generator {
  public:
   struct Settings {
-    int64_t capacity;  // the tokens that the text can come to have; at most the model's context
-    int64_t chunk;     // a prompt passes in chunks of this many tokens, and what is left of it one token at a time
+    int64_t capacity;  // the most tokens that the KV cache holds; at most the model's context
+    int64_t chunk;     // a prompt is prefilled in chunks of this many tokens, and the rest is decoded one by one
     int threads = 1;
   };
 
@@ -27,7 +27,7 @@ class Generator {
 
   void load(const ModelState::WeightSource& source);
 
-  // Adds one token or more to the text, and returns the logits of the one to follow. They last until the next call.
+  // Appends one or more tokens to the text, and returns the next token's logits, which are valid until the next call.
   std::span<const float> append(std::span<const int32_t> tokens);
 
  private:

@@ -76,7 +76,7 @@ void require_readable(const std::vector<int32_t>& ids, const ModelSizes& sizes, 
   }
 }
 
-// Even chunks leave the fewest tokens to be taken one at a time.
+// Tokens left over after the last whole chunk are decoded one at a time, so pick the chunk size that leaves few over.
 int64_t prefill_chunk(int64_t prompt_tokens) {
   constexpr int64_t kLargestChunk = 256;
   const int64_t tokens = std::max<int64_t>(1, prompt_tokens - 1);
@@ -124,7 +124,8 @@ void sample(const SampleRequest& request, const std::function<void(std::string_v
   const int64_t most = std::min(request.tokens, model->sizes().context - std::ssize(prompt.ids));
   Generator generator(*model, {std::ssize(prompt.ids) + most, prefill_chunk(std::ssize(prompt.ids)), host_threads()});
   require_memory(generator, request.model);
-  // The weights may be another commit's: the branch has moved meanwhile, or an older snapshot stands in for the Hub.
+  // The weights may come from another commit than the config did: the branch has moved meanwhile, or the Hub is out of
+  // reach and an older snapshot is used. Then start again from the weights' folder.
   const ModelFolder whole = open_model(request.model, request.model, Wanted::model);
   if (whole.path() != folder.path()) {
     SampleRequest pinned = request;

@@ -5,12 +5,12 @@
 
 namespace snug {
 
-// Makes valid UTF-8 of tokens' bytes as they come. The start of a character is held back until the rest is there, and
-// what can be no character becomes U+FFFD, as often as in `tokenizers`.
+// Turns tokens' bytes into valid UTF-8 as they arrive. The start of a character is held back until the rest is there.
+// Invalid bytes become as many U+FFFD as `tokenizers` gives.
 class Utf8Stream {
  public:
   std::string push(std::string_view bytes);
-  // What stands for a character that was never completed.
+  // Returns U+FFFD if a character was left incomplete, and otherwise nothing.
   std::string finish();
 
  private:

@@ -8,7 +8,7 @@ namespace snug {
 
 struct SamplerSettings {
   double temperature = 0.8;  // 0 takes the likeliest token
-  double top_p = 1;          // only the fewest likeliest tokens that have this much probability between them are drawn
+  double top_p = 1;          // draws from the smallest set of likeliest tokens that has this much probability
   int64_t seed = 1;
 };
 

@@ -11,7 +11,7 @@
 namespace snug {
 namespace {
 
-// `replaceable` checkpoints are there already, and the newest of all is that of step `taken`.
+// The most checkpoints on disk at once. `replaceable` of them exist already, and the newest is from step `taken`.
 int64_t most_checkpoints(const OutputConfig& output, std::optional<int64_t> steps, int64_t replaceable, int64_t taken) {
   const int64_t most = output.keep + 1;  // the oldest goes only once the new one is whole
   if (!steps) return most;

@@ -9,7 +9,7 @@ namespace snug {
 // The most that an unbroken run keeps there at once, with final/ in `dtype`.
 BytesByKind disk_bytes(const Job& job, DType dtype);
 
-// What the disk lacks for the rest of a run of `steps`, if anything.
+// An error message, if the disk lacks room for the rest of a run of `steps` steps.
 std::optional<std::string> disk_shortfall(const Job& job, DType dtype, std::optional<int64_t> steps);
 
 }  // namespace snug

@@ -18,7 +18,7 @@ bool is_kernel_on_card(const Plan& plan, const Instruction& instruction) {
                      [&](const auto& one) { return plan.buffers[one.span().buffer].space == Space::device; });
 }
 
-// Ops with the same one load the same kernels.
+// Ops with the same signature load the same kernels.
 std::string signature_of(const Op& op) {
   std::string signature = choice_key(op) + describe_shape(op);
   for (const auto& operand : operands(op)) signature += " " + std::to_string(operand.span().bytes);
@@ -34,7 +34,7 @@ void run_each_kind_of_op(const Plan& plan, Device& card, std::byte* arena) {
   std::set<std::string> seen;
   for (const Instruction& instruction : plan.instructions) {
     if (!is_kernel_on_card(plan, instruction) || !seen.insert(signature_of(instruction.op)).second) continue;
-    // Zero is a valid index, offset and count, which what an earlier op left there need not be.
+    // Zero is a valid index, offset and count. What an earlier op left in the buffer may not be.
     for (const auto& operand : operands(instruction.op)) {
       if (operand.reads()) card.run(Stream::compute, op::Fill<>{.out = operand.span()}, at);
     }

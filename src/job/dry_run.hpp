@@ -6,8 +6,8 @@
 
 namespace snug {
 
-// Allocates the card's arena, and gives it back. If that leaves little free, it also runs each kind of op once, on
-// zeros, so that its kernels load. Returns what was free beside the arena in the end. A lack of memory is an error.
+// Allocates the card's arena, and frees it again. If the arena leaves little free, it also runs each kind of op once,
+// on zeros, so that the kernels load. Returns the bytes then free beside the arena. Throws if memory runs out.
 int64_t dry_run(const Plan& plan, Device& card);
 
 }  // namespace snug

@@ -52,8 +52,8 @@ std::vector<std::string> describe_placement(const MemoryConfig& config, const Po
     parts.push_back(
         fmt::format("{} micro-batches in {} wave{}", plan.batch.micro_batches(), waves, waves == 1 ? "" : "s"));
   }
-  if (const int64_t parked = stages_with_offloaded_activations(policy); parked > 0) {
-    parts.push_back(fmt::format("the activations of {} stage{} wait on the host", parked, parked == 1 ? "" : "s"));
+  if (const int64_t stages = stages_with_offloaded_activations(policy); stages > 0) {
+    parts.push_back(fmt::format("the activations of {} stage{} wait on the host", stages, stages == 1 ? "" : "s"));
   }
   return parts;
 }
@@ -98,7 +98,7 @@ std::string describe_offload(const Policy& policy) {
   return "none";
 }
 
-// The last stage passes nothing on.
+// The last stage has no output activations to offload.
 int64_t stages_with_offloaded_activations(const Policy& policy) {
   return std::count(policy.offloads_activations.begin(), policy.offloads_activations.end() - 1, true);
 }

@@ -19,12 +19,12 @@ std::string describe_recompute(const Policy& policy);
 std::string describe_offload(const Policy& policy);
 int64_t stages_with_offloaded_activations(const Policy& policy);
 
-// The few that are worth naming.
+// The few largest buffers that are alive at the peak.
 std::vector<const Buffer*> largest_buffers(const Plan& plan, const Peak& peak);
-// The same as lines, each of which starts with a line break.
+// Those buffers as lines of text, each of which starts with a line break.
 std::string list_largest_buffers(const Plan& plan, const Peak& peak);
 
-// What the device or the host holds at its peak, by kind, and those lines.
+// What the device or the host holds at its peak, by kind, followed by the largest buffers.
 std::string explain_peak(const Plan& plan, Tier tier);
 
 }  // namespace snug

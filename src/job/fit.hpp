@@ -14,8 +14,8 @@ struct Fit {
   int64_t device_budget, host_budget;  // of one rank, as given or as found
   // What this machine lacks to run it; empty if nothing. That stops a run, but a plan may be for another machine.
   std::vector<std::string> shortfalls;
-  bool is_earlier = false;
-  KernelChoices kernels;  // of a run
+  bool is_earlier = false;  // whether this is the policy of the checkpoint that the run resumes from
+  KernelChoices kernels;    // only fit_run() sets them
 };
 
 }  // namespace snug

@@ -15,7 +15,8 @@
 namespace snug {
 namespace {
 
-// For what is outside the arenas: code that the driver loads on first use, thread stacks, and the libraries' own.
+// Memory left free for what is outside the arenas: code that the driver loads on first use, thread stacks, and the
+// libraries' own allocations.
 int64_t reserve_of(int64_t free_bytes) { return std::min(512 * kMiB, free_bytes / 8); }
 
 Fixed fixed_by(const Config& config) {
@@ -138,36 +139,38 @@ class Fitter {
   Limits given_;
 };
 
-// cuDNN's attention may compete if its workspace fits beside the policy that was chosen without it.
+// cuDNN's attention becomes a candidate if its workspace still fits under the policy that was chosen without it.
 void offer_room_to_cudnn(const Job& job, const DeviceInfo& device, Fit& fit) {
   Request request = job.request(device.target);
   request.has_room_for_cudnn = true;
   const Target& target = request.targets.device;
   Plan& plan = fit.choice.plan;
-  bool is_cramped = false;
+  bool lacks_scratch = false;
   for (const Instruction& instruction : plan.instructions) {
     for (const KernelVariant variant : target.variants(instruction.op))
-      is_cramped |= target.scratch_bytes(with_variant(instruction.op, variant)) > scratch_of(instruction.op)->bytes;
+      lacks_scratch |= target.scratch_bytes(with_variant(instruction.op, variant)) > scratch_of(instruction.op)->bytes;
   }
-  if (job.world.least(is_cramped ? 1 : 0) == 0) return;
+  if (job.world.least(lacks_scratch ? 1 : 0) == 0) return;
   Plan roomy = make_plan(request, fit.choice.policy);
   const int64_t most = std::min(fit.device_budget, device.free_bytes ? spare(*device.free_bytes) : Limits::kNone);
   if (job.world.least(most - roomy.device_bytes()) >= 0) plan = std::move(roomy);
 }
 
-constexpr int kMostAttempts = 5;
+constexpr int kMostDryRuns = 5;
 
-// Libraries that lack memory for their kernels give all kinds of errors, so any that leaves the card working counts.
-bool passes_dry_run(const Job& job, Device& card, const Fit& fit, bool is_last_attempt) {
+// Libraries that lack memory for their kernels give all kinds of errors, so any error that leaves the card working is
+// taken for a lack of memory.
+bool passes_dry_run(const Job& job, Device& card, const Fit& fit, bool is_last_try) {
   try {
     const int64_t left = dry_run(fit.choice.plan, card);
-    // Graphs and the driver need a little more. Neither a given budget nor a checkpoint's bits are given up for that.
-    const bool is_settled = job.config.memory.budget || fit.is_earlier || is_last_attempt;
+    // CUDA graphs and the driver will need a little more. That is no reason to override a given budget, or to change a
+    // checkpoint's policy and with it the bits.
+    const bool is_settled = job.config.memory.budget || fit.is_earlier || is_last_try;
     if (is_settled || left >= reserve_of(*card.info().free_bytes) / 4) return true;
     log::warn("the plan is too large for this card: with the kernels loaded, only {} is left.", format_bytes(left));
   } catch (const Error& error) {
     card.synchronize();  // which throws if it is the card that has failed
-    if (is_last_attempt) throw;
+    if (is_last_try) throw;
     log::warn("the plan may be too large for this card: {}", error.what());
   }
   return false;
@@ -176,7 +179,8 @@ bool passes_dry_run(const Job& job, Device& card, const Fit& fit, bool is_last_a
 }  // namespace
 
 Fit fit_job(const Job& job, const DeviceInfo& device, const Policy* earlier) {
-  // Another rank's ranges may need a little more scratch than the first's.
+  // The policy is chosen for the first rank. Another rank's shards may need a little more scratch, and then the search
+  // runs again with a margin.
   for (int64_t margin = 0;;) {
     Fit fit = Fitter(job, device, margin).fit(earlier);
     Plan& plan = fit.choice.plan;
@@ -191,7 +195,7 @@ Fit fit_job(const Job& job, const DeviceInfo& device, const Policy* earlier) {
 
 Fit fit_run(const Job& job, Device& device, const Policy* earlier, const KernelChoices& earlier_kernels) {
   DeviceInfo info = device.info();
-  for (int attempt = 0;; ++attempt) {
+  for (int retries = 0;; ++retries) {
     Fit fit = fit_job(job, info, earlier);
     if (!fit.shortfalls.empty()) does_not_fit("{}", fit.shortfalls.front());
     for (const std::string& line : explain_fit(job, info, fit)) log::info("{}", line);
@@ -199,10 +203,10 @@ Fit fit_run(const Job& job, Device& device, const Policy* earlier, const KernelC
     if (!info.free_bytes) return fit;
 
     bool has_room = false;
-    job.world.guard([&] { has_room = passes_dry_run(job, device, fit, attempt + 1 == kMostAttempts); });
+    job.world.guard([&] { has_room = passes_dry_run(job, device, fit, retries + 1 == kMostDryRuns); });
     if (job.world.least(has_room ? 1 : 0) == 1) return fit;
-    // How much was missing cannot be known, so each attempt leaves twice as much more as the one before.
-    const int64_t less = *info.free_bytes - (reserve_of(*device.info().free_bytes) << attempt);
+    // How much was missing cannot be known, so each retry gives up twice as much memory as the one before.
+    const int64_t less = *info.free_bytes - (reserve_of(*device.info().free_bytes) << retries);
     info.free_bytes = job.world.least(std::clamp<int64_t>(less, 0, device.free_bytes_now().value()));
     log::info("planning again, as if {} of the card's memory were free", format_bytes(*info.free_bytes));
   }

@@ -61,7 +61,8 @@ void require_given_settings(const Config& config, const Model& model) {
   require_known("model.router_aux_loss_coef", details.experts.has_value());
 }
 
-// Then a hub model can be planned and timed without the network, and before its licence is accepted.
+// Whether the config gives all sizes of a hub model. Then the model can be planned and timed without the network, and
+// before its licence is accepted.
 bool spells_out_hub_model(const ModelConfig& model, const Family& family) {
   if (family.needs_config_json) return false;
   std::error_code unreadable;
@@ -159,7 +160,7 @@ Request Job::request(const Target& target) const {
   return {.targets = {with_allowed_kernels(target, config), cpu_target(threads)},
           .record = record_for_target,
           .optimizer = optimizer.get(),
-          // A rank with one sequence fewer fills in with one that has no targets: it would wait for the others anyway.
+          // A rank with one sequence fewer pads with a sequence without targets: it would wait for the others anyway.
           .batch_size = ceil_div(config.train.batch_size, rank.count),
           .length = config.data.seq_len,
           .keep_gradients = config.debug.gradients,

@@ -13,18 +13,17 @@
 
 namespace snug {
 
-// What a config asks for, checked against the model. Making one brings a hub model into the cache, but reads no data
-// and no weights, and needs no device.
+// What a config asks for, checked against the model. Constructing a Job downloads a hub model into the cache, but reads
+// no data and no weights, and needs no device.
 struct Job {
-  // Every rank of the world makes one at the same point.
-  // One that is only planned or timed fetches nothing of a hub model but its config.json, and one that only shows its
-  // data fetches no weights.
+  // Every rank constructs its Job at the same point.
+  // Of a hub model, `sizes_only` (to plan or to time) fetches only config.json, and `data_only` fetches no weights.
   enum class Use { real, evaluation, data_only, sizes_only };
   Job(Config loaded, const World& ranks, Use use = Use::real);
 
   Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt,
                Mode mode = Mode::training) const;
-  // It refers to this job.
+  // The request refers to this job, which must outlive it.
   Request request(const Target& target) const;
 
   int64_t tokens_per_step() const { return config.train.batch_size * config.data.seq_len; }
@@ -34,7 +33,7 @@ struct Job {
 
   Config config;
   const World& world;
-  // As the world has them, unless the job is only planned for another.
+  // These match `world`, unless `snug plan` is planning for another number of ranks.
   Rank rank;
   int ranks_per_node;
   int threads;
@@ -43,15 +42,15 @@ struct Job {
   std::unique_ptr<Model> model;
   std::unique_ptr<Objective> objective;
   std::unique_ptr<Optimizer> optimizer;
-  std::optional<AdapterConfig> start_adapters;  // those of model.from, if the job goes on with them
+  std::optional<AdapterConfig> start_adapters;  // the adapters in model.from, if the job continues to train them
   // Set these before the job is planned.
-  Lora lora;                             // its rows of tokens depend on the data
+  Lora lora;                             // its trainable token rows depend on the data
   bool packed = false;                   // whether a sequence may hold several rows of the data
   std::vector<int32_t> ends_of_replies;  // the tokens with which the data teaches the model to end its turn
   Purpose purpose = config.data.val.empty() && !config.data.val_fraction ? Purpose::train : Purpose::train_and_evaluate;
 };
 
-// That of data.tokenizer, or else the folder's. Null if there is none that snug can run.
+// The tokenizer that data.tokenizer names, or else the folder's. Null if there is none that snug can run.
 std::unique_ptr<Tokenizer> find_tokenizer(const Config& config, const std::optional<ModelFolder>& folder);
 
 }  // namespace snug

@@ -76,20 +76,20 @@ Json base_fingerprint(const fs::path& checkpoint) {
   return base.is_object() ? base.value("fingerprint", Json()) : Json();
 }
 
-// Earlier releases merged the adapters of a checkpoint in model.from, and a run that began so must go on so. Its
-// checkpoints hold whole weights, or adapters whose base is that merged model.
+// Earlier releases merged the adapters of a checkpoint in model.from into the weights. A run that began that way must
+// resume that way. Its checkpoints give it away: they hold whole weights, or adapters whose base is the merged model.
 bool began_by_merging(const Job& job) {
   const fs::path& from = job.folder.value().path();
   const fs::path& run = job.config.output.dir;
-  int64_t did = 0;
+  int64_t merged = 0;
   if (std::error_code absent; job.world.is_first() && is_checkpoint(from) && fs::is_directory(run, absent)) {
-    for (const int64_t instruction : checkpoint_steps(run)) {
-      const fs::path checkpoint = checkpoint_path(run, instruction);
+    for (const int64_t step : checkpoint_steps(run)) {
+      const fs::path checkpoint = checkpoint_path(run, step);
       const Json base = base_fingerprint(checkpoint);
-      if (base.is_null() ? is_there(checkpoint / kWeightsFile) : base != base_fingerprint(from)) did = 1;
+      if (base.is_null() ? is_there(checkpoint / kWeightsFile) : base != base_fingerprint(from)) merged = 1;
     }
   }
-  return job.world.sum(did) > 0;
+  return job.world.sum(merged) > 0;
 }
 
 bool goes_on_with_adapters(const Job& job, Job::Use use) {
@@ -129,7 +129,7 @@ void go_on_with_adapters(Job& job, Job::Use use) {
   }
 }
 
-// Where a hub model's tokenizer is not at hand. Llama 3 has so many.
+// Assumed when a hub model's tokenizer is not downloaded. Llama 3 has this many added tokens.
 constexpr int64_t kAssumedAddedTokens = 256;
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace snug {
 
-// The same parameter, if they are tied.
+// The embedding table and the LM head. They are the same parameter if the model ties them.
 struct VocabTables {
   Parameter embedding, head;
   int64_t padding_id;  // as in EmbeddingShape
@@ -14,16 +14,17 @@ struct VocabTables {
 };
 VocabTables vocab_tables(const Model& model);
 
-// What `peft` makes of this config on this model.
+// The adapters that `peft` would create from this config on this model.
 Lora lora_of(const AdapterConfig& adapters, const Model& model);
 
 // Sets the job's `lora` and `start_adapters`, and the rank and alpha of its config. Every rank calls it.
 void choose_adapters(Job& job, Job::Use use);
 
-// The ids that a run may find unlearned: a tokenizer learns all others from text, and so has the model.
+// The ids of added tokens. Only these may be untrained: all others come from text, which the model has seen too.
 std::vector<int32_t> added_ids(const Tokenizer& tokenizer);
 
-// For a job that is planned without its data and weights: gives it as many rows of tokens as its run could train.
+// For a job that is planned without its data and weights: assumes the most trainable token rows that its run could
+// have.
 void allow_for_token_rows(Job& job);
 
 }  // namespace snug

@@ -20,7 +20,7 @@ void require_same_settings(const World& world, const Config& config);
 // One kind of device for all, and a card of its own for each.
 void require_own_devices(const World& world, const DeviceInfo& device);
 
-// This rank's share of its node's cores; the least over the ranks, so that all compute the same bits.
+// A rank's share of its node's cores. All ranks take the smallest share, so that they compute the same bits.
 int share_threads(const World& world);
 
 }  // namespace snug

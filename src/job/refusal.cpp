@@ -19,7 +19,7 @@ std::string rounded_up(int64_t bytes) {
                              : fmt::format("{}KiB", ceil_div(bytes, kKiB));
 }
 
-// The host's memory is a node's, for all its ranks.
+// A host budget is for a whole node, so one rank's bytes are multiplied by the ranks on it.
 std::string as_budget(const FailedSearch& search, Limit limit, int64_t bytes) {
   return rounded_up(limit == &Limits::device ? bytes : bytes * search.ranks_per_node);
 }
@@ -43,7 +43,7 @@ std::string remedy(const FailedSearch& search, const Plan& plan, Limit limit, in
                      is_device ? "host" : "device");
 }
 
-// Where it is the host that cannot grow, a larger device budget may do.
+// If the suggested plan needs more host memory than there is, names the device budget that would fit without that.
 std::string other_budget(const FailedSearch& search, const Limits& limits, Limit limit, const Plan& least_plan) {
   const int64_t host = limits.host == Limits::kNone && search.device.is_cuda ? search.host_spare : limits.host;
   if (!search.config.memory.budget || limit == &Limits::together || least_plan.host_bytes() <= host) return "";

@@ -20,7 +20,7 @@ struct FailedSearch {
   int64_t ranks_per_node;
 };
 
-// Names the limit at fault, the least that would do, what fills it, and a way out.
+// Names the limit that is too low, the least value that would fit, what takes the memory, and how to need less.
 std::string why_nothing_fits(const FailedSearch& search, const Limits& limits);
 
 }  // namespace snug

@@ -9,7 +9,7 @@ namespace snug {
 // Ready for collectives, if the job has them. Every rank calls it at the same point.
 std::unique_ptr<Device> open_device(const Job& job);
 
-// The device to plan for. Where "cuda" is asked for and there is no card, that is an sm_80 card that is not at hand.
+// The device to plan for. If the config asks for "cuda" and there is no card, an sm_80 card is assumed.
 DeviceInfo device_to_plan_for(const Job& job);
 
 }  // namespace snug

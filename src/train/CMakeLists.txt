@@ -1,4 +1,4 @@
-# Apart, so that its fuzzer needs no kernels, planner or ranks.
+# A library of its own, so that its fuzzer needs no kernels, planner or ranks.
 snug_library(snug_run_record SOURCES run_record.cpp PUBLIC snug_base)
 
 snug_library(snug_train

@@ -16,7 +16,7 @@ Engine::Engine(const Job& job, Plan plan, Device& device)
       executor_(plan_, device, job.threads, job.world),
       wants_graphs_(device.info().is_cuda && job.config.train.cuda_graphs) {}
 
-// The scalars make means over all ranks of what each rank sums.
+// Sets the scales that turn each rank's sums into means over all ranks.
 Engine::Divisors Engine::load_pass(const BatchLayout& layout, const Batch& batch, StepScalars scalars) {
   const auto over_ranks = [&](int64_t own) { return static_cast<double>(std::max<int64_t>(1, executor_.sum(own))); };
   Divisors divisors{over_ranks(job_.objective->count_terms(batch)), 1};

@@ -14,7 +14,7 @@ struct StepBatch {
   Batch main, ascent;
 };
 
-// Under SAM, all but the norm are of the first pass, and so of its part of the batch.
+// Under SAM, all but the gradient norm come from the ascent pass, and so cover only that pass's part of the batch.
 struct StepResult {
   double loss;       // the mean over the whole batch, before the update
   double grad_norm;  // before clipping
@@ -23,7 +23,7 @@ struct StepResult {
   bool is_finite() const;
 };
 
-// Over all ranks.
+// A sum of losses over all ranks, and how many were summed.
 struct SummedLoss {
   double loss = 0;
   int64_t terms = 0;
@@ -39,19 +39,19 @@ class Engine {
 
   ModelState state() { return {plan_, executor_, job_.world}; }
 
-  // A step takes three calls, which may overlap those of the next step as the executor's do. If its result is not
-  // finite, the weights have not changed, and until recover() no later step is finite or changes them.
+  // A step is load(), start() and collect(). As in the executor, the next step's calls may begin before collect(). If a
+  // step is not finite, the weights have not changed, and until recover() no later step is finite or changes them.
   void load(int64_t step, double lr, const StepBatch& batch);
   void start();
   StepResult collect();
   bool is_loaded() const { return loaded_.has_value(); }
   bool is_running() const { return !started_.empty(); }
-  // After a step that is not finite: drops the steps that were started or loaded behind it, and lets new ones count.
+  // After a step that is not finite: drops the steps that were started or loaded after it, and allows updates again.
   void recover();
   // Whether it pays to start the next step before this one is collected. It is the same on all ranks.
   bool can_run_ahead() const { return executor_.is_captured_whole(); }
 
-  // On this rank's share of a batch. The job's purpose must include it. It changes no bit of the training.
+  // Takes this rank's share of a batch. The job's purpose must include evaluation. It changes no bit of the training.
   SummedLoss evaluate(const Batch& batch);
   void time_stalls() {
     wants_graphs_ = false;
@@ -74,9 +74,9 @@ class Engine {
   const Job& job_;
   Plan plan_;
   Executor executor_;
-  bool wants_graphs_;  // and has not yet tried
+  bool wants_graphs_;  // CUDA graphs are on, and capture has not been tried yet
   bool has_stepped_ = false;
-  // Of the pass that is reported: in the step that is loaded, and in those that have started.
+  // The divisors of the pass whose loss is reported: for the loaded step, and for each step that has started.
   std::optional<Divisors> loaded_;
   std::deque<Divisors> started_;
 };

@@ -56,7 +56,7 @@ Evaluation evaluate_model(Job job) {
     require_same(job.world, {{"the weights of model.from", format_fingerprint(fingerprint_of(*job.model, weights))}});
   }
 
-  // Batches of an even size leave the least to fill in.
+  // Batches of equal size need the least padding.
   const int64_t sequences = sequences_to_evaluate(config, val);
   config.train.batch_size = ceil_div(sequences, ceil_div(sequences, config.train.batch_size));
   job.purpose = Purpose::evaluate;

@@ -7,7 +7,7 @@
 
 namespace snug {
 
-// The balancing loss is a mean over these.
+// The load-balancing loss is a mean over these sequences.
 int64_t sequences_with_a_target(const Batch& batch, int64_t length);
 
 // How a step's tokens were spread over the experts. Padding counts for nothing.

@@ -14,7 +14,7 @@
 namespace snug {
 namespace {
 
-// Of all that decides a validation loss besides the weights. A loss on other data is no rival.
+// A fingerprint of all that decides a validation loss besides the weights. Losses under different keys do not compare.
 std::string validation_key(const Config& config, const Batches& val) {
   const std::array<int64_t, 2> settings = {config.train.eval_tokens, config.data.seq_len};
   return format_fingerprint(fingerprint(settings.data(), sizeof settings, val.fingerprint()));

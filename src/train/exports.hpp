@@ -13,7 +13,8 @@ class Exports {
   Exports(const Job& job, const Dataset& data, Engine& engine, const RunFolder& folder, const ModelFiles& files,
           const StartingWeights& start, WeightFormat format, bool is_on_a_card);
 
-  // Finds the losses that best/ has to beat. Call it before the run's weights are loaded: it may use their place.
+  // Finds the losses that best/ has to beat. Call it before a checkpoint is restored: it overwrites the engine's
+  // weights.
   void begin(bool resumes);
   std::optional<double> initial_loss() const { return initial_loss_; }
 
@@ -32,7 +33,7 @@ class Exports {
   double validate();
   void load_start(const ModelState::Tensors& tensors);
   double loss_as_stored(const fs::path& model);
-  // Runs `work`, which may load other weights, and brings the present ones back through a file in `scratch`.
+  // Runs `work`, which may load other weights, and then restores the present ones from a file in `scratch`.
   void with_weights_set_aside(const fs::path& scratch, const std::function<void()>& work);
   // Returns whether the files have the loss of the present weights, so that they need not be measured.
   bool write(const fs::path& draft);
@@ -48,7 +49,7 @@ class Exports {
   WeightFormat format_;
   bool computes_as_stored_;             // whether the device rounds its weights just as an export does
   std::optional<double> initial_loss_;  // with held-out data
-  std::optional<Measured> best_;        // of what best/ holds
+  std::optional<Measured> best_;        // the step and loss of best/
   std::optional<Measured> offered_;     // the latest validation
   std::optional<Measured> latest_;      // the latest export
 };

@@ -36,14 +36,14 @@ bool is_left_by_a_crash(std::string_view line, bool has_its_end) {
 }
 
 // Lines that snug did not write stay, wherever they stand.
-fs::path drop_steps_after(const fs::path& path, int64_t last_use) {
+fs::path drop_steps_after(const fs::path& path, int64_t last_step) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return path;
   uintmax_t untouched_bytes = 0;
   std::optional<std::string> rest;  // what is kept from the first line on that has to change
   for (std::string line; std::getline(file, line);) {
     const bool has_its_end = !file.eof();
-    const bool is_kept = !is_left_by_a_crash(line, has_its_end) && step_of(line).value_or(0) <= last_use;
+    const bool is_kept = !is_left_by_a_crash(line, has_its_end) && step_of(line).value_or(0) <= last_step;
     if (!rest && is_kept && has_its_end) {
       untouched_bytes += line.size() + 1;
       continue;

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kMostTokensSearched = 1 << 26;  // of larger data, in sequences spread over all of it
 constexpr size_t kMostTokensNamed = 8;
 
-// By id.
+// Indexed by token id.
 struct TokenUses {
   std::vector<bool> as_input, as_target;
 };
@@ -41,8 +41,8 @@ TokenUses uses_in(const Batches& data, int64_t length, int64_t vocab) {
   return uses;
 }
 
-// Adds them to `rows`. Each table is judged for its own use: a token that only ever opens a text has a learned row in
-// the embedding, and none in a head of its own.
+// Adds the untrained rows that the data needs to `rows`. The embedding is judged for inputs and the head for targets: a
+// token that only ever starts a text has a trained row in the embedding, and none in an untied head.
 void add_unlearned(const Job& job, const Batches& data, const StartingWeights& start, TokenRows& rows) {
   const int64_t vocab = job.model->sizes().vocab;
   const TokenUses uses = uses_in(data, job.config.data.seq_len, vocab);
@@ -55,7 +55,7 @@ void add_unlearned(const Job& job, const Batches& data, const StartingWeights& s
       tables.are_tied() ? in_head : judge_rows(tables.embedding, start.source, ids, job.threads);
   for (size_t at = 0; at < ids.size(); ++at) {
     const int32_t id = ids[at];
-    // Only the head tells noise from learning: a learned input may well resemble no other.
+    // Only the head shows that a row is still random: a trained embedding row may well resemble no other.
     const auto add_if_unlearned = [&](const Parameter& table, const RowTraits& traits) {
       if (!traits.is_placeholder && !in_head[at].is_noise) return;
       std::vector<int32_t>& chosen = rows[table.layer()];

@@ -1,5 +1,5 @@
-// Under LoRA the tables are frozen, so a model could never learn a token that it does not know yet. A run therefore
-// trains the rows of the added tokens that its data needs and its base never learned.
+// Under LoRA the embedding and the head are frozen, so a model could never learn a token that it does not know yet. A
+// run therefore trains the rows of the added tokens that its data needs and its base model never learned.
 #pragma once
 
 #include "data/batches.hpp"

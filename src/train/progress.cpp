@@ -11,7 +11,7 @@ namespace snug {
 Progress::~Progress() { log::keep_progress(); }
 
 void Progress::show(const StepMetrics& metrics, double step_seconds) {
-  // The first step loads kernels and touches memory, so the second replaces it.
+  // A moving average. The first step is slow, as it loads kernels and touches memory, so the second step replaces it.
   const double weight = std::max(0.05, 1.0 / static_cast<double>(std::max<int64_t>(1, metrics.step - first_step_)));
   usual_seconds_ += weight * (step_seconds - usual_seconds_);
   if (metrics.val_loss) val_loss_ = metrics.val_loss;

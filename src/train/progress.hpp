@@ -10,8 +10,8 @@ namespace snug {
 // The line with loss, speed and time left: redrawn often on a terminal, and added now and then to a log.
 class Progress {
  public:
-  // `first_use` is the first that this process takes: 1, or the one after a checkpoint's.
-  Progress(int64_t steps, int64_t first_use) : steps_(steps), first_step_(first_use) {}
+  // `first_step` is the first step that this process takes: 1, or the one after a checkpoint's.
+  Progress(int64_t steps, int64_t first_step) : steps_(steps), first_step_(first_step) {}
   Progress(Progress&&) = delete;
   ~Progress();
 

@@ -60,7 +60,7 @@ bool is_a_draft(const std::string& name) {
          (name.starts_with(".step-") || name.starts_with(".best.") || name.starts_with(".final."));
 }
 
-// Under a later name it would pass for the newest for good, and output.keep would remove its successors.
+// A checkpoint named for a later step would always pass for the newest, and output.keep would remove newer ones.
 void require_named_by_its_step(const fs::path& checkpoint, const std::string& state) {
   const int64_t step = RunRecord::from_json(state, checkpoint).step;
   if (checkpoint_path("", step) == checkpoint.filename()) return;
@@ -160,7 +160,7 @@ void RunFolder::keep_what_is_wanted() const {
   if (!lock_) return;
   const Config& config = job_.config;
   const std::optional<int64_t> earlier = earlier_keep(path_);
-  // A lower number may be no more than a forgotten --set. One on this very command line is meant.
+  // A lower output.keep may be no more than a forgotten --set. Only one set on this command line is surely meant.
   const bool is_meant = config.blame("output.keep").starts_with("--set");
   const bool keeps_fewer = earlier && *earlier > config.output.keep && !is_meant;
   const std::vector<int64_t> steps = checkpoint_steps(path_);
@@ -195,7 +195,8 @@ void RunFolder::begin() {
   for (const auto& entry : fs::directory_iterator(path_)) {
     if (is_a_draft(entry.path().filename().string())) fs::remove_all(entry.path());
   }
-  // With no checkpoint to hold a run to its terms, best/ may be of another model. It stays until it has a successor.
+  // Without a checkpoint nothing checks the settings, so best/ may be of another model. Its loss is forgotten, and its
+  // weights stay until new ones replace them.
   if (const fs::path best = path_ / kBest; checkpoint_steps(path_).empty()) {
     fs::remove(fs::is_symlink(best) ? best : best / kValidationFile);
   }

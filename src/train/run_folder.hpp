@@ -18,9 +18,9 @@ class RunFolder {
   fs::path final_path() const;
   fs::path best_path() const;
 
-  // That of the run which wrote final/, if that has this type.
+  // The record of the run that wrote final/, if final/ has this dtype.
   std::optional<RunRecord> finished_run(DType dtype) const;
-  // That of the newest checkpoint that is whole. Damaged ones are named, and set aside by begin().
+  // The record of the newest undamaged checkpoint. Damaged ones get a warning, and begin() renames them.
   std::optional<RunRecord> newest_checkpoint();
 
   // Whether model.from is the checkpoint of this step.
@@ -30,7 +30,7 @@ class RunFolder {
   void keep(int64_t step, const std::string& reason) const;
 
   void begin();
-  // All but the frozen weights.
+  // Loads the trained weights and the optimizer state from the record's checkpoint.
   void restore(ModelState state, const RunRecord& record) const;
 
   void save_checkpoint(const ModelFiles& files, const ModelState& state, const RunRecord& record) const;
@@ -42,7 +42,7 @@ class RunFolder {
 
  private:
   void remove_old_checkpoints() const;
-  // What `find` gives on the first rank, from `source`.
+  // Runs `find` on the first rank, and gives all ranks the record that it returns. Errors name `source`.
   std::optional<RunRecord> from_first(const fs::path& source, const std::function<std::string()>& find) const;
 
   const Job& job_;

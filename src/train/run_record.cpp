@@ -43,7 +43,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, step, updates, sequences, maths, p
 
 namespace {
 
-// The library casts any number to an integer, and takes an enum's first value for a word that it does not know.
+// The JSON library casts any number to an integer, and takes an enum's first value for a word that it does not know. So
+// the record is serialized again and compared with what was given.
 std::optional<RunRecord> read_exactly(const Json& fields) {
   const Json given = fields.flatten();
   for (const char* place :
@@ -64,7 +65,7 @@ std::optional<RunRecord> read_exactly(const Json& fields) {
   return record;
 }
 
-// Whether a run can go on from its counts, and compute with them.
+// Whether the counts are safe to resume from and to do arithmetic with.
 bool is_in_range(const RunRecord& record) {
   constexpr int64_t kLargestCount = int64_t{1} << 62;
   const auto are_within = [](std::initializer_list<int64_t> values, int64_t least, int64_t most) {
@@ -123,10 +124,10 @@ void continue_under(RunRecord& saved, const RunSettings& maths, bool allows_chan
   }
   if (!list.empty() && !allows_changes) {
     bad_input(
-        "{} was trained on other terms:{}\n  Undo that, choose another output.dir, or go on with --allow-changes.",
+        "{} was trained with other settings:{}\n  Undo that, choose another output.dir, or go on with --allow-changes.",
         source.string(), list);
   }
-  if (!list.empty()) log::warn("going on from {} on other terms:{}", source.string(), list);
+  if (!list.empty()) log::warn("going on from {} with other settings:{}", source.string(), list);
   if (changed.contains("optimizer.name")) {
     log::warn("the new optimizer starts with an empty state");
     saved.updates = 0;

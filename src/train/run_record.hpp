@@ -1,4 +1,4 @@
-// What a checkpoint says of its run, beside the tensors: how far it has come, and on what terms.
+// What a checkpoint says of its run, beside the tensors: how far it has come, and with what settings.
 #pragma once
 
 #include <map>
@@ -25,12 +25,12 @@ struct RunRecord {
   int64_t skipped = 0;    // how many of the latest steps in a row were not finite
 
   RunSettings maths;      // all that decides the result
-  RunSettings placement;  // all that `auto` chose under, short of the device, the free memory and the free cores
+  RunSettings placement;  // all that `auto` depends on, except the device, the free memory and the free cores
   std::string device;
   int threads = 0;
   Policy policy{};
   KernelChoices kernels;
-  std::optional<DType> final_dtype;  // what output.dtype came to
+  std::optional<DType> final_dtype;  // output.dtype, with "auto" resolved
 
   bool ran_on_a_card() const { return !placement.contains("cpu") || placement.at("cpu") != device; }
   std::string to_json() const;
@@ -46,8 +46,8 @@ RunSettings placement_settings(const Job& job);
 // resume.
 void fill_in_defaults(RunRecord& saved, const Config& config);
 
-// Makes `saved` the start of a run on these terms. A change is refused by name unless it is allowed; then the data or
-// the optimizer's state may have to start again.
+// Prepares `saved` to resume with the settings `maths`. A changed setting is refused by name unless changes are
+// allowed; then the data or the optimizer's state may have to start again.
 void continue_under(RunRecord& saved, const RunSettings& maths, bool allows_changes, const fs::path& source);
 
 }  // namespace snug

@@ -1,4 +1,4 @@
-// The terms of a run, as its job sets them.
+// The settings that a checkpoint records of its job, to be compared on a resume.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 

@@ -12,7 +12,7 @@ struct StepMetrics {
   double lr;
   double tokens_per_s;
   std::optional<double> val_loss;          // after the update
-  std::optional<double> initial_val_loss;  // before the first
+  std::optional<double> initial_val_loss;  // before the first update
 };
 
 }  // namespace snug

@@ -12,7 +12,7 @@ void give_stop_signals_a_thread();
 // has a scheduler start the job again. Call this before any library can set a handler.
 void exit_on_stop_signals();
 
-// From now on they are only noted. A second SIGINT ends the process without saving.
+// From now on the signals only set a flag. A second SIGINT ends the process without saving.
 void note_stop_signals();
 bool is_stop_requested();
 

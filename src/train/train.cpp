@@ -78,7 +78,7 @@ void bring_up_to_date(RunRecord& record, const Config& config, const Batches& tr
   if (setting != whole && setting == format_fingerprint(train.sampled_fingerprint())) setting = whole;
 }
 
-// Going on from the checkpoint would leave the new model.from unused, so no flag allows it.
+// Refuses to resume if model.from has other weights now. Resuming would leave them unused, so no flag allows it.
 void require_the_same_start(const Config& config, const RunRecord& saved, const RunSettings& maths,
                             const fs::path& source) {
   const auto value = [](const RunSettings& settings, const char* key) {
@@ -92,9 +92,10 @@ void require_the_same_start(const Config& config, const RunRecord& saved, const 
       config.blame("model.from"), source.string());
 }
 
-// What `auto` chose for the checkpoint gives the same bits again, though more cores or memory may be free today.
-void choose_threads(Job& job, RunRecord& record, bool is_placed_alike) {
-  if (is_placed_alike && record.threads < job.threads) {
+// Keeping the checkpoint's thread count, and below its policy, gives the same bits again, though more cores or memory
+// may be free today.
+void choose_threads(Job& job, RunRecord& record, bool same_placement) {
+  if (same_placement && record.threads < job.threads) {
     log::info("the checkpoint ran on {} of these {} threads, and so does this. Set train.threads to use more.",
               record.threads, job.threads);
     job.threads = record.threads;
@@ -102,9 +103,9 @@ void choose_threads(Job& job, RunRecord& record, bool is_placed_alike) {
   record.threads = job.threads;
 }
 
-Plan choose_plan(const Job& job, Device& device, RunRecord& record, bool is_placed_alike) {
+Plan choose_plan(const Job& job, Device& device, RunRecord& record, bool same_placement) {
   const std::string name = job.world.all_gather(device.info().name)[0];
-  Fit fit = fit_run(job, device, is_placed_alike && name == record.device ? &record.policy : nullptr, record.kernels);
+  Fit fit = fit_run(job, device, same_placement && name == record.device ? &record.policy : nullptr, record.kernels);
   record.device = name;
   record.policy = fit.choice.policy;
   record.kernels = fit.kernels;
@@ -146,10 +147,10 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   const RunRecord resumed = record;
   record.final_dtype = final_dtype;
   const RunSettings placement = placement_settings(job);
-  const bool is_placed_alike = std::exchange(record.placement, placement) == placement;
-  choose_threads(job, record, is_placed_alike);
+  const bool same_placement = std::exchange(record.placement, placement) == placement;
+  choose_threads(job, record, same_placement);
   const std::unique_ptr<Device> device = open_device(job);
-  Plan plan = choose_plan(job, *device, record, is_placed_alike);
+  Plan plan = choose_plan(job, *device, record, same_placement);
   folder.keep_what_is_wanted();
   if (job.world.is_first()) {
     if (const auto shortfall = disk_shortfall(job, final_dtype, length.steps)) does_not_fit("{}", *shortfall);

@@ -40,7 +40,7 @@ class Loop {
         training_.engine.finish();
       });
       if (failure_) save_and_fail(*failure_);
-      // Saving is no stall, however long it takes.
+      // Outside in_step(), so that the watchdog does not take a slow save for a hang.
       if (pause.saves_best) save_best();
       if (pause.saves) save();
     }
@@ -102,13 +102,14 @@ class Loop {
     }
   }
 
-  // Running ahead puts off a stop by a step, and saves a long step nothing to speak of.
+  // Whether to start the next step before this one is collected. That delays a stop by a step, and gains next to
+  // nothing when steps are long.
   bool runs_ahead() const {
     constexpr double kLongStepSeconds = 5;
     return training_.engine.can_run_ahead() && world_.least(step_seconds_ < kLongStepSeconds ? 1 : 0) == 1;
   }
 
-  // Waits for it, if there is one. Returns its validation loss.
+  // Waits for the running step, if there is one, and logs it. Returns its validation loss.
   std::optional<double> log_running_step(bool validates = false) {
     if (!running_) return std::nullopt;
     StepMetrics metrics = running_->metrics;
@@ -133,8 +134,8 @@ class Loop {
     return metrics.val_loss;
   }
 
-  // Takes the step's update out of the record. Unless it may be skipped, the step and its batch go too, and the run
-  // ends.
+  // For a step that is not finite: takes its update out of the record, and returns whether its batch may be skipped. If
+  // not, the step and its sequences are taken out too, and the run ends.
   bool skip_or_take_back(const StepMetrics& metrics, int64_t sequences) {
     training_.engine.recover();
     --record_.updates;
@@ -188,7 +189,7 @@ class Loop {
     return every > 0 && record_.step % every == 0;
   }
 
-  // A signal may reach only one rank, and no two clocks agree.
+  // The ranks decide together, since a signal may reach only one of them and their clocks differ.
   Pause agree_on_pause() const {
     const std::optional<int64_t> limit = config_.train.time_limit;
     const Interval& every = config_.output.save_every;
@@ -248,7 +249,7 @@ class Loop {
   std::optional<MetricsLog> metrics_;
   Stopwatch since_step_, since_save_;
   std::optional<Running> running_;  // a step that has started and is not yet logged; the record counts it
-  double step_seconds_ = 0, save_seconds_ = 0, best_seconds_ = 0, validation_seconds_ = 0;  // of the latest
+  double step_seconds_ = 0, save_seconds_ = 0, best_seconds_ = 0, validation_seconds_ = 0;  // the latest of each
 };
 
 }  // namespace

@@ -25,9 +25,9 @@ struct Training {
   Exports& exports;
 };
 
-// Takes the steps after the record's, validating and saving on the way, and moves the record along. It stops early,
-// with a checkpoint, on a signal or at the time limit. It also saves before it fails over a step that is not finite,
-// or over data that has changed.
+// Trains from the record's step on, validating and saving on the way, and keeps the record up to date. It stops early,
+// with a checkpoint, on a signal or at the time limit. It also saves before it fails because a step is not finite or
+// the data has changed.
 void take_steps(const Training& training, RunRecord& record);
 
 }  // namespace snug

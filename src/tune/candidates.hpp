@@ -10,14 +10,14 @@
 
 namespace snug {
 
-// Whether cuBLASLt can do more than the matmul. Such an op has an sm80 variant too, in which snug's own kernel does the
-// epilogue's work.
+// Whether the op has an epilogue that cuBLASLt can fuse into the matmul. Such an op has an sm80 variant too, in which
+// snug's own kernel does the epilogue.
 bool has_epilogue(const Op& op);
 
-// For an op of a plan: the target's variants that fit its scratch, and cuBLASLt's other algorithms behind its first.
+// For an op of a plan: the target's variants that fit the op's scratch, followed by cuBLASLt's other algorithms.
 std::vector<KernelVariant> candidates_for(const Op& op, const Target& target);
 
-// What one choice covers: all ops of a kind, or the library's matmuls of one shape.
+// Ops with the same key share one choice: all ops of a kind, or the library's matmuls of one shape.
 std::string choice_key(const Op& op);
 // Empty for an op that has no variants.
 std::string describe_shape(const Op& op);

@@ -48,7 +48,7 @@ bool writes_to(const Op& op, const Span& span) {
   });
 }
 
-// Adds the earlier ops whose indices and statistics this one reads. Any bf16 numbers will do for its other inputs.
+// Adds the earlier ops that produce the indices and statistics that `reader` reads. Its bf16 inputs can be random.
 void add_producers(const Graph& graph, const std::vector<Op>& ops, size_t reader, std::set<size_t>& producers) {
   for (const auto& operand : operands(ops[reader])) {
     const Storage& storage = graph.storages[operand.span().buffer];
@@ -61,18 +61,18 @@ void add_producers(const Graph& graph, const std::vector<Op>& ops, size_t reader
   }
 }
 
-Program reduced_program(const Graph& graph, int64_t length, const std::vector<Op>& ops, size_t subject) {
+Program reduced_program(const Graph& graph, int64_t length, const std::vector<Op>& ops, size_t tested) {
   std::set<size_t> producers;
-  add_producers(graph, ops, subject, producers);
+  add_producers(graph, ops, tested, producers);
   std::vector<Op> preparation;
   preparation.reserve(producers.size());
   for (const size_t producer : producers) preparation.push_back(ops[producer]);
-  std::vector<Op> checked = {ops[subject]};
-  // The logits can be judged only by what the gradients make of them.
-  if (std::holds_alternative<op::VocabStatistics<>>(ops[subject])) {
-    const Op& gradients = *std::find_if(ops.begin() + static_cast<int64_t>(subject), ops.end(),
+  std::vector<Op> checked = {ops[tested]};
+  // The stored logits differ between devices, so they are checked through the gradients that are computed from them.
+  if (std::holds_alternative<op::VocabStatistics<>>(ops[tested])) {
+    const Op& gradients = *std::find_if(ops.begin() + static_cast<int64_t>(tested), ops.end(),
                                         [](const Op& op) { return std::holds_alternative<op::VocabGradients<>>(op); });
-    // On the safest algorithm, so that a fault of theirs is not laid to the statistics.
+    // The gradients use the safest algorithm, so that a fault in them is not blamed on the statistics.
     checked.push_back(with_variant(gradients, {KernelVariant::Family::library, cuda_unsplit_algorithm()}));
   }
   return isolate(graph, length, std::move(preparation), std::move(checked));
@@ -95,7 +95,7 @@ void for_each_real_graph(const Plan& plan, Request request, const std::function<
   }
 }
 
-// Ops with the same one run the same code.
+// Ops with the same signature run the same code.
 std::string signature_of(const Op& op) {
   std::string signature(name_of(op));
   for (const auto& operand : operands(op)) signature += " " + std::to_string(operand.span().bytes);

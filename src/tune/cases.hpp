@@ -8,8 +8,8 @@
 
 namespace snug {
 
-// One choice, or one kernel that has no alternative. It may lack either kind of program. A variant goes to the first
-// op.
+// The variants that compete for one choice, or one kernel that has no alternative. Either `reduced` or `real` may be
+// empty. The variant under test is applied to a program's first op.
 struct TuningCase {
   std::string key;  // as choice_key gives it
   std::string op, shape;

@@ -8,15 +8,15 @@
 
 namespace snug {
 
-// With `a` all ones, and `b` one in its last values of k and else zero, each element of `out` counts those values.
+// `a` is all ones. `b` is one at the last n indices along k and zero elsewhere. So each element of `out` must be n.
 struct KnownMatmul {
   Op op;  // its other inputs are to be zeros
   MatmulShape shape;
   Span a, b, out;
-  Span slope_at;  // optional: where GELU's slope is taken, which is to be far enough out for a slope of 1
+  Span slope_at;  // optional: GELU's input, which must be large enough for a derivative of 1
 };
 
-// What an op asks of cuBLASLt, on its own operands. None if it asks nothing.
+// The matmuls that an op gives to cuBLASLt, on the op's own operands. Empty if there are none.
 std::vector<KnownMatmul> known_matmuls(const Op& op);
 
 }  // namespace snug

@@ -38,7 +38,7 @@ void refine_slots(const Op& op, std::vector<Slot>& slots) {
     slots[o.targets.buffer].bound = o.shape.vocab;
     slots[o.weight.buffer].bound = o.shape.vocab * o.shape.width;
     slots[o.weight.buffer].spread = 1 / std::sqrt(static_cast<float>(o.shape.width));
-    slots[o.logits.buffer].has_twin = false;
+    slots[o.logits.buffer].is_compared = false;
   };
   if (const auto* o = std::get_if<op::Embedding<>>(&op)) of_embedding(*o);
   if (const auto* o = std::get_if<op::EmbeddingBackward<>>(&op)) of_embedding(*o);
@@ -66,7 +66,7 @@ double starting_value(const Slot& slot, uint64_t bits, int64_t index) {
     case Content::totals:
       return index == offsetof(StepTotals, arrivals) / sizeof(double) ? 0 : 0.5;
     default:
-      return 0.5;  // a fair rate, scale or correction
+      return 0.5;  // a plausible rate, scale or correction
   }
 }
 

@@ -13,17 +13,17 @@ namespace snug {
 struct Slot {
   enum class Content : uint8_t { noise, positive, tokens, targets, first_visible, scalars, totals };
   Content content;
-  DType dtype;           // on a card
-  DType cpu_dtype;       // fp32 in place of bf16, unless the op takes bf16 on the CPU too
-  bool has_twin = true;  // whether both devices store the same numbers in it
-  float spread = 1;      // of noise
+  DType dtype;              // on a card
+  DType cpu_dtype;          // fp32 in place of bf16, unless the op takes bf16 on the CPU too
+  bool is_compared = true;  // whether both devices store the same numbers in it
+  float spread = 1;         // of noise
   int64_t elements;
-  int64_t bound = 0;  // of ids; a sequence's length; or where noise gives way to zeros, if not 0
+  int64_t bound = 0;  // of ids; a sequence's length; or where the noise ends and zeros begin, if not 0
 
   int64_t bytes() const { return elements * size_of(dtype); }
 };
 
-// The spans of its ops count slots. All its parts are plain bytes, which another snug process can read.
+// In its ops, a span's `buffer` is an index into `slots`. All its parts are plain bytes, which a worker can read.
 struct Program {
   std::vector<Slot> slots;
   std::vector<Op> preparation;  // makes the inputs that cannot be drawn at random, such as indices; for the CPU
@@ -33,7 +33,7 @@ struct Program {
 // The ops refer to the graph's storages. `length` is that of a sequence.
 Program isolate(const Graph& graph, int64_t length, std::vector<Op> preparation, std::vector<Op> ops);
 
-// Calls use(first element, bytes) for the pieces of what a slot starts with, in `dtype`. Numbers are exact in bf16.
+// Calls use(first element, bytes) for each piece of a slot's initial values, in `dtype`. The values are exact in bf16.
 void for_each_piece(const Program& program, size_t slot, DType dtype,
                     const std::function<void(int64_t first, std::span<const std::byte> piece)>& use);
 

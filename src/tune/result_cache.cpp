@@ -15,7 +15,7 @@
 namespace snug {
 namespace {
 
-// Of the executable's code and data. Naming another commit, stripping or installing it changes no kernel.
+// Covers only the executable's code and data: another commit id, stripping or installing changes no kernel.
 uint64_t fingerprint_of_build() {
   const InputFile file("/proc/self/exe");
   Elf64_Ehdr header{};
@@ -79,8 +79,8 @@ std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::e
 ResultCache::ResultCache(const DeviceInfo& card) : path_(cache_folder() / "kernels" / (machine_key(card) + ".json")) {
   try {
     const Json file = parse_json_object(InputFile(path_).read_up_to(0, 64 * kMiB), path_.string());
-    if (file.at("checksum") != format_fingerprint(fingerprint(text_of(file.at("verdicts"))))) return;
-    for (const auto& entry : file.at("verdicts").items()) {
+    if (file.at("checksum") != format_fingerprint(fingerprint(text_of(file.at("results"))))) return;
+    for (const auto& entry : file.at("results").items()) {
       for (const Json& fields : entry.value()) results_[entry.key()].push_back(result_from_json(fields));
     }
   } catch (const std::exception&) {
@@ -107,13 +107,13 @@ void ResultCache::save() const {
   const fs::path draft = fmt::format("{}.{}.draft", path_.string(), std::random_device()());
   try {
     make_folder(path_.parent_path());
-    write_file(draft, text_of({{"checksum", format_fingerprint(fingerprint(text_of(all)))}, {"verdicts", all}}));
+    write_file(draft, text_of({{"checksum", format_fingerprint(fingerprint(text_of(all)))}, {"results", all}}));
     fs::rename(draft, path_);
   } catch (const std::exception& error) {
     std::error_code ignored;
     fs::remove(draft, ignored);
     log::warn(
-        "the kernels will be tried again next time, as the verdicts were not saved: {} Set SNUG_CACHE to move the "
+        "the kernels will be tried again next time, as the results were not saved: {} Set SNUG_CACHE to move the "
         "cache.",
         error.what());
   }

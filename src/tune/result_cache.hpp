@@ -1,4 +1,4 @@
-// CacheUse that are reached once and then read from snug's cache: one file for each card, driver, set of libraries and
+// Tuning results, measured once and then read from snug's cache: one file for each card, driver, set of libraries and
 // build. A file that is damaged or cannot be written costs only time.
 #pragma once
 

@@ -25,7 +25,7 @@ int trust_in(KernelVariant variant) {
   return variant.family == KernelVariant::Family::library ? 2 : variant.family == KernelVariant::Family::sm80 ? 1 : 0;
 }
 
-// A vote among those that ran at this shape.
+// A majority vote among the variants that ran at this shape.
 void require_agreement_at(size_t shape, std::span<TrialResult> results) {
   std::vector<TrialResult*> voters;
   for (TrialResult& result : results) {

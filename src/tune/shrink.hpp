@@ -5,10 +5,10 @@
 
 namespace snug {
 
-// Up to three tiles, the last as ragged as it was.
+// At most three tiles, with the same partial last tile as `size` has.
 int64_t reduced_size(int64_t size, int64_t tile = 128);
 
-// Shrinks the sizes that a short micro-batch leaves large.
+// Shrinks the sizes that stay large even in a short micro-batch, such as the vocab and the number of heads.
 void shrink(Op& op);
 
 }  // namespace snug

@@ -23,12 +23,12 @@ std::optional<double> seconds_of(Device& device, int calls, const std::function<
 bool gives_times(Device& device) { return seconds_of(device, 0, nullptr).has_value(); }
 
 double best_seconds(Device& device, const std::function<void()>& enqueue) {
-  constexpr double kRoundSeconds = 0.01;
-  constexpr int kRounds = 4;  // the first raises the clocks
+  constexpr double kRepeatSeconds = 0.01;
+  constexpr int kRepeats = 4;  // the first raises the clocks
   const double once = std::max(seconds_of(device, 1, enqueue).value(), 1e-6);
-  const auto calls = static_cast<int>(std::clamp(kRoundSeconds / once, 1.0, 200.0));
+  const auto calls = static_cast<int>(std::clamp(kRepeatSeconds / once, 1.0, 200.0));
   double best = INFINITY;
-  for (int outer_loop = 0; outer_loop < kRounds; ++outer_loop)
+  for (int repeat = 0; repeat < kRepeats; ++repeat)
     best = std::min(best, seconds_of(device, calls, enqueue).value() / calls);
   return best;
 }

@@ -11,7 +11,7 @@ namespace snug {
 // Whether its timers measure anything.
 bool gives_times(Device& device);
 
-// What one call of `enqueue` takes on the compute stream: the best of a few short rounds. The device must give times.
+// What one call of `enqueue` takes on the compute stream: the best of a few short repeats. It needs gives_times().
 double best_seconds(Device& device, const std::function<void()>& enqueue);
 
 // In bytes a second.

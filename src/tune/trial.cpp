@@ -21,7 +21,7 @@ namespace {
 constexpr double kTensorTolerance = 0.02, kBlockTolerance = 0.1;
 constexpr double kNegligible = 1e-4;  // beside inputs near 1
 constexpr int64_t kBlock = 256;
-// A device that gives no times is no hardware, and a larger op would take it minutes.
+// A device that gives no times is simulated, and a larger op would take it minutes.
 constexpr double kMostUntimedFlops = 1e8;
 
 using Numbers = std::vector<double>;
@@ -136,8 +136,8 @@ class Tensors {
   std::vector<std::byte*> pointers_;
 };
 
-// Gives the card the CPU's numbers. Where it rounds them, the CPU goes on from the rounded ones too.
-void hand_over(int32_t slot, Tensors& reference, Tensors& tested, Device& card) {
+// Copies a slot from the CPU to the card. If that rounds it to bf16, the CPU continues from the rounded values too.
+void copy_to_card(int32_t slot, Tensors& reference, Tensors& tested, Device& card) {
   if (reference.dtype(slot) == tested.dtype(slot))
     return card.copy(tested.at(slot), reference.at(slot), tested.bytes(slot));
   std::vector<Bf16> rounded(tested.bytes(slot) / sizeof(Bf16));
@@ -149,8 +149,8 @@ void hand_over(int32_t slot, Tensors& reference, Tensors& tested, Device& card) 
   card.copy(tested.at(slot), rounded.data(), tested.bytes(slot));
 }
 
-// Errors count against the change from `before`, if that is given. No block may be far off, as one wrong row would
-// vanish in the norm of a large tensor.
+// Errors are relative to the change from `before`, if that is given. Each block is also checked alone, as one wrong row
+// would vanish in the norm of a large tensor.
 std::optional<std::string> difference_of(const Numbers& actual, const Numbers& expected, const Numbers& before) {
   const int64_t count = std::ssize(expected);
   Numbers errors(ceil_div(count, kBlock)), squares(errors.size());
@@ -183,7 +183,7 @@ std::optional<std::string> fault_against_cpu(const Program& program, Device& car
   std::map<int32_t, Numbers> before;
   for (const int32_t slot : use.outputs) tested.fill(slot, kPoison);
   for (const int32_t slot : use.inputs) {
-    hand_over(slot, reference, tested, card);
+    copy_to_card(slot, reference, tested, card);
     if (use.outputs.contains(slot) && tested.dtype(slot) != DType::bf16) before[slot] = reference.numbers(slot);
   }
   reference.run(program.ops);
@@ -191,7 +191,7 @@ std::optional<std::string> fault_against_cpu(const Program& program, Device& car
 
   int number = 0;
   for (const int32_t slot : use.outputs) {
-    if (!program.slots[slot].has_twin) continue;
+    if (!program.slots[slot].is_compared) continue;
     ++number;
     const Numbers actual = tested.numbers(slot), expected = reference.numbers(slot);
     if (tested.dtype(slot) == DType::i32 && actual != expected)
@@ -227,7 +227,7 @@ uint64_t read_outputs(const Program& program, const SlotUse& use, Tensors& tenso
       if (sketch != nullptr) add_to_sketch(decode(piece, tensors.dtype(slot)), *sketch);
     }
     if (sketch == nullptr) continue;
-    // A block that should be all zeros is measured by the others.
+    // A block that should be all zeros has no scale of its own, so its tolerance comes from the other blocks' norms.
     const std::span norms = std::span(sketch->norms).last(ceil_div(elements, block));
     const double least = std::max(kNegligible, *std::max_element(norms.begin(), norms.end()) / 16);
     for (double& norm : norms) norm = std::max(norm, least);
@@ -255,7 +255,7 @@ std::optional<double> wrong_element(Tensors& tensors, const Span& out, double an
 std::optional<std::string> fault_against_known_answer(const KnownMatmul& matmul, Tensors& tensors) {
   // A long sum in bf16 hides a missing term, so its tail is also summed alone.
   constexpr int64_t kTail = 64;
-  constexpr float kWhereGeluIsStraight = 16;
+  constexpr float kWhereGeluIsLinear = 16;
   const MatmulShape& shape = matmul.shape;
   const Bf16 one = to_bf16(1);
   for (const int64_t ones : std::set{shape.k, std::min(shape.k, kTail)}) {
@@ -268,7 +268,7 @@ std::optional<std::string> fault_against_known_answer(const KnownMatmul& matmul,
     } else {
       tensors.repeat(matmul.b.buffer, {one}, (shape.k - ones) * shape.n);
     }
-    if (matmul.slope_at) tensors.repeat(matmul.slope_at.buffer, {to_bf16(kWhereGeluIsStraight)});
+    if (matmul.slope_at) tensors.repeat(matmul.slope_at.buffer, {to_bf16(kWhereGeluIsLinear)});
     tensors.run({&matmul.op, 1});
     if (const auto wrong = wrong_element(tensors, matmul.out, static_cast<double>(ones)))
       return fmt::format("at {} a sum of {} ones gave {}", describe_shape(matmul.op), ones, *wrong);
@@ -276,7 +276,7 @@ std::optional<std::string> fault_against_known_answer(const KnownMatmul& matmul,
   return std::nullopt;
 }
 
-// Times it too, unless the verdict has a time.
+// Also times the program, unless `result` has a time already.
 std::optional<std::string> fault_at_real_shape(const Program& program, Device& card, const LoadingNotice& notice,
                                                TrialResult& result) {
   Tensors tensors(program, card, notice);
@@ -306,7 +306,7 @@ std::optional<std::string> fault_at_real_shape(const Program& program, Device& c
   return std::nullopt;
 }
 
-// The largest shape's variants need not suit the others.
+// A case's variants are those of its largest shape, and may not support its other shapes.
 bool can_run(const Op& op, KernelVariant variant, const Target& target) {
   const std::vector<KernelVariant> offered = target.variants(op);
   if (variant.family == KernelVariant::Family::library) variant.tiling = 0;

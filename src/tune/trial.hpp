@@ -1,4 +1,4 @@
-// Puts one variant to the test, in this process. It may crash or hang: see worker.hpp.
+// Checks and times one variant, in this process. It may crash or hang: see worker.hpp.
 #pragma once
 
 #include "runtime/device.hpp"
@@ -7,10 +7,10 @@
 
 namespace snug {
 
-// A contest's programs on one of its variants.
+// A tuning case's programs, and the one variant to run them on.
 struct Trial {
   KernelVariant variant;
-  bool is_for_speed;  // a library's further answer, which is of no interest without times
+  bool is_for_speed;  // one of cuBLASLt's alternative algorithms, worth trying only if it can be timed
   Program reduced;
   std::vector<Program> real;
 };
@@ -18,11 +18,11 @@ struct Trial {
 // False for a card that takes launches and computes nothing.
 bool gives_results(Device& card);
 
-// Is told true before a launch that may have to load or compile its kernels, and false after it.
+// Called with true before a launch that may have to load or compile its kernels, and with false after it.
 using LoadingNotice = std::function<void(bool is_loading)>;
 
-// Compares the reduced program with the CPU's. Then it checks each real one's matmuls against known answers, runs it
-// twice for its bits, and times the first.
+// Compares the reduced program's outputs with the CPU's. Then, for each real program, it checks the matmuls against
+// known answers, and that two runs give the same bits. It times the first real program that the variant can run.
 TrialResult run_trial(const Trial& trial, Device& card, Device& cpu, const LoadingNotice& notice);
 
 }  // namespace snug

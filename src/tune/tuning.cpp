@@ -24,19 +24,19 @@ void add_trials(const TuningCase& tuning_case, std::vector<Trial>& trials) {
   }
 }
 
-// A failure of all may be the machine's, and pass.
-bool is_lasting(const std::vector<TrialResult>& results) {
+// Whether the results may be cached. If every variant failed, the cause may be a passing fault of the machine.
+bool is_cacheable(const std::vector<TrialResult>& results) {
   const auto is_untried = [](const TrialResult& result) { return result.outcome == TrialResult::Outcome::untried; };
   return std::none_of(results.begin(), results.end(), is_untried) && !rank_variants(results).empty();
 }
 
-bool is_settled(const std::vector<TrialResult>& results) {
+bool is_conclusive(const std::vector<TrialResult>& results) {
   return std::none_of(results.begin(), results.end(), std::mem_fn(&TrialResult::is_in_doubt));
 }
 
 void mark_repeats(std::vector<TrialResult>& results, const std::vector<TrialResult>& before) {
   for (size_t index = 0; index < std::min(results.size(), before.size()); ++index)
-    results[index].is_repeated = results[index].has_broken_down() && before[index].has_broken_down();
+    results[index].is_repeated = results[index].crashed_or_hung() && before[index].crashed_or_hung();
 }
 
 void warn_of_change(std::string_view op, std::string_view before, std::string_view now, std::string_view remedy = "") {
@@ -60,11 +60,11 @@ std::vector<TunedCase> run_tuning_cases(const std::vector<TuningCase>& cases, co
   std::vector<TunedCase> tuned_cases;
   std::vector<Trial> trials;
   for (const TuningCase& tuning_case : cases) {
-    const auto known = cache.find(tuning_case);
-    const bool stands = wanted == CacheUse::cached && known && is_settled(*known);
+    const auto cached = cache.find(tuning_case);
+    const bool is_cached = wanted == CacheUse::cached && cached && is_conclusive(*cached);
     tuned_cases.push_back(
-        {tuning_case.key, tuning_case.op, tuning_case.shape, stands ? *known : std::vector<TrialResult>()});
-    if (!stands) add_trials(tuning_case, trials);
+        {tuning_case.key, tuning_case.op, tuning_case.shape, is_cached ? *cached : std::vector<TrialResult>()});
+    if (!is_cached) add_trials(tuning_case, trials);
   }
   if (trials.empty()) return tuned_cases;
 
@@ -80,7 +80,7 @@ std::vector<TunedCase> run_tuning_cases(const std::vector<TuningCase>& cases, co
     }
     require_agreement(own);
     if (const auto before = cache.find(cases[index])) mark_repeats(own, *before);
-    is_lasting(own) ? cache.put(cases[index], own) : cache.forget(cases[index]);
+    is_cacheable(own) ? cache.put(cases[index], own) : cache.forget(cases[index]);
   }
   if (results) cache.save();
   return tuned_cases;

@@ -1,4 +1,4 @@
-// Attempts and verdicts as bytes, between two processes of the same executable.
+// Trials and their results as bytes, between two processes of the same executable.
 #pragma once
 
 #include <cstring>

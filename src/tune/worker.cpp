@@ -1,6 +1,6 @@
-// The worker reads its attempts from standard input. On a pipe it says whether its card gives results, and then gives
-// one verdict after the other. In between it marks each launch, in which the driver or a library may compile for
-// minutes. All that it prints goes to a file, for the cause of a crash.
+// The worker reads its trials from standard input. On a pipe it says whether its card computes results, and then sends
+// each trial's result. In between it marks the start and end of each launch, during which the driver or a library may
+// compile for minutes. All that it prints goes to a file, from which the cause of a crash is read.
 #include "tune/worker.hpp"
 
 #include <fcntl.h>
@@ -36,7 +36,7 @@ constexpr size_t kLoadingBegins = SIZE_MAX, kLoadingEnds = SIZE_MAX - 1;
 
 int64_t slices_in(double seconds) { return static_cast<int64_t>(seconds * 1000 / kSliceMilliseconds); }
 
-// As CUDA, cuBLASLt and cuDNN put it, when they cannot have memory for themselves.
+// Looks for the phrases with which CUDA, cuBLASLt and cuDNN report that their own allocations failed.
 bool tells_of_no_memory(std::string_view message) {
   constexpr std::array kPhrases = {"cudaErrorMemoryAllocation", "allocation failed", "ALLOC_FAILED",
                                    "ALLOCATION_FAILED"};
@@ -46,7 +46,7 @@ bool tells_of_no_memory(std::string_view message) {
 
 class Descriptor {
  public:
-  // It keeps clear of the numbers that the worker's are given.
+  // Moves the descriptor above those that the worker is given (0 to kAnswers), so that dup2 cannot overwrite it.
   explicit Descriptor(int opened) : number_(opened < 0 ? -1 : fcntl(opened, F_DUPFD_CLOEXEC, kAnswers + 1)) {
     if (number_ < 0) run_failed("could not open a file: {}", std::strerror(errno));
     close(opened);
@@ -74,7 +74,7 @@ std::string content_of_file(int file) {
   return content;
 }
 
-// Each goes behind its length.
+// Sends a message to the parent process, prefixed by its length.
 template <class T>
 void answer(const T& value) {
   std::string message, framed;
@@ -92,7 +92,7 @@ void mark_loading(bool is_loading) {
 class Worker {
  public:
   explicit Worker(std::span<const Trial> trials) : output_(memfd_create("snug output", MFD_CLOEXEC)) {
-    const Descriptor input(memfd_create("snug attempts", MFD_CLOEXEC));
+    const Descriptor input(memfd_create("snug trials", MFD_CLOEXEC));
     std::string bytes;
     wire::write(bytes, trials);
     write_all(input, bytes);
@@ -116,7 +116,7 @@ class Worker {
   Worker(Worker&&) = delete;
   ~Worker() { end(0); }
 
-  // Nothing if it ends or runs out of time first. Loading kernels has a limit of its own.
+  // Nothing if the worker exits or runs out of time first. Loading kernels has a time limit of its own.
   template <class T>
   std::optional<T> receive(double seconds) {
     size_t size = 0;
@@ -167,7 +167,7 @@ class Worker {
     return true;
   }
 
-  // Kills it unless it ends within `seconds`, and waits until the driver has let go of it.
+  // Kills the worker unless it exits within `seconds`, and waits until the driver has let go of it.
   int end(double seconds) {
     if (has_ended_within(seconds)) return *status_;
     kill(id_, SIGKILL);

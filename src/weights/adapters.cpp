@@ -22,7 +22,8 @@ constexpr std::string_view kPeftPrefix = "base_model.model.";
 
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
-// peft takes a layer's whole name, or its last part for all layers that end so. Experts may end as a dense layer does.
+// peft takes a layer's whole name, or its last part for all layers that end in it. An expert's layer may end like a
+// dense layer, and then the whole name is needed.
 std::set<std::string> target_modules(const std::vector<Parameter>& parameters) {
   std::set<std::string> adapted, spared_ends, targets;
   for (const Parameter& parameter : parameters) {
@@ -45,9 +46,9 @@ std::vector<float> read_matrix(const StoredTensor& stored, bool transposed) {
   if (!transposed) return values;
   const int64_t rows = stored.shape[0];
   const int64_t columns = stored.shape[1];
-  std::vector<float> turned(values.size());
-  for (int64_t at = 0; at < stored.elements; ++at) turned[at % columns * rows + at / columns] = values[at];
-  return turned;
+  std::vector<float> flipped(values.size());
+  for (int64_t at = 0; at < stored.elements; ++at) flipped[at % columns * rows + at / columns] = values[at];
+  return flipped;
 }
 
 // Calls visit(row, column, values) for each row that `values` reach, which are a matrix's elements from `first` on.
@@ -87,7 +88,7 @@ class StoredAdapters {
               file_.string(), kPeftPrefix, name, fmt::join(shape, ", "), kAdapterConfigFile);
   }
 
-  // Overwrites what `values` have of the trained rows. They are a weight's elements from `first` on.
+  // `values` are a weight's elements from `first` on. Overwrites those that lie in trained token rows.
   void put_token_rows(const Parameter& weight, int64_t first, std::span<float> values) const {
     const std::string layer = weight.layer();
     const StoredTensor* rows = find(fmt::format("{}.{}", layer, kTokenRows));
@@ -118,7 +119,7 @@ class Merger {
     if (parameter.name != loaded_) load_factors(parameter);
     if (left_.empty()) return;
     cpu::for_each_share(cpu::split_elements(threads_, std::ssize(values)), [&](cpu::Share share) {
-      add_product(parameter.shape[1], first + share.begin, values.subspan(share.begin, share.size()));
+      add_low_rank_update(parameter.shape[1], first + share.begin, values.subspan(share.begin, share.size()));
     });
   }
 
@@ -128,15 +129,15 @@ class Merger {
     left_.clear();
     const std::string layer = weight.layer() + ".";
     if (weight.shape.size() != 2 || stored_.find(layer + std::string(kAdapterA)) == nullptr) return;
-    const bool turned = weight.inputs_first;
-    const StoredTensor& a = stored_.require(layer + std::string(kAdapterA), {rank_, weight.shape[turned ? 0 : 1]});
-    const StoredTensor& b = stored_.require(layer + std::string(kAdapterB), {weight.shape[turned ? 1 : 0], rank_});
-    left_ = read_matrix(turned ? a : b, turned);
-    right_ = read_matrix(turned ? b : a, turned);
+    const bool flipped = weight.inputs_first;
+    const StoredTensor& a = stored_.require(layer + std::string(kAdapterA), {rank_, weight.shape[flipped ? 0 : 1]});
+    const StoredTensor& b = stored_.require(layer + std::string(kAdapterB), {weight.shape[flipped ? 1 : 0], rank_});
+    left_ = read_matrix(flipped ? a : b, flipped);
+    right_ = read_matrix(flipped ? b : a, flipped);
   }
 
-  // The terms are summed before they meet the weight, which is much larger than each.
-  void add_product(int64_t columns, int64_t first, std::span<float> values) const {
+  // B * A is summed on its own first: the weight is much larger than each term, and would round it away.
+  void add_low_rank_update(int64_t columns, int64_t first, std::span<float> values) const {
     std::vector<float> sums;
     for_each_row(columns, first, values, [&](int64_t row, int64_t column, std::span<float> part) {
       sums.assign(part.size(), 0.0f);

@@ -15,15 +15,15 @@ std::string adapter_config(const Job& job, const BaseModel& base);
 // Returns a fingerprint of what they compute.
 uint64_t check_adapters(const Model& model, const fs::path& folder);
 
-// These give the job's adapters, and leave every other parameter to `base`.
-// New ones, which change nothing: B is zero, and the rows of tokens are the base's.
+// The next two sources give the job's adapters, and take every other parameter from `base`.
+// New adapters, which change nothing: B is zero, and the trainable token rows start as the base's.
 ModelState::WeightSource with_new_adapters(const Job& job, ModelState::WeightSource base);
-// Those in `folder`. The rows of tokens that it lacks are the base's.
+// The adapters in `folder`. Token rows that it lacks start as the base's.
 ModelState::WeightSource with_stored_adapters(const Job& job, const ModelState::WeightSource& base,
                                               const fs::path& folder);
 
-// Adds scale * B * A of the adapters in `folder` to each weight that has them, in fp32, and puts their rows of tokens
-// into the tables. It holds one layer's adapter at a time, and its bits depend on nothing but the files.
+// Adds scale * B * A of the adapters in `folder` to each adapted weight, in fp32, and puts their token rows into the
+// embedding and the head. It holds one layer's adapter at a time, and its bits depend on nothing but the files.
 ModelState::WeightSource merge_adapters(ModelState::WeightSource base, const fs::path& folder);
 
 }  // namespace snug

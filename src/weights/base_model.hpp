@@ -10,9 +10,9 @@ struct BaseModel {
   std::string commit;  // of a hub id
   uint64_t fingerprint;
 
-  // That of model.from, or of its adapters if the job goes on with them.
+  // model.from itself, or the base of its adapters if the job continues to train them.
   static BaseModel of(const Job& job, uint64_t fingerprint);
-  // For find_base().
+  // Writes the file by which find_base() finds this model from a folder of adapters.
   void name_in(const fs::path& adapters) const;
 };
 

@@ -22,14 +22,14 @@ class ModelState {
     Parameter about;  // its name and shape
     const GroupBuffers* group;
     Span span;  // what this rank has of the group's buffer. Only one in fp32 can be read
-    Span copy;  // in another dtype, optional. It is written too
+    Span copy;  // an optional copy in another dtype, which every write updates too
     int64_t offset;
-    bool follows_group;  // in its layout, and so in how the ranks divide it; or else every rank has all of it
+    bool follows_group;  // laid out and sharded like the group's weights; if not, every rank has all of it
   };
   using Tensors = std::vector<Tensor>;
   // Gives a tensor's elements from `first` on.
   using WeightSource = std::function<void(const Parameter& parameter, int64_t first, std::span<float> values)>;
-  // Only the first rank's is called.
+  // Receives the values that are read. It is called only on the first rank.
   using Sink = std::function<void(std::span<const float> values)>;
 
   ModelState(const Plan& plan, Executor& executor, const World& world)
@@ -55,7 +55,7 @@ class ModelState {
     const Tensor& tensor;
     int64_t first;             // in the tensor
     std::optional<int> owner;  // nothing if every rank holds it
-    int64_t offset;            // in what its holders have
+    int64_t offset;            // in the shard or buffer that holds it
     std::span<float> values;
 
     Span in(const Span& whole) const { return whole.slice(offset, std::ssize(values)); }

@@ -17,7 +17,7 @@ std::vector<TensorDeclaration> declare(const std::vector<Parameter>& tensors, DT
   return declarations;
 }
 
-// Rounds away from zero with the probability that the 16 dropped bits spell.
+// Rounds away from zero with a probability of the 16 dropped bits' value over 2^16.
 float round_stochastically(float value, uint64_t random) {
   constexpr uint32_t kDropped = 0xffff;
   return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + (static_cast<uint32_t>(random) & kDropped)) &

@@ -1,6 +1,6 @@
 // Weights on their way from fp32 into a file, which may hold them in bf16.
 //
-// A short fine-tune moves most weights by less than half a step of bf16, so rounding to the nearest would put them back
+// A short fine-tune moves most weights by less than half an ulp of bf16, so rounding to the nearest would put them back
 // where they began. Stochastic rounding keeps each weight's expected value, and with it the model's loss.
 #pragma once
 
@@ -20,7 +20,7 @@ struct WeightFormat {
 };
 
 // A card that trains all weights computes with their nearest bf16 values. Those are then the model that was trained and
-// validated. The CPU computes with the fp32 weights, and adapters never meet the weights before they are merged.
+// validated. The CPU computes with the fp32 weights, and under LoRA the merged weights are never computed with.
 inline Rounding rounding_after(bool ran_on_a_card, bool trains_adapters) {
   return ran_on_a_card && !trains_adapters ? Rounding::nearest : Rounding::stochastic;
 }

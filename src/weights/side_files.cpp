@@ -25,7 +25,7 @@ std::string read_whole(const fs::path& path) {
   return file.read_up_to(0, file.size());
 }
 
-// As the names in the Hub's cache, DVC's and git-annex's do, and in Nix's store.
+// Whether the name contains a hash, as file names do in the caches of the Hub, DVC and git-annex, and in Nix's store.
 bool holds_a_hash(const std::string& name) {
   constexpr int kShortestHash = 30;
   const auto matches = [](char c, bool wanted) { return (std::isalnum(static_cast<unsigned char>(c)) != 0) == wanted; };
@@ -61,7 +61,7 @@ SideFiles::SideFiles(const ModelFolder& folder, const Model& model) {
   try {
     tokenizer = load_tokenizer(folder.tokenizer_folder());
   } catch (const Error&) {
-    return;  // one that snug cannot run has taught nothing here
+    return;  // snug cannot have trained with a tokenizer that it cannot run
   }
   if (!tokenizer) return;
   keep_ids(*tokenizer, model);
@@ -90,7 +90,7 @@ SideFiles::SideFiles(const Job& job) {
   taught.push_back(job.tokenizer->end_of_text());
   stop_on(taught, *job.model, foreign_end_of_text(job));
   if (chat) {
-    // The model's templates for tools and the like write turns in the form that it no longer knows.
+    // The model's other templates, such as those for tools, write turns in the format that this training replaces.
     std::erase_if(contents_, [](const auto& file) { return file.first.extension() == ".jinja"; });
     use_template(chat->jinja());
   }

@@ -8,13 +8,13 @@
 
 namespace snug {
 
-// They are read at once, so that no save depends on a folder that may be gone by then.
+// The files are read on construction, so that no save depends on a folder that may be gone by then.
 class SideFiles {
  public:
   SideFiles() = default;
-  // Those of a model as it is, but stopping on its tokenizer's end token too.
+  // A model's files as they are, except that generation also stops on its tokenizer's end token.
   SideFiles(const ModelFolder& folder, const Model& model);
-  // Those that describe what the job trains: its tokenizer, its one template, and every end token that it teaches.
+  // The files for what the job trains: its tokenizer, its one template, and every end token that it teaches.
   explicit SideFiles(const Job& job);
 
   void write(const fs::path& folder) const;

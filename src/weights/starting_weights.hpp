@@ -16,14 +16,14 @@ StartingWeights random_weights(const Job& job);
 // A folder or checkpoint of adapters gives its base with them merged in.
 StartingWeights stored_weights(const Model& model, const ModelFolder& folder);
 
-// Those of model.from, or random ones. A job that goes on with adapters gets those, and the weights of their base.
+// The weights of model.from, or random ones. A job that continues to train adapters gets them and their base's weights.
 // Every rank calls it at the same point.
 StartingWeights starting_weights(const Job& job);
 
 // Passes the model's own parameters to `sink`, in their order and a small piece at a time.
 void read_all(const Model& model, const ModelState::WeightSource& source, const ModelState::Sink& sink);
 
-// It reads all of them: two models may differ in no more than the rows of a few added tokens.
+// It reads every weight: two models may differ in no more than the rows of a few added tokens.
 uint64_t fingerprint_of(const Model& model, const StartingWeights& weights);
 
 }  // namespace snug

@@ -77,7 +77,8 @@ std::vector<RowTraits> judge_rows(const Parameter& table, const ModelState::Weig
 
   const double squares_of_mean = std::inner_product(mean.begin(), mean.end(), mean.begin(), 0.0);
   const double near = kPlaceholderDistance * kPlaceholderDistance * (mean_squares - squares_of_mean);
-  // The cosine of a random direction with a row deviates by 1 / sqrt(width), and the largest of so many is this.
+  // A random direction's cosine with a row has a standard deviation of 1 / sqrt(width). This bounds the largest of
+  // `vocab` such cosines.
   const double chance = (std::sqrt(2 * std::log(vocab)) + kDeviationsPastChance) / std::sqrt(width);
   const auto beats_chance = [&](const Probe& probe) { return probe.most_cosine > chance; };
   const bool rows_are_related = 2 * std::count_if(probes.begin() + judged, probes.end(), beats_chance) > kTypicalRows;

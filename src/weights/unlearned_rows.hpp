@@ -1,4 +1,4 @@
-// Which rows of an embedding or a head training never shaped, judged by the table alone.
+// Finds the rows of an embedding or a head that were never trained, from the table's values alone.
 #pragma once
 
 #include "weights/model_state.hpp"
@@ -6,10 +6,11 @@
 namespace snug {
 
 struct RowTraits {
-  // It all but equals another row, the mean row or zero. Tokens that never occur get the same updates and end up in one
-  // place, and `transformers` puts new ones at the mean. No adapter can tell such rows apart.
+  // The row nearly equals another row, the mean row or zero. Tokens that never occur get the same updates and end up in
+  // one place, and `transformers` puts new ones at the mean. No adapter can tell such rows apart.
   bool is_placeholder;
-  // It resembles no other row more than chance would have it, in a table whose rows do: it is as it was drawn.
+  // The row is no more similar to any other than chance would make it, while typical rows of the table are. So it still
+  // has its random initial values.
   bool is_noise;
 };
 

@@ -77,7 +77,7 @@ class Pen {
     this.use(color);
     this.context.fillRect(x, y, width, height);
   }
-  // With a seam to its neighbours where there is room for one, and never too thin to see.
+  // Leaves a gap to its neighbours where there is room for one, and is never too thin to see.
   bar([x, y, width, height], color) {
     const inner = (size) => (size > 4 ? size - 1 : size > 1.5 ? size - 0.4 : Math.max(size, 0.5));
     this.fill([x, y, inner(width), inner(height)], color);
@@ -203,7 +203,7 @@ function drawArena(pen) {
 // A copy, or work on the host, has the colour of what it writes.
 const colorOf = (op) => (op.stream === "compute" && op.name !== "copy" ? colors.op : colors[op.writes[0]?.kind ?? "op"]);
 
-function drawLanes(pen) {
+function drawStreams(pen) {
   const [first, end] = [Math.floor(state.order.from), Math.min(Math.ceil(state.order.to), ops.length)];
   pen.caption(layout.foot, `ops ${formatCount(first + 1)} to ${formatCount(end)} of ${formatCount(ops.length)}, by stream`);
   streams.forEach((stream, row) => {
@@ -221,7 +221,7 @@ function drawLanes(pen) {
 
 function drawPicture() {
   const pen = new Pen("picture");
-  for (const draw of [drawHead, drawLive, drawArena, drawLanes, drawPeak]) draw(pen);
+  for (const draw of [drawHead, drawLive, drawArena, drawStreams, drawPeak]) draw(pen);
 }
 
 // Outlines a buffer and the ops that use it, or an op and the buffers that it touches.

@@ -26,8 +26,8 @@ for (const op of ops) for (const buffer of touchedBy(op)) buffer.uses.push(op);
 
 const streams = plan.streams.filter((stream) => ops.some((op) => op.stream === stream));
 
-// Runs of ops to which `nameOf` gives the same name.
-function stretches(nameOf) {
+// Ranges of consecutive ops to which `nameOf` gives the same name.
+function rangesBy(nameOf) {
   const found = [];
   for (const op of ops) {
     if (found.at(-1)?.name !== nameOf(op)) found.push({ name: nameOf(op), begin: op.index });
@@ -36,9 +36,9 @@ function stretches(nameOf) {
   return found;
 }
 
-// A part is such as "block 3, backward". Those of an ascent or an evaluation begin as "ascent: block 3" does.
-const parts = stretches((op) => op.part.split(": ").at(-1));
-const passes = stretches((op) => op.part.replace(/(^|: )[^:]*, /, "$1"));
+// A part is named like "block 3, backward". In an ascent or an evaluation it has a prefix, as in "ascent: block 3".
+const parts = rangesBy((op) => op.part.split(": ").at(-1));
+const passes = rangesBy((op) => op.part.replace(/(^|: )[^:]*, /, "$1"));
 
 // The bytes alive at each op.
 function liveBytes(some) {
@@ -68,7 +68,7 @@ const viewOf = (buffer) => views[buffer.space === "device" ? 0 : 1];
 
 const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
-// The visible stretch of an axis that runs from 0 to `size`.
+// The visible range of an axis that runs from 0 to `size`.
 class Extent {
   constructor(size, narrowest) {
     Object.assign(this, { size, narrowest: Math.min(size, narrowest), from: 0, span: size });
@@ -76,7 +76,7 @@ class Extent {
   get to() { return this.from + this.span; }
   at(fraction) { return this.from + fraction * this.span; }
   fractionOf(value) { return (value - this.from) / this.span; }
-  // Puts `value` at that fraction of the stretch.
+  // Puts `value` at that fraction of the visible range.
   show(value, fraction, span) {
     this.span = clamp(span, this.narrowest, this.size);
     this.from = clamp(value - fraction * this.span, 0, this.size - this.span);
