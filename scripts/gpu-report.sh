@@ -294,7 +294,7 @@ if claim kernels 50; then
     --launcher "${launcher[*]}" "${kernel_sizes[@]}" --time-limit $((limit * 2 / 3))
 fi
 timed expert-layer 10 "${launcher[@]}" "$build/tests/expert_layer" cuda "${expert_sizes[@]}"
-# Its trials are those of GPT-2 124M, which finds their verdicts in the cache.
+# Its trials are those of GPT-2 124M, which finds their results in the cache.
 timed doctor 25 "${launcher[@]}" "$build/snug" doctor
 for_each_model versus
 

@@ -18,13 +18,13 @@ usage: scripts/gpusim.sh [OPTION]... COMMAND...
                       fail a function, or a kernel's launch, at its Nth use (default 1), on one rank or all. HOW is
                       error (the default), sticky, async, hang, kill or slow. It may be repeated
   --no-epilogues      cuBLASLt finds no algorithm for any epilogue
-  --refuse-epilogues  it finds one, and then refuses the product
+  --refuse-epilogues  it finds one, and then refuses the matmul
   --invalid-epilogues either refusal says INVALID_VALUE, and not NOT_SUPPORTED
-  --drop-tail DEPTH   a product that may split its sum leaves out what lies past the last whole DEPTH values
+  --drop-tail DEPTH   a matmul that may split its sum leaves out what lies past the last whole DEPTH values
   --nccl VERSION      the version that NCCL gives, such as 2.26.2
   --graph-memory SIZE each uploaded graph takes this much of the card's memory
   --library-memory SIZE
-                      cuBLASLt takes this much of it at its first product, or fails
+                      cuBLASLt takes this much of it at its first matmul, or fails
   --withheld-memory SIZE
                       this much of it shows as free, and is refused
   --pinned-memory SIZE

@@ -1,7 +1,7 @@
 """Usage: cuobjdump -sass OBJECT | python3 wgmma_operands.py
 
 Follows every path through Hopper machine code. A wgmma (HGMMA) runs on until a WARPGROUP.DEPBAR retires it. Until then
-nothing may write its A registers, and only the next product of its chain may touch its sums. Prints the first breach,
+nothing may write its A registers, and only the next wgmma of its chain may touch its sums. Prints the first breach,
 or why the code cannot be checked, and exits with 1 in both cases.
 """
 
@@ -41,7 +41,7 @@ class Instruction:
         return self.name.split(".")[0]
 
     def last_number(self) -> int:
-        """A branch's target, or how many groups of products a wait leaves running."""
+        """A branch's target, or how many groups of wgmmas a wait leaves running."""
         return int(self.operands[-1], 16)
 
     def registers(self) -> set[int]:
@@ -60,7 +60,7 @@ class Product:
     a: range  # empty if A is in shared memory
 
 
-# Groups of running products, the oldest first. The last is still open.
+# Groups of running wgmmas, the oldest first. The last is still open.
 Running = tuple[frozenset[Product], ...]
 
 

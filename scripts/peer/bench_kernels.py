@@ -52,7 +52,7 @@ class Torch:
         return (spread * torch.randn(shape, device=device, dtype=dtype)).requires_grad_()
 
     def seconds(self, work: Callable[[], object]) -> float:
-        """The best of four rounds, as snug's side takes it."""
+        """The best of four repeats, as snug's side takes it."""
 
         def lap(calls: int) -> float:
             start = time.perf_counter()

@@ -1,7 +1,7 @@
 """The models that bench_torch.py times, from the `settings` of `snug bench --json`.
 
 They are written out here, without `transformers`, so that attention is given no mask and takes its fastest kernel,
-projections of one input are one product, and the process holds nothing that training does not need.
+projections of one input are one matmul, and the process holds nothing that training does not need.
 
 A block returns the residual stream and what is still to be added to it. So one that is compiled by itself still fuses
 that sum with the next norm.

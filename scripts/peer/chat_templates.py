@@ -119,7 +119,7 @@ class Peer:
             return None
 
     def runs(self, ids: list[int], loss: list[bool], wanted: bool) -> list[str]:
-        """The stretches of text that have loss, or have none."""
+        """The pieces of text that have loss, or have none."""
         groups = itertools.groupby(zip(ids, loss, strict=True), key=lambda pair: bool(pair[1]))
         return [str(self.tokenizer.decode([token for token, _ in run])) for flag, run in groups if flag == wanted]
 
@@ -127,7 +127,7 @@ class Peer:
 def fault_in_loss(peer: Peer, answer: dict[str, Any], messages: list[Message]) -> str | None:
     learnt, given = (peer.runs(answer["ids"], answer["loss"], flag) for flag in (True, False))
     if len(learnt) != sum(message["role"] == "assistant" for message in messages):
-        return f"not one stretch of loss for each reply: {learnt}"
+        return f"not one range with loss for each reply: {learnt}"
     if "GIVEN" in "".join(learnt) or "LEARNT" in "".join(given) or "Oslo" in re.sub("Oslo0+", "", "".join(given)):
         return f"the loss is on {learnt}"
     prompt, text = answer.get("prompt"), answer["text"]

@@ -41,14 +41,14 @@ def check(options: argparse.Namespace, config: Path) -> bool:
     print("without collectives, the losses are", ", ".join(f"{step['loss']:.4f}" for step in expected))
     print(f"largest relative errors with --ranks {options.ranks}:")
     mpirun = mpirun_command(options, options.ranks) if options.ranks > 1 else []
-    verdicts = []
+    passed = []
     for settings in VARIANTS:
         steps = list(zip(train(options, config, [*settings, "debug.collectives=true"], mpirun), expected, strict=True))
         errors = {key: max(abs(got[key] / wanted[key] - 1) for got, wanted in steps) for key in TOLERANCES}
-        verdicts.append(all(errors[key] <= most for key, most in TOLERANCES.items()))
+        passed.append(all(errors[key] <= most for key, most in TOLERANCES.items()))
         figures = "  ".join(f"{key} {error:.1e}" for key, error in errors.items())
-        print(f"{'ok' if verdicts[-1] else 'WRONG':7}{figures}  {' '.join(settings)}")
-    return all(verdicts)
+        print(f"{'ok' if passed[-1] else 'WRONG':7}{figures}  {' '.join(settings)}")
+    return all(passed)
 
 
 def main() -> None:
