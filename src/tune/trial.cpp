@@ -21,7 +21,7 @@ namespace {
 constexpr double kTensorTolerance = 0.02, kBlockTolerance = 0.1;
 constexpr double kNegligible = 1e-4;  // beside inputs near 1
 constexpr int64_t kBlock = 256;
-// A device that gives no times is simulated, and a larger op would take it minutes.
+// A device that gives no times is far slower than a GPU, and a larger op would take it minutes.
 constexpr double kMostUntimedFlops = 1e8;
 
 using Numbers = std::vector<double>;
