@@ -105,7 +105,7 @@ RunRecord RunRecord::from_json(const std::string& text, const fs::path& source) 
   bad_input("{} does not hold the record of a run. Move it away.", source.string());
 }
 
-void continue_under(RunRecord& saved, const RunSettings& maths, bool allows_changes, const fs::path& source) {
+void resume_with(RunRecord& saved, const RunSettings& maths, bool allows_changes, const fs::path& source) {
   std::set<std::string> changed;
   for (const RunSettings* settings : {&std::as_const(saved.maths), &maths}) {
     for (const auto& [key, value] : *settings) {

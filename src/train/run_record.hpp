@@ -48,6 +48,6 @@ void fill_in_defaults(RunRecord& saved, const Config& config);
 
 // Prepares `saved` to resume with the settings `maths`. A changed setting is refused by name unless changes are
 // allowed; then the data or the optimizer's state may have to start again.
-void continue_under(RunRecord& saved, const RunSettings& maths, bool allows_changes, const fs::path& source);
+void resume_with(RunRecord& saved, const RunSettings& maths, bool allows_changes, const fs::path& source);
 
 }  // namespace snug

@@ -136,7 +136,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   const fs::path checkpoint = checkpoint_path(folder.path(), record.step);
   bring_up_to_date(record, config, *data.train);
   if (!folder.starts_from(record.step)) require_the_same_start(config, record, maths, checkpoint);
-  continue_under(record, maths, allows_changes, checkpoint);
+  resume_with(record, maths, allows_changes, checkpoint);
   const RunLength length = length_of(config.train, *data.train, record);
   if (length.sequences ? *length.sequences < record.sequences : length.steps < record.step) {
     bad_input("{}: {} is already past that. Raise it, or choose another output.dir.",

@@ -9,14 +9,14 @@ namespace snug {
 namespace {
 
 // Two roundings to bf16 differ by about 3e-3.
-constexpr double kSketchTolerance = 0.05;
+constexpr double kDigestTolerance = 0.05;
 // A smaller gain may be noise, and would make the choice a matter of luck.
 constexpr double kClearlyFaster = 0.97;
 
-bool agree(const Sketch& a, const Sketch& b) {
+bool agree(const Digest& a, const Digest& b) {
   if (a.sums.size() != b.sums.size()) return false;
   for (size_t i = 0; i < a.sums.size(); ++i) {
-    if (std::abs(a.sums[i] - b.sums[i]) > kSketchTolerance * std::max(a.norms[i], b.norms[i])) return false;
+    if (std::abs(a.sums[i] - b.sums[i]) > kDigestTolerance * std::max(a.norms[i], b.norms[i])) return false;
   }
   return true;
 }
@@ -29,19 +29,19 @@ int trust_in(KernelVariant variant) {
 void require_agreement_at(size_t shape, std::span<TrialResult> results) {
   std::vector<TrialResult*> voters;
   for (TrialResult& result : results) {
-    const bool has_run = shape < result.sketches.size() && !result.sketches[shape].sums.empty();
+    const bool has_run = shape < result.digests.size() && !result.digests[shape].sums.empty();
     if (result.outcome == TrialResult::Outcome::passed && has_run) voters.push_back(&result);
   }
   if (voters.empty()) return;
   const auto support = [&](const TrialResult* one) {
-    const auto agrees = [&](const TrialResult* other) { return agree(one->sketches[shape], other->sketches[shape]); };
+    const auto agrees = [&](const TrialResult* other) { return agree(one->digests[shape], other->digests[shape]); };
     return std::pair(std::count_if(voters.begin(), voters.end(), agrees), trust_in(one->variant));
   };
   const TrialResult& believed =
       **std::max_element(voters.begin(), voters.end(),
                          [&](const TrialResult* a, const TrialResult* b) { return support(a) < support(b); });
   for (TrialResult* voter : voters) {
-    if (agree(voter->sketches[shape], believed.sketches[shape])) continue;
+    if (agree(voter->digests[shape], believed.digests[shape])) continue;
     voter->outcome = TrialResult::Outcome::wrong;
     voter->why = "at a real shape its results are not those of " + name_of(believed.variant);
   }
@@ -74,7 +74,7 @@ std::string_view name_of(TrialResult::Outcome outcome) {
 
 void require_agreement(std::span<TrialResult> results) {
   size_t shapes = 0;
-  for (const TrialResult& result : results) shapes = std::max(shapes, result.sketches.size());
+  for (const TrialResult& result : results) shapes = std::max(shapes, result.digests.size());
   for (size_t shape = 0; shape < shapes; ++shape) require_agreement_at(shape, results);
 }
 

@@ -12,7 +12,7 @@ namespace snug {
 
 // A large output in a few numbers, so that the outputs of two processes can be compared: for each block of elements,
 // their sum under random signs, and their norm. The difference of two such sums is about the norm of the difference.
-struct Sketch {
+struct Digest {
   std::vector<double> sums, norms;
 };
 
@@ -29,8 +29,8 @@ struct TrialResult {
   Outcome outcome;
   std::string why;
   std::optional<double> seconds;
-  std::vector<Sketch> sketches;  // of its outputs at each real shape; empty where it did not run
-  bool is_repeated = false;      // it crashed or hung in the run before too
+  std::vector<Digest> digests;  // of its outputs at each real shape; empty where it did not run
+  bool is_repeated = false;     // it crashed or hung in the run before too
 
   bool crashed_or_hung() const { return outcome == Outcome::crashed || outcome == Outcome::hung; }
   // A busy or faulty card can make a correct kernel crash or hang, so a single time proves nothing.

@@ -202,20 +202,20 @@ std::optional<std::string> fault_against_cpu(const Program& program, Device& car
   return std::nullopt;
 }
 
-void add_to_sketch(const Numbers& block, Sketch& sketch) {
+void add_to_digest(const Numbers& block, Digest& digest) {
   double sum = 0, square = 0;
   uint64_t signs = 0;
   for (size_t i = 0; i < block.size(); ++i, signs >>= 1) {
-    if (i % 64 == 0) signs = random_bits(sketch.sums.size(), i);
+    if (i % 64 == 0) signs = random_bits(digest.sums.size(), i);
     sum += block[i] * (1 - 2 * static_cast<double>(signs & 1));
     square += block[i] * block[i];
   }
-  sketch.sums.push_back(sum);
-  sketch.norms.push_back(std::sqrt(square));
+  digest.sums.push_back(sum);
+  digest.norms.push_back(std::sqrt(square));
 }
 
 // The fingerprint of the outputs, which pass through the host a block at a time.
-uint64_t read_outputs(const Program& program, const SlotUse& use, Tensors& tensors, Sketch* sketch) {
+uint64_t read_outputs(const Program& program, const SlotUse& use, Tensors& tensors, Digest* digest) {
   constexpr int64_t kMostBlocks = 512;
   uint64_t print = 0;
   for (const int32_t slot : use.outputs) {
@@ -224,11 +224,11 @@ uint64_t read_outputs(const Program& program, const SlotUse& use, Tensors& tenso
     for (int64_t first = 0; first < elements; first += block) {
       const std::vector<std::byte> piece = tensors.fetch(slot, first, std::min(block, elements - first));
       print = fingerprint(piece.data(), std::ssize(piece), print);
-      if (sketch != nullptr) add_to_sketch(decode(piece, tensors.dtype(slot)), *sketch);
+      if (digest != nullptr) add_to_digest(decode(piece, tensors.dtype(slot)), *digest);
     }
-    if (sketch == nullptr) continue;
+    if (digest == nullptr) continue;
     // A block that should be all zeros has no scale of its own, so its tolerance comes from the other blocks' norms.
-    const std::span norms = std::span(sketch->norms).last(ceil_div(elements, block));
+    const std::span norms = std::span(digest->norms).last(ceil_div(elements, block));
     const double least = std::max(kNegligible, *std::max_element(norms.begin(), norms.end()) / 16);
     for (double& norm : norms) norm = std::max(norm, least);
   }
@@ -288,13 +288,13 @@ std::optional<std::string> fault_at_real_shape(const Program& program, Device& c
     if (!use.outputs.contains(slot)) tensors.draw(slot);
   }
   // The bits must not depend on what the memory held, or on timing.
-  const auto run_over = [&](std::byte blank, Sketch* sketch) {
+  const auto run_over = [&](std::byte blank, Digest* digest) {
     for (const int32_t slot : use.outputs) use.inputs.contains(slot) ? tensors.draw(slot) : tensors.fill(slot, blank);
     tensors.run(program.ops, blank);
-    return read_outputs(program, use, tensors, sketch);
+    return read_outputs(program, use, tensors, digest);
   };
-  const uint64_t first = run_over(kPoison, &result.sketches.back());
-  const Numbers& sums = result.sketches.back().sums;
+  const uint64_t first = run_over(kPoison, &result.digests.back());
+  const Numbers& sums = result.digests.back().sums;
   const std::string shape = describe_shape(program.ops.front());
   if (!std::all_of(sums.begin(), sums.end(), [](double sum) { return std::isfinite(sum); }))
     return fmt::format("at {} its results are not finite", shape);
@@ -338,7 +338,7 @@ TrialResult run_trial(const Trial& trial, Device& card, Device& cpu, const Loadi
     fault = fault_against_cpu(on_variant(trial.reduced, trial.variant), card, cpu, notice);
   for (const Program& real : trial.real) {
     const Op& op = real.ops.front();
-    result.sketches.emplace_back();
+    result.digests.emplace_back();
     if (!fault && can_run(op, trial.variant, card.info().target) && (is_timed || matmul_flops(op) <= kMostUntimedFlops))
       fault = fault_at_real_shape(on_variant(real, trial.variant), card, notice, result);
   }

@@ -22,7 +22,7 @@ void for_each_part(T& value, const Use& use) {
   } else if constexpr (requires { value.sums; }) {
     all(value.sums, value.norms);
   } else {
-    all(value.variant, value.outcome, value.why, value.seconds, value.sketches);
+    all(value.variant, value.outcome, value.why, value.seconds, value.digests);
   }
 }
 

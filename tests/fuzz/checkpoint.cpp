@@ -41,10 +41,10 @@ void resume_from(const Json& state, const fs::path& checkpoint) {
   const RunSettings terms = {
       {"optimizer.name", "\"adamw\""}, {"optimizer.schedule", "\"constant\""}, {"data.seq_len", "9"}};
   RunRecord strict = record;
-  const bool is_unchanged = passes([&] { continue_under(strict, terms, false, checkpoint); });
+  const bool is_unchanged = passes([&] { resume_with(strict, terms, false, checkpoint); });
   require(!is_unchanged || (strict.updates == record.updates && strict.sequences == record.sequences),
           "nothing starts again unless changes are allowed");
-  continue_under(record, terms, true, checkpoint);
+  resume_with(record, terms, true, checkpoint);
 }
 
 }  // namespace

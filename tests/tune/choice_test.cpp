@@ -55,8 +55,8 @@ Names agreeing(const std::vector<std::pair<KernelVariant, double>>& sums) {
   std::vector<TrialResult> results;
   results.reserve(sums.size());
   for (const auto& [variant, sum] : sums) {
-    const Sketch only_on_library = variant == kLibrary ? Sketch{{3}, {10}} : Sketch{};
-    results.push_back({variant, Result::passed, "", {}, {only_on_library, Sketch{{1, sum}, {10, 10}}}});
+    const Digest only_on_library = variant == kLibrary ? Digest{{3}, {10}} : Digest{};
+    results.push_back({variant, Result::passed, "", {}, {only_on_library, Digest{{1, sum}, {10, 10}}}});
   }
   require_agreement(results);
   return ranked(results);
@@ -70,10 +70,10 @@ TEST(Agreement, BelievesTheMajorityAndThenTheBestTried) {
 }
 
 TEST(Agreement, AVariantThatLeftAShapeOutHasNoVoteThere) {
-  const Sketch common{{3}, {10}};
-  std::vector<TrialResult> results = {{kSm90, Result::passed, "", {}, {common, Sketch{{7}, {10}}}},
-                                      {kSm80, Result::passed, "", {}, {common, Sketch{{5}, {10}}}},
-                                      {kLibrary, Result::passed, "", {}, {common, Sketch{}}}};
+  const Digest common{{3}, {10}};
+  std::vector<TrialResult> results = {{kSm90, Result::passed, "", {}, {common, Digest{{7}, {10}}}},
+                                      {kSm80, Result::passed, "", {}, {common, Digest{{5}, {10}}}},
+                                      {kLibrary, Result::passed, "", {}, {common, Digest{}}}};
   require_agreement(results);
   EXPECT_EQ(ranked(results), (Names{"sm80", "library"}));
 }
