@@ -47,11 +47,6 @@ int64_t scratch_bytes(const Machine& machine, const op::GroupedMatmul<>& args) {
 }
 
 template <>
-int64_t scratch_bytes(const Machine& machine, const op::GroupedMatmulAdd<>& args) {
-  return scratch_bytes(machine, op::GroupedMatmul<>{args.shape});
-}
-
-template <>
 void run(Context& context, const op::GroupedMatmul<float>& args) {
   const int64_t n = args.shape.n;
   const int64_t k = args.shape.k;

@@ -122,19 +122,9 @@ void run(Context& context, const op::Matmul<float>& args) {
 }
 
 template <>
-int64_t scratch_bytes(const Machine& machine, const op::MatmulGelu<>& args) {
-  return scratch_bytes(machine, op::Matmul<>{args.shape});
-}
-
-template <>
 void run(Context& context, const op::MatmulGelu<float>& args) {
   run(context, op::Matmul<float>{args.shape, args.a, args.b, args.bias, args.addend, args.inner, args.scratch});
   run(context, op::Gelu<float>{args.shape.m * args.shape.n, args.inner, args.out});
-}
-
-template <>
-int64_t scratch_bytes(const Machine& machine, const op::MatmulGeluBackward<>& args) {
-  return scratch_bytes(machine, op::Matmul<>{args.shape});
 }
 
 template <>

@@ -17,16 +17,6 @@ int64_t scratch_bytes(const Machine& machine, const op::Matmul<>&) {
 }
 
 template <>
-int64_t scratch_bytes(const Machine& machine, const op::MatmulGelu<>&) {
-  return cublas_workspace_bytes(machine);
-}
-
-template <>
-int64_t scratch_bytes(const Machine& machine, const op::MatmulGeluBackward<>&) {
-  return cublas_workspace_bytes(machine);
-}
-
-template <>
 int64_t scratch_bytes(const Machine&, const op::ColumnSum<>& args) {
   return column_sum_parts(args.shape.rows) * args.shape.columns * size_of(DType::f32);
 }
@@ -42,11 +32,6 @@ int64_t scratch_bytes(const Machine& machine, const op::MatmulAdd<>& args) {
 
 template <>
 int64_t scratch_bytes(const Machine&, const op::GroupedMatmul<>&) {
-  return 0;
-}
-
-template <>
-int64_t scratch_bytes(const Machine&, const op::GroupedMatmulAdd<>&) {
   return 0;
 }
 

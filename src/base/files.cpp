@@ -6,23 +6,18 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <system_error>
+#include <cstring>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
 
 namespace snug {
-namespace {
-
-std::string last_error() { return std::generic_category().message(errno); }
-
-}  // namespace
 
 // Without O_NONBLOCK, opening a pipe that nobody writes to would hang before it could be refused.
 InputFile::InputFile(fs::path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (descriptor_ < 0) bad_input("cannot read {}: {}.", path_.string(), last_error());
+  if (descriptor_ < 0) bad_input("cannot read {}: {}.", path_.string(), std::strerror(errno));
   struct stat status {};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
@@ -43,7 +38,7 @@ void InputFile::read(int64_t offset, void* destination, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
     const ssize_t count = pread(descriptor_, static_cast<char*>(destination) + done, bytes - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) bad_input("cannot read {}: {}.", path_.string(), last_error());
+    if (count < 0) bad_input("cannot read {}: {}.", path_.string(), std::strerror(errno));
     if (count == 0) {
       bad_input("{} ends at byte {}, and had {} bytes when it was opened. Is another program changing it?",
                 path_.string(), format_count(offset + done), format_count(size_));
@@ -81,7 +76,7 @@ void OutputFile::finish() {
   if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0) fail();
 }
 
-void OutputFile::fail() const { run_failed("cannot write {}: {}.", path_.string(), last_error()); }
+void OutputFile::fail() const { run_failed("cannot write {}: {}.", path_.string(), std::strerror(errno)); }
 
 bool is_there(const fs::path& path) {
   std::error_code unreadable;
@@ -104,7 +99,7 @@ void sync_to_disk(const fs::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   // EINVAL: this file system cannot sync a folder.
   const bool synced = descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL);
-  const std::string cause = last_error();
+  const std::string cause = std::strerror(errno);
   if (descriptor >= 0) close(descriptor);
   if (!synced) run_failed("cannot write {} to disk: {}.", path.string(), cause);
 }

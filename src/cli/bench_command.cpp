@@ -15,8 +15,6 @@
 namespace snug {
 namespace {
 
-using Fields = nlohmann::ordered_json;
-
 struct Speed {
   double step_seconds;  // the mean, so that slow steps count in full
   double tokens_per_s, slowest, fastest;

@@ -22,7 +22,7 @@ struct ConfigArguments {
   std::string file;
   std::vector<Assignment> overrides;  // each --set and --unset, in their order
 
-  Config load() const { return load_config_with(file, overrides); }
+  Config load() const { return load_config(file, overrides); }
 };
 
 ExitStatus train_command(const World& world, const ConfigArguments& config, bool allows_changes);

@@ -12,7 +12,6 @@
 #include "generation/sample_text.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/host.hpp"
-#include "runtime/mpi_version.hpp"
 #include "tune/timing.hpp"
 
 namespace snug {

@@ -7,8 +7,6 @@
 namespace snug {
 namespace {
 
-using Fields = nlohmann::ordered_json;
-
 constexpr std::string_view kDataMark = "{{plan}}";
 
 template <class Enum>

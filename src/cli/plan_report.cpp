@@ -7,14 +7,11 @@
 #include "base/units.hpp"
 #include "job/disk_space.hpp"
 #include "job/explanation.hpp"
-#include "job/fitting.hpp"
 #include "job/setup.hpp"
 #include "models/hf_config.hpp"
 
 namespace snug {
 namespace {
-
-using Fields = nlohmann::ordered_json;
 
 // A run takes the dtype from the weights themselves. A plan reads no weights, so it has to trust config.json.
 DType final_dtype(const Job& job) {

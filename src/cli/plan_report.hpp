@@ -10,6 +10,8 @@
 
 namespace snug {
 
+using Fields = nlohmann::ordered_json;
+
 struct PlanReport {
   explicit PlanReport(const Job& planned);
 
@@ -25,7 +27,7 @@ struct PlanReport {
 };
 
 std::string as_text(const PlanReport& report);
-nlohmann::ordered_json as_json(const PlanReport& report);
+Fields as_json(const PlanReport& report);
 // A page that needs no other file and no network.
 std::string as_html(const PlanReport& report, const std::string& title);
 

@@ -23,17 +23,16 @@ std::string times_text(const ProfileRow& row) {
 
 }  // namespace
 
-nlohmann::ordered_json profile_json(const Profile& profile) {
-  using Object = nlohmann::ordered_json;
-  Object result = {{"limit", nullptr}, {"busy_ms", nullptr}, {"ceilings", nullptr}, {"ops", Object::array()}};
+Fields profile_json(const Profile& profile) {
+  Fields result = {{"limit", nullptr}, {"busy_ms", nullptr}, {"ceilings", nullptr}, {"ops", Fields::array()}};
   for (const ProfileRow& row : profile.rows) {
     result["ops"].push_back({{"name", row.name},
                              {"needs", name_of(row.resource)},
                              {"calls", row.calls},
                              {"flops", row.flops},
                              {"bytes", row.bytes},
-                             {"ms", profile.ceilings ? Object(1000 * row.seconds) : Object()},
-                             {"bound_ms", row.bound_seconds > 0 ? Object(1000 * row.bound_seconds) : Object()}});
+                             {"ms", profile.ceilings ? Fields(1000 * row.seconds) : Fields()},
+                             {"bound_ms", row.bound_seconds > 0 ? Fields(1000 * row.bound_seconds) : Fields()}});
   }
   if (!profile.ceilings) return result;
   result["limit"] = name_of(profile.limit());

@@ -6,7 +6,9 @@
 
 namespace snug {
 
-nlohmann::ordered_json profile_json(const Profile& profile);
+using Fields = nlohmann::ordered_json;
+
+Fields profile_json(const Profile& profile);
 void print_profile(const Profile& profile);
 
 }  // namespace snug

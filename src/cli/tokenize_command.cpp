@@ -3,7 +3,7 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <system_error>
+#include <cstring>
 
 #include "base/log.hpp"
 #include "base/progress_bar.hpp"
@@ -18,15 +18,13 @@ namespace {
 
 constexpr const char* kStandardInput = "-";
 
-std::string last_error() { return std::generic_category().message(errno); }
-
 // Standard input as a file, which the readers need. The file is unlinked at once, so it vanishes with the process.
 class InputCopy {
  public:
   explicit InputCopy(const fs::path& folder) {
     std::string name = (folder / ".standard-input-XXXXXX").string();
     descriptor_ = mkostemp(name.data(), O_CLOEXEC);
-    if (descriptor_ < 0) run_failed("cannot copy standard input to {}: {}.", name, last_error());
+    if (descriptor_ < 0) run_failed("cannot copy standard input to {}: {}.", name, std::strerror(errno));
     OutputFile copy(name);
     unlink(name.c_str());
     ProgressBar progress("reading standard input", std::nullopt);
@@ -34,7 +32,7 @@ class InputCopy {
     int64_t size = 0;
     while (const ssize_t count = read(STDIN_FILENO, block.data(), block.size())) {
       if (count < 0 && errno == EINTR) continue;
-      if (count < 0) bad_input("cannot read standard input: {}.", last_error());
+      if (count < 0) bad_input("cannot read standard input: {}.", std::strerror(errno));
       copy.write(block.data(), count);
       progress.show(size += count);
     }

@@ -11,7 +11,7 @@
 #include <array>
 
 #include "runtime/cuda_device.hpp"
-#include "runtime/mpi_version.hpp"
+#include "runtime/world.hpp"
 
 namespace snug {
 

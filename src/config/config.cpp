@@ -109,13 +109,7 @@ void check_model(const Config& config) {
 
 }  // namespace
 
-Config load_config(const fs::path& path, const std::vector<std::string>& overrides) {
-  std::vector<Assignment> parsed(overrides.size());
-  std::transform(overrides.begin(), overrides.end(), parsed.begin(), parse_override);
-  return load_config_with(path, parsed);
-}
-
-Config load_config_with(const fs::path& path, const std::vector<Assignment>& overrides) {
+Config load_config(const fs::path& path, const std::vector<Assignment>& overrides) {
   std::vector<Assignment> assignments = read_assignments(path);
   assignments.insert(assignments.end(), overrides.begin(), overrides.end());
   const Keys keys;

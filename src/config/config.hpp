@@ -12,6 +12,7 @@
 #include "base/dtype.hpp"
 #include "base/files.hpp"
 #include "base/limits.hpp"
+#include "base/memory_levels.hpp"
 #include "config/kinds.hpp"
 #include "config/settings.hpp"
 
@@ -21,9 +22,6 @@ enum class ModelInit { pretrained, random };
 enum class LongRows { cut, drop };
 enum class DeviceChoice { cuda, cpu };
 enum class OptimizerName { adamw, adafactor };
-enum class RecomputeChoice { none, all };
-enum class OffloadChoice { none, optimizer, all };
-enum class ShardChoice { none, optimizer, all };
 enum class KernelChoice : uint8_t { fused, library };  // one of snug's own kernels, or a library's
 enum class ScheduleName { constant, linear, cosine };
 
@@ -175,13 +173,12 @@ struct MemoryConfig : Section {
       "budget", kind::Bytes{}, "The most that snug allocates on the device. `auto` is what is free, less a reserve.");
   std::optional<int64_t> host_budget =
       automatic("host_budget", kind::Bytes{}, "The same for host memory, over all the ranks of a node.");
-  std::optional<RecomputeChoice> recompute = automatic(
-      "recompute", kind::Choice<RecomputeChoice>{{"none", RecomputeChoice::none}, {"all", RecomputeChoice::all}},
+  std::optional<Recompute> recompute = automatic(
+      "recompute", kind::Choice<Recompute>{{"none", Recompute::none}, {"all", Recompute::all}},
       "Whether the backward pass computes activations again instead of keeping them. `auto` chooses stage by stage.");
-  std::optional<OffloadChoice> offload = automatic(
+  std::optional<Offload> offload = automatic(
       "offload",
-      kind::Choice<OffloadChoice>{
-          {"none", OffloadChoice::none}, {"optimizer", OffloadChoice::optimizer}, {"all", OffloadChoice::all}},
+      kind::Choice<Offload>{{"none", Offload::none}, {"optimizer", Offload::optimizer}, {"all", Offload::all}},
       "What lives on the host: master weights and optimizer state, or weights and gradients too. `auto` chooses stage "
       "by stage.");
   int64_t prefetch = option("prefetch", kind::Integer{0, 64}, 1,
@@ -189,12 +186,10 @@ struct MemoryConfig : Section {
 };
 
 struct ParallelConfig : Section {
-  std::optional<ShardChoice> shard =
-      automatic("shard",
-                kind::Choice<ShardChoice>{
-                    {"none", ShardChoice::none}, {"optimizer", ShardChoice::optimizer}, {"all", ShardChoice::all}},
-                "What the ranks divide between them: nothing, master weights and optimizer state, or weights and "
-                "gradients too. `auto` takes the cheapest that fits.");
+  std::optional<Shard> shard = automatic(
+      "shard", kind::Choice<Shard>{{"none", Shard::none}, {"optimizer", Shard::optimizer}, {"all", Shard::all}},
+      "What the ranks divide between them: nothing, master weights and optimizer state, or weights and "
+      "gradients too. `auto` takes the cheapest that fits.");
   bool vocab = option("vocab", kind::Boolean{}, false, "Whether each rank owns a slice of the vocab projection.");
   double timeout_s = option("timeout_s", kind::Real{.min = 1, .max = 1e7}, 600.0,
                             "Seconds that a step may stall, or a rank stay silent, before all ranks end. Waiting for "
@@ -258,10 +253,8 @@ struct Config {
   const std::vector<Option>& options() const { return settings->options(); }
 };
 
-// Reads a TOML file and applies `overrides`, each "KEY=VALUE" as given to --set. It reports as bad input every error
-// that can be found without reading the model or the data.
-Config load_config(const fs::path& path, const std::vector<std::string>& overrides = {});
-// The same with any mix of --set and --unset, in the order of the command line.
-Config load_config_with(const fs::path& path, const std::vector<Assignment>& overrides);
+// Reads a TOML file and applies `overrides`, any mix of --set and --unset in the order of the command line. It reports
+// as bad input every error that can be found without reading the model or the data.
+Config load_config(const fs::path& path, const std::vector<Assignment>& overrides);
 
 }  // namespace snug

@@ -69,11 +69,9 @@ std::string Real::print(double value) const {
 }
 
 std::optional<RealPair::Type> RealPair::parse(const Given& given) const {
-  if (given.list.size() != 2) return std::nullopt;
-  const std::optional<double> first = each.parse({.scalar = given.list[0]});
-  const std::optional<double> second = each.parse({.scalar = given.list[1]});
-  if (!first || !second) return std::nullopt;
-  return Type{*first, *second};
+  const std::optional<Reals::Type> values = Reals{each}.parse(given);
+  if (!values || values->size() != 2) return std::nullopt;
+  return Type{values->front(), values->back()};
 }
 
 std::optional<Reals::Type> Reals::parse(const Given& given) const {
@@ -174,11 +172,7 @@ std::string Place::print(const Type& value) const {
   return quote(fs::exists(value.path, unreadable) ? value.path.string() : value.name);
 }
 
-namespace {
-
 constexpr std::pair<char, int64_t> kTimeUnits[] = {{'d', 86400}, {'h', 3600}, {'m', 60}, {'s', 1}};
-
-}  // namespace
 
 std::optional<int64_t> Duration::parse(const Given& given) const {
   constexpr size_t kMostDigits = 9;

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/spelling.hpp"
 #include "data/records/record_reader.hpp"
 
 namespace snug {
@@ -22,12 +23,6 @@ constexpr size_t kMany = 10;
 
 bool is_one_of(std::string_view word, Words words) {
   return std::find(words.begin(), words.end(), word) != words.end();
-}
-
-std::string in_lower_case(const fs::path& name) {
-  std::string text = name.string();
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
 }
 
 // The runs of letters: "train-00001.parquet" has "train", and "constraints.jsonl" does not.
@@ -61,7 +56,7 @@ struct SplitName {
   explicit SplitName(const fs::path& name) {
     std::string above;
     for (const fs::path& part : name) {
-      const std::string text = in_lower_case(part);
+      const std::string text = lower_case(part.string());
       read(text, above);
       above += fmt::format("{}/", fmt::join(words_of(text), " "));
     }
@@ -110,7 +105,7 @@ struct Splits {
 
 // Documentation, metadata, and the scripts that built the data set.
 bool is_about_the_data(const fs::path& name) {
-  const std::string file = in_lower_case(name.filename());
+  const std::string file = lower_case(name.filename().string());
   const std::string stem = file.substr(0, file.find('.'));
   const bool is_text = format_by_name(name).value_or(FileFormat::text) == FileFormat::text;
   return (is_text &&
@@ -142,7 +137,7 @@ Files those_of(Files files, const Predicate& is_wanted) {
 bool has_splits_of_prose(const Files& names) {
   const Files texts = those_of(names, [](const fs::path& name) { return !is_about_the_data(name); });
   const auto is_plain = [](const fs::path& name) {
-    const std::vector<std::string> words = words_of(in_lower_case(name.filename()));
+    const std::vector<std::string> words = words_of(lower_case(name.filename().string()));
     return std::any_of(words.begin(), words.end(), [](const auto& word) {
       return is_one_of(word, {"txt", "raw", "tokens"});
     });
@@ -220,7 +215,7 @@ void require_one_copy(const Files& names, const std::string& origin) {
 }  // namespace
 
 bool is_backup(const fs::path& name) {
-  const std::string file = in_lower_case(name.filename());
+  const std::string file = lower_case(name.filename().string());
   return file.ends_with('~') || file.starts_with("~$") ||
          is_one_of(fs::path(file).extension().string(), {".bak", ".backup", ".orig", ".old", ".swp", ".tmp", ".part"});
 }

@@ -11,12 +11,9 @@
 #include "data/token_cache.hpp"
 
 namespace snug {
-namespace {
 
 // The fingerprint cuts the tokens into even ranges, and hashes each in chunks. Both are part of a checkpoint's format.
 constexpr int64_t kHashedRanges = 256, kHashedChunk = 1 << 14;
-
-}  // namespace
 
 void Corpus::append(TokenArray part) {
   starts_.push_back(tokens() + part.count);

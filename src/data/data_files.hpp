@@ -1,7 +1,6 @@
 // Resolves the entries of data.train and data.val to files, and detects what each holds.
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 

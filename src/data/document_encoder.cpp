@@ -8,14 +8,11 @@
 #include "data/on_threads.hpp"
 
 namespace snug {
-namespace {
 
 constexpr size_t kPieceBytes = 32 * kKiB;
 constexpr int64_t kBytesPerThread = 512 * kKiB;
 // Merging takes some 30 bytes of memory for each byte of a word.
 constexpr size_t kLongestUncut = 64 * kMiB;
-
-}  // namespace
 
 std::optional<int32_t> last_visible_id(std::span<const int32_t> ids, const Tokenizer& tokenizer) {
   const auto last = std::find_if(ids.rbegin(), ids.rend(), [&](int32_t id) {

@@ -1,7 +1,6 @@
 #include "data/packed_rows.hpp"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <tuple>
 #include <vector>

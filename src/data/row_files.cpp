@@ -33,6 +33,12 @@ struct RowRange {
   int64_t end = std::numeric_limits<int64_t>::max();
 };
 
+int64_t count_rows(const DataFile& file, const Columns& columns) {
+  int64_t count = 0;
+  for (RowReader rows(file.path, file.format, columns); rows.skip();) ++count;
+  return count;
+}
+
 RowRange find_range(std::span<const DataFile> files, Share share, const Config& config) {
   if (share == Share::whole) return {};
   const Columns columns(config);
@@ -189,12 +195,6 @@ PackedRows pack_rows(std::span<const DataFile> files, Share share, const Config&
     return encoder.ends_of_replies();
   };
   return {key.value(), config.data.seq_len, config.data.long_rows == LongRows::drop, produce};
-}
-
-int64_t count_rows(const DataFile& file, const Columns& columns) {
-  int64_t count = 0;
-  for (RowReader rows(file.path, file.format, columns); rows.skip();) ++count;
-  return count;
 }
 
 }  // namespace snug

@@ -28,6 +28,4 @@ enum class Share { whole, kept, held_out };
 PackedRows pack_rows(std::span<const DataFile> files, Share share, const Config& config, const Tokenizer* tokenizer,
                      int threads);
 
-int64_t count_rows(const DataFile& file, const Columns& columns);
-
 }  // namespace snug

@@ -20,17 +20,11 @@ namespace {
 
 // Increase it whenever the same key would give different ids.
 constexpr int kVersion = 2;
-constexpr int64_t kBlockBytes = kMiB;
 constexpr std::string_view kAdvice = "This is snug's cache of tokens. Set SNUG_CACHE to move it.";
 
-uint64_t fingerprint_blocks(const InputFile& file, int64_t bytes, uint64_t before) {
-  std::string block(std::min(bytes, kBlockBytes), '\0');
-  for (int64_t offset = 0; offset < bytes; offset += kBlockBytes) {
-    const int64_t count = std::min(kBlockBytes, bytes - offset);
-    file.read(offset, block.data(), count);
-    before = fingerprint(block.data(), count, before);
-  }
-  return fingerprint(&bytes, sizeof(bytes), before);
+uint64_t fingerprint_with_size(const InputFile& file, uint64_t before) {
+  const int64_t bytes = file.size();
+  return fingerprint(&bytes, sizeof(bytes), fingerprint_of_file(file, before));
 }
 
 // An entry holds the ids, followed by their hash seeded with the key.
@@ -41,7 +35,7 @@ std::optional<TokenArray> open_entry(const fs::path& path, uint64_t key, int64_t
   const int64_t bytes = file.size() - static_cast<int64_t>(sizeof(stored));
   if (bytes < 0) return std::nullopt;
   file.read(bytes, &stored, sizeof(stored));
-  static_assert(CheckedFile::kPieceBytes == kBlockBytes, "this gives what fingerprint_blocks gives");
+  static_assert(CheckedFile::kPieceBytes == kMiB, "this gives what fingerprint_with_size gives");
   const auto ids = std::make_shared<CheckedFile>(
       std::move(file), 0, bytes, "This is snug's cache of tokens: the same command makes it again.",
       [&](int64_t, std::string_view piece) { found = fingerprint(piece.data(), std::ssize(piece), found); });
@@ -85,8 +79,7 @@ void write_entry(const fs::path& path, uint64_t key, int64_t width,
   produce([&](std::span<const int32_t> ids) { with_advice([&] { writer.value().write(ids); }); });
   with_advice([&] {
     OutputFile& file = writer.value().flushed();
-    const InputFile written(path);
-    const uint64_t check = fingerprint_blocks(written, written.size(), key);
+    const uint64_t check = fingerprint_with_size(InputFile(path), key);
     file.write(&check, sizeof(check));
     file.finish();
   });
@@ -123,10 +116,7 @@ TokenArray cached_tokens(uint64_t key, int64_t vocab, const std::function<void(c
 
 uint64_t ContentKey::read() const {
   uint64_t value = before_;
-  for (const fs::path& path : files_) {
-    const InputFile file(path);
-    value = fingerprint_blocks(file, file.size(), value);
-  }
+  for (const fs::path& path : files_) value = fingerprint_with_size(InputFile(path), value);
   return value;
 }
 

@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <functional>
-#include <span>
 #include <utility>
 
 #include "data/token_file.hpp"

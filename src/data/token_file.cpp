@@ -4,7 +4,6 @@
 #include <array>
 #include <cstring>
 #include <fstream>
-#include <vector>
 
 #include "base/error.hpp"
 #include "base/file_type.hpp"

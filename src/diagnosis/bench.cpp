@@ -110,7 +110,7 @@ BenchResult bench(const Job& job, int64_t steps, bool profiles) {
     }
     engine.finish();
   });
-  const std::optional<double> stalled = device->stalled_seconds();
+  const std::optional<double> stalled = engine.stalled_seconds();
   for (const std::string& seconds : job.world.all_gather(stalled ? std::to_string(*stalled) : "")) {
     if (!seconds.empty()) result.wait_seconds.push_back(std::stod(seconds) / static_cast<double>(waiting_steps));
   }

@@ -20,9 +20,6 @@ class ForwardingDevice : public Device {
   void signal(Stream stream, int event) override { inner_.signal(stream, event); }
   void wait(Stream stream, int event) override { inner_.wait(stream, event); }
   void wait_on_host(int event) override { inner_.wait_on_host(event); }
-  void begin_stall() override { inner_.begin_stall(); }
-  void end_stall() override { inner_.end_stall(); }
-  std::optional<double> stalled_seconds() override { return inner_.stalled_seconds(); }
   void synchronize() override { inner_.synchronize(); }
   void copy(void* to, const void* from, int64_t bytes) override { inner_.copy(to, from, bytes); }
   void fill(void* to, std::byte value, int64_t bytes) override { inner_.fill(to, value, bytes); }

@@ -18,13 +18,6 @@ bool is_kernel_on_card(const Plan& plan, const Instruction& instruction) {
                      [&](const auto& one) { return plan.buffers[one.span().buffer].space == Space::device; });
 }
 
-// Ops with the same signature load the same kernels.
-std::string signature_of(const Op& op) {
-  std::string signature = choice_key(op) + describe_shape(op);
-  for (const auto& operand : operands(op)) signature += " " + std::to_string(operand.span().bytes);
-  return signature;
-}
-
 void run_each_kind_of_op(const Plan& plan, Device& card, std::byte* arena) {
   std::vector<std::byte*> buffers;
   buffers.reserve(plan.buffers.size());

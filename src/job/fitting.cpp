@@ -20,21 +20,11 @@ namespace {
 int64_t reserve_of(int64_t free_bytes) { return std::min(512 * kMiB, free_bytes / 8); }
 
 Fixed fixed_by(const Config& config) {
-  Fixed fixed{.micro_batch = config.train.micro_batch, .prefetch = config.memory.prefetch};
-  if (const auto recompute = config.memory.recompute) {
-    fixed.recompute = *recompute == RecomputeChoice::all ? Recompute::all : Recompute::none;
-  }
-  if (const auto offload = config.memory.offload) {
-    fixed.offload = *offload == OffloadChoice::all         ? Offload::all
-                    : *offload == OffloadChoice::optimizer ? Offload::optimizer
-                                                           : Offload::none;
-  }
-  if (const auto shard = config.parallel.shard) {
-    fixed.shard = *shard == ShardChoice::all         ? Shard::all
-                  : *shard == ShardChoice::optimizer ? Shard::optimizer
-                                                     : Shard::none;
-  }
-  return fixed;
+  return {.micro_batch = config.train.micro_batch,
+          .recompute = config.memory.recompute,
+          .offload = config.memory.offload,
+          .prefetch = config.memory.prefetch,
+          .shard = config.parallel.shard};
 }
 
 int64_t spare(int64_t free_bytes) { return free_bytes - reserve_of(free_bytes); }

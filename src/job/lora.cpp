@@ -19,14 +19,7 @@ namespace {
 
 using LayerNames = std::set<std::string>;
 
-LayerNames adaptable_layers(const Model& model) {
-  LayerNames layers;
-  for (const Parameter& parameter : parameters_of(model, {.rank = 1})) {
-    const std::string& name = parameter.name;
-    if (name.ends_with(kAdapterA)) layers.insert(name.substr(0, name.size() - kAdapterA.size() - 1));
-  }
-  return layers;
-}
+LayerNames adaptable_layers(const Model& model) { return adapted_layers(parameters_of(model, {.rank = 1})); }
 
 std::string list_ends(const LayerNames& layers) {
   LayerNames ends;
@@ -133,6 +126,15 @@ void go_on_with_adapters(Job& job, Job::Use use) {
 constexpr int64_t kAssumedAddedTokens = 256;
 
 }  // namespace
+
+LayerNames adapted_layers(const std::vector<Parameter>& parameters) {
+  LayerNames layers;
+  for (const Parameter& parameter : parameters) {
+    const std::string& name = parameter.name;
+    if (name.ends_with(kAdapterA)) layers.insert(name.substr(0, name.size() - kAdapterA.size() - 1));
+  }
+  return layers;
+}
 
 VocabTables vocab_tables(const Model& model) {
   Recorder recorder({.mode = Mode::evaluation});

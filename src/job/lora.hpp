@@ -14,6 +14,9 @@ struct VocabTables {
 };
 VocabTables vocab_tables(const Model& model);
 
+// The names of the layers that have an adapter among these parameters.
+std::set<std::string> adapted_layers(const std::vector<Parameter>& parameters);
+
 // The adapters that `peft` would create from this config on this model.
 Lora lora_of(const AdapterConfig& adapters, const Model& model);
 

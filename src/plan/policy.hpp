@@ -4,22 +4,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/memory_levels.hpp"
+
 namespace snug {
-
-// What a stage's backward pass computes again: nothing, the norms and activation functions, or all that it needs.
-enum class Recompute : uint8_t { none, cheap, all };
-
-// The next two are the choices that a config and a checkpoint name. Together they decide a group's Placement.
-
-// What of a group of parameters lives on the host.
-enum class Offload : uint8_t {
-  none,
-  optimizer,  // master weights and state. Weights come once a step, and gradients leave once.
-  all,        // those, and between the stages that use them, weights and gradients too
-};
-
-// What is sharded over the ranks, as in ZeRO. The levels mirror those of Offload, and the two can be combined.
-enum class Shard : uint8_t { none, optimizer, all };
 
 constexpr const char* name_of(Shard shard) {
   return shard == Shard::none ? "none" : shard == Shard::optimizer ? "optimizer" : "all";

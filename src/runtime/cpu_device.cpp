@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "base/stopwatch.hpp"
 #include "base/units.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "runtime/dispatch.hpp"
@@ -44,10 +43,6 @@ class CpuDevice final : public Device {
   void wait_on_host(int) override {}
   void synchronize() override {}
 
-  void begin_stall() override { stall_.lap(); }
-  void end_stall() override { stalled_seconds_ += stall_.lap(); }
-  std::optional<double> stalled_seconds() override { return stalled_seconds_; }
-
   void copy(void* to, const void* from, int64_t bytes) override {
     in_pieces(bytes, [=](int64_t at, int64_t size) {
       std::memcpy(static_cast<std::byte*>(to) + at, static_cast<const std::byte*>(from) + at, size);
@@ -73,8 +68,6 @@ class CpuDevice final : public Device {
   cpu::Context context_;
   DeviceInfo info_;
   std::optional<MpiCollectives> collectives_;
-  Stopwatch stall_;
-  double stalled_seconds_ = 0;
 };
 
 }  // namespace

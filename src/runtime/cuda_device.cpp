@@ -2,7 +2,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include <numeric>
 #include <vector>
 
 #include "base/error.hpp"
@@ -44,7 +43,6 @@ class CudaDevice final : public Device {
                                          stream == Stream::network ? greatest : least),
             "creating a stream");
     }
-    stalls_ = stream_timer(handle(Stream::compute));
     info_ = {.is_cuda = true,
              .name = card.name,
              .details = fmt::format("sm_{}, {}, driver for CUDA {}, cuBLASLt {}", context_.machine.architecture,
@@ -61,7 +59,6 @@ class CudaDevice final : public Device {
   ~CudaDevice() override {
     nccl_.reset();
     for (cudaEvent_t event : events_) cudaEventDestroy(event);
-    stalls_.reset();
     for (cudaStream_t one : streams_) {
       if (one != nullptr) cudaStreamDestroy(one);
     }
@@ -143,14 +140,6 @@ class CudaDevice final : public Device {
     };
   }
 
-  void begin_stall() override { stalls_->start(); }
-  void end_stall() override { stalls_->stop(); }
-  std::optional<double> stalled_seconds() override {
-    synchronize();
-    const std::optional<std::vector<double>> laps = stalls_->laps();
-    if (!laps) return std::nullopt;
-    return std::accumulate(laps->begin(), laps->end(), 0.0);
-  }
   std::unique_ptr<Timer> timer(Stream stream) override { return stream_timer(handle(stream)); }
 
   void copy(void* to, const void* from, int64_t bytes) override {
@@ -207,7 +196,6 @@ class CudaDevice final : public Device {
   DeviceInfo info_;
   std::array<cudaStream_t, kStreams> streams_{};
   std::vector<cudaEvent_t> events_;
-  std::unique_ptr<Timer> stalls_;
 };
 
 }  // namespace

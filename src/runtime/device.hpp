@@ -49,11 +49,6 @@ class Device {
   // for outside the graph. Only a CUDA device can capture.
   virtual std::function<void()> capture(const std::function<void()>& /*enqueue*/) { return nullptr; }
 
-  // For benchmarks: the time that the compute stream stands still between the two calls, added up. Nothing if the
-  // device cannot tell.
-  virtual void begin_stall() = 0;
-  virtual void end_stall() = 0;
-  virtual std::optional<double> stalled_seconds() = 0;
   virtual std::unique_ptr<Timer> timer(Stream /*stream*/) { return host_timer(); }
 
   // Each of these waits for all earlier work, and for its own.

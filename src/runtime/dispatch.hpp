@@ -8,11 +8,20 @@
 
 namespace snug {
 
+// The op whose scratch_bytes applies. On both devices these matmuls need only the scratch of their plain form.
+template <class One>
+const One& sized_as(const One& op) {
+  return op;
+}
+inline op::Matmul<> sized_as(const op::MatmulGelu<>& op) { return {op.shape}; }
+inline op::Matmul<> sized_as(const op::MatmulGeluBackward<>& op) { return {op.shape}; }
+inline op::GroupedMatmul<> sized_as(const op::GroupedMatmulAdd<>& op) { return {op.shape}; }
+
 template <class Machine>
 int64_t scratch_bytes_on(const Machine& machine, const Op& op) {
   return std::visit(
       [&](const auto& one) -> int64_t {
-        if constexpr (requires { one.scratch; }) return scratch_bytes(machine, one);
+        if constexpr (requires { one.scratch; }) return scratch_bytes(machine, sized_as(one));
         return 0;
       },
       op);

@@ -1,6 +1,7 @@
 #include "runtime/executor.hpp"
 
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "base/error.hpp"
@@ -78,7 +79,7 @@ int Executor::find_instruction(Mode mode) const {
   return index;
 }
 
-void Executor::write_batch(Mode mode, const BatchLayout& layout, const Batch& batch, const StepScalars& scalars) {
+void Executor::load(const BatchLayout& layout, const Batch& batch, const StepScalars& scalars, Mode mode) {
   const Instruction& instruction = plan_.instructions[find_instruction<op::LoadBatch<>>(mode)];
   for (const int other : instruction.waits) wait_for(instruction.stream, other);
   std::byte* buffer = Addresses(buffers_)(std::get<op::LoadBatch<>>(instruction.op).batch);
@@ -95,16 +96,18 @@ void Executor::write_batch(Mode mode, const BatchLayout& layout, const Batch& ba
   }
 }
 
-void Executor::load(const BatchLayout& layout, const Batch& batch, const StepScalars& scalars) {
-  write_batch(Mode::training, layout, batch, scalars);
+int64_t Executor::sum(int64_t own) {
+  const bool stalls = stall_timer_ && plan_.rank.has_collectives;
+  if (stalls) stall_timer_->start();
+  const int64_t total = world_.sum(own);
+  if (stalls) stall_timer_->stop();
+  return total;
 }
 
-int64_t Executor::sum(int64_t own) {
-  const bool stalls = times_stalls_ && plan_.rank.has_collectives;
-  if (stalls) device_.begin_stall();
-  const int64_t total = world_.sum(own);
-  if (stalls) device_.end_stall();
-  return total;
+std::optional<double> Executor::stalled_seconds() const {
+  if (!stall_timer_) return 0;
+  const std::optional<std::vector<double>> laps = stall_timer_->laps();
+  return laps ? std::optional(std::accumulate(laps->begin(), laps->end(), 0.0)) : std::nullopt;
 }
 
 void Executor::start() {
@@ -171,7 +174,7 @@ StepTotals Executor::infer(Mode mode, const Batch& batch) {
   ensure(!is_report_due_ && !holds_totals_, "all steps are collected before an evaluation");
   finish();
   const NvtxRange range(mode == Mode::evaluation ? "evaluation" : "generation");
-  write_batch(mode, plan_.batch, batch, {});
+  load(plan_.batch, batch, {}, mode);
   is_report_due_ = true;
   for_each_run(plan_.loops_of(mode), [&](int index, const Iteration& iteration) {
     if (watchdog_ != nullptr) watchdog_->note_progress();
@@ -204,7 +207,7 @@ void Executor::copy(void* to, const void* from, const Span& planned) {
 
 void Executor::launch_instruction(int index, const Iteration& iteration) {
   const Instruction& instruction = plan_.instructions[index];
-  if (std::holds_alternative<op::LoadBatch<>>(instruction.op)) return;  // write_batch has done that already
+  if (std::holds_alternative<op::LoadBatch<>>(instruction.op)) return;  // load() has done that already
   if (HostStream* stream = host_stream(instruction.stream)) {
     HostStream::Task task{index, iteration, {}};
     for (const int other : instruction.waits) {
@@ -216,17 +219,17 @@ void Executor::launch_instruction(int index, const Iteration& iteration) {
   }
 
   for (const int other : instruction.waits) wait_for(instruction.stream, other);
-  const bool stalls = times_stalls_ && is_collective(instruction.op) && instruction.stream != Stream::network;
-  if (stalls) device_.begin_stall();
+  const bool stalls = stall_timer_ && is_collective(instruction.op) && instruction.stream != Stream::network;
+  if (stalls) stall_timer_->start();
   run_op(index, iteration);
-  if (stalls) device_.end_stall();
+  if (stalls) stall_timer_->stop();
   if (event_of_[index] >= 0) device_.signal(instruction.stream, event_of_[index]);
 }
 
 void Executor::wait_for(Stream stream, int other) {
   const Stream awaited = plan_.instructions[other].stream;
-  const bool stalls = times_stalls_ && awaited == Stream::network && (stream == Stream::compute || has_thread(awaited));
-  if (stalls) device_.begin_stall();
+  const bool stalls = stall_timer_ && awaited == Stream::network && (stream == Stream::compute || has_thread(awaited));
+  if (stalls) stall_timer_->start();
   // A stream cannot wait for a thread without the risk of a hang, so the caller waits in its place.
   if (HostStream* thread = host_stream(awaited)) {
     thread->wait_for(ticket_of_[other]);
@@ -235,7 +238,7 @@ void Executor::wait_for(Stream stream, int other) {
   } else {
     device_.wait(stream, event_of_[other]);
   }
-  if (stalls) device_.end_stall();
+  if (stalls) stall_timer_->stop();
 }
 
 void Executor::run_task(const HostStream::Task& task) {

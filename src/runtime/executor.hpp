@@ -23,7 +23,7 @@ class Executor {
   // A step takes three calls. The next one may be loaded once this one has started, and may start before this one is
   // collected. A second load replaces the first, and an evaluation overwrites it.
   // `layout` is one of the plan's. A batch that has fewer sequences is padded.
-  void load(const BatchLayout& layout, const Batch& batch, const StepScalars& scalars);
+  void load(const BatchLayout& layout, const Batch& batch, const StepScalars& scalars, Mode mode = Mode::training);
   void start();
   // The totals of the oldest step that has not been collected. The host's update may still be running.
   StepTotals collect();
@@ -46,11 +46,13 @@ class Executor {
     return std::span(totals_).subspan(named.offset / sizeof(double), named.elements());
   }
 
-  // From now on, the device adds up how long its compute waits for collectives.
+  // From now on, the compute stream's waits for collectives are timed.
   void time_stalls() {
     drop_graphs();
-    times_stalls_ = true;
+    stall_timer_ = device_.timer(Stream::compute);
   }
+  // The sum of those waits, once all work has finished. Nothing if the device gives no times.
+  std::optional<double> stalled_seconds() const;
 
   // World::sum, whose wait counts as a stall. On the CPU that is where a slow rank shows.
   int64_t sum(int64_t own);
@@ -78,7 +80,6 @@ class Executor {
 
   template <class Wanted>
   int find_instruction(Mode mode) const;
-  void write_batch(Mode mode, const BatchLayout& layout, const Batch& batch, const StepScalars& scalars);
   void launch_graph(const CapturedStep::Graph& graph);
   void launch_instruction(int index, const Iteration& iteration);
   void wait_for(Stream stream, int other);
@@ -99,10 +100,10 @@ class Executor {
   std::array<std::unique_ptr<HostStream>, kStreams> host_streams_;
   int end_event_ = 0;  // of the latest step; the last of the executor's own
   std::optional<CapturedStep> captured_;
-  bool is_report_due_ = false;  // the totals of the latest step or inference have not been read yet
-  bool holds_totals_ = false;   // totals_ has been read, but not collected yet
-  std::vector<double> totals_;  // StepTotals, and then the metrics
-  bool times_stalls_ = false;
+  bool is_report_due_ = false;          // the totals of the latest step or inference have not been read yet
+  bool holds_totals_ = false;           // totals_ has been read, but not collected yet
+  std::vector<double> totals_;          // StepTotals, and then the metrics
+  std::unique_ptr<Timer> stall_timer_;  // null until time_stalls()
   std::optional<InstructionTimes> op_times_;
 };
 

@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "base/overloaded.hpp"
 #include "base/units.hpp"
 #include "runtime/mpi_wait.hpp"
 
@@ -26,50 +25,38 @@ MPI_Datatype type_of(DType dtype) {
 
 }  // namespace
 
-struct MpiCollectives::Communicator {
-  MPI_Comm ranks = MPI_COMM_NULL;
-};
-
-MpiCollectives::MpiCollectives(const World& world)
-    : rank_(world.rank()), size_(world.size()), communicator_(std::make_unique<Communicator>()) {
+MpiCollectives::MpiCollectives(const World& world) : rank_(world.rank()), size_(world.size()) {
   if (size_ == 1) return;
   meet_asleep(MPI_COMM_WORLD);
-  MPI_Comm_dup(MPI_COMM_WORLD, &communicator_->ranks);
+  MPI_Comm_dup(MPI_COMM_WORLD, &ranks_);
 }
 
-// Freeing a communicator is a collective, which a failing rank must not wait for. MPI_Finalize frees it.
-MpiCollectives::~MpiCollectives() = default;
-
 void MpiCollectives::run(const Op& op, const Addresses& at) const {
-  MPI_Comm ranks = communicator_->ranks;
-  if (size_ > 1) meet_asleep(ranks);
-  const Overloaded collective{[&](const op::AllReduce<>& o) {
-                                if (size_ == 1) return;
-                                in_pieces(o.data.bytes, o.data.dtype, [&](int64_t from, int count) {
-                                  MPI_Allreduce(MPI_IN_PLACE, at(o.data).bytes + from, count, type_of(o.data.dtype),
-                                                MPI_SUM, ranks);
-                                });
-                              },
-                              [&](const op::ReduceScatter<>& o) {
-                                if (size_ == 1) return void(std::memcpy(at(o.part), at(o.whole), o.part.bytes));
-                                in_pieces(o.part.bytes, o.part.dtype, [&](int64_t from, int count) {
-                                  for (int owner = 0; owner < size_; ++owner) {
-                                    MPI_Reduce(at(o.whole).bytes + owner * o.part.bytes + from, at(o.part).bytes + from,
-                                               count, type_of(o.part.dtype), MPI_SUM, owner, ranks);
-                                  }
-                                });
-                              },
-                              [&](const op::AllGather<>& o) {
-                                std::byte* whole = at(o.whole);
-                                std::memcpy(whole + rank_ * o.part.bytes, at(o.part), o.part.bytes);
-                                if (size_ == 1) return;
-                                in_pieces(o.part.bytes, DType::bytes, [&](int64_t from, int count) {
-                                  for (int owner = 0; owner < size_; ++owner)
-                                    MPI_Bcast(whole + owner * o.part.bytes + from, count, MPI_BYTE, owner, ranks);
-                                });
-                              },
-                              [](const auto&) { ensure(false, "MPI was given an op that is no collective"); }};
-  std::visit(collective, op);
+  ensure(is_collective(op), "MPI was given an op that is no collective");
+  if (size_ > 1) meet_asleep(ranks_);
+  if (const auto* sum = std::get_if<op::AllReduce<>>(&op)) {
+    if (size_ == 1) return;
+    in_pieces(sum->data.bytes, sum->data.dtype, [&](int64_t from, int count) {
+      MPI_Allreduce(MPI_IN_PLACE, at(sum->data).bytes + from, count, type_of(sum->data.dtype), MPI_SUM, ranks_);
+    });
+  } else if (const auto* scatter = std::get_if<op::ReduceScatter<>>(&op)) {
+    if (size_ == 1) return void(std::memcpy(at(scatter->part), at(scatter->whole), scatter->part.bytes));
+    in_pieces(scatter->part.bytes, scatter->part.dtype, [&](int64_t from, int count) {
+      for (int owner = 0; owner < size_; ++owner) {
+        MPI_Reduce(at(scatter->whole).bytes + owner * scatter->part.bytes + from, at(scatter->part).bytes + from, count,
+                   type_of(scatter->part.dtype), MPI_SUM, owner, ranks_);
+      }
+    });
+  } else {
+    const auto& gather = std::get<op::AllGather<>>(op);
+    std::byte* whole = at(gather.whole);
+    std::memcpy(whole + rank_ * gather.part.bytes, at(gather.part), gather.part.bytes);
+    if (size_ == 1) return;
+    in_pieces(gather.part.bytes, DType::bytes, [&](int64_t from, int count) {
+      for (int owner = 0; owner < size_; ++owner)
+        MPI_Bcast(whole + owner * gather.part.bytes + from, count, MPI_BYTE, owner, ranks_);
+    });
+  }
 }
 
 }  // namespace snug

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <mpi.h>
 
 #include "runtime/addresses.hpp"
 #include "runtime/world.hpp"
@@ -12,14 +12,13 @@ class MpiCollectives {
  public:
   // Every rank makes one at the same point.
   explicit MpiCollectives(const World& world);
-  ~MpiCollectives();
 
   void run(const Op& op, const Addresses& at) const;
 
  private:
-  struct Communicator;
   int rank_, size_;
-  std::unique_ptr<Communicator> communicator_;
+  // Freeing a communicator is a collective, which a failing rank must not wait for. MPI_Finalize frees it.
+  MPI_Comm ranks_ = MPI_COMM_NULL;
 };
 
 }  // namespace snug

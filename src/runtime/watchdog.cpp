@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <future>
 #include <utility>
@@ -34,7 +33,8 @@ std::chrono::milliseconds from_seconds(double seconds) {
 Watchdog::Watchdog(int rank, std::vector<std::string> names) : rank_(rank), names_(std::move(names)) {
   if (names_.size() > 1) mailbox_.emplace();
   thread_ = std::thread([this] { work(); });
-  if (rank_ != 0) log::forward_warnings([this](std::string_view text) { send(0, kWarning, 0, std::string(text)); });
+  if (rank_ != 0)
+    log::forward_warnings([this](std::string_view text) { mailbox_.value().send(0, kWarning, 0, std::string(text)); });
 }
 
 Watchdog::~Watchdog() { stop(); }
@@ -76,7 +76,7 @@ int64_t Watchdog::state() const { return is_stepping_ ? progress_.load() : kNotS
 
 void Watchdog::fail(const Error& error) {
   const auto status = static_cast<int>(error.status());
-  send(0, kError, status, error.what());
+  mailbox_.value().send(0, kError, status, error.what());
   std::this_thread::sleep_for(kWaitForFirstRank);  // which ends this process, unless it is gone itself
   log::write(log::Level::error, fmt::format("{}: {}", names_[rank_], error.what()));
   Mailbox::abort_job(status);
@@ -103,16 +103,12 @@ void Watchdog::work() {
 
 std::optional<Mailbox::Message> Watchdog::receive() { return mailbox_ ? mailbox_->receive() : std::nullopt; }
 
-void Watchdog::send(int to, int kind, int64_t number, const std::string& text) {
-  mailbox_.value().send(to, kind, number, text);
-}
-
 void Watchdog::handle(const Mailbox::Message& message) {
   switch (message.kind) {
     case kCall:
       if (message.from < rank_)
         yields_until_ = Clock::now() + from_seconds(static_cast<double>(message.number) / 1000) + 1s;
-      return send(message.from, kAnswer, state());
+      return mailbox_.value().send(message.from, kAnswer, state());
     case kAnswer:
       if (roll_call_) roll_call_->answers[message.from] = message.number;
       return;
@@ -214,7 +210,7 @@ std::string Watchdog::names_of(const std::vector<int>& ranks) const {
 
 void Watchdog::tell_all(int kind, int64_t number) {
   for (int rank = 0; rank < std::ssize(names_); ++rank) {
-    if (rank != rank_) send(rank, kind, number);
+    if (rank != rank_) mailbox_.value().send(rank, kind, number);
   }
 }
 

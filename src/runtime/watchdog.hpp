@@ -57,7 +57,6 @@ class Watchdog {
 
   void work();
   std::optional<Mailbox::Message> receive();
-  void send(int to, int kind, int64_t number, const std::string& text = "");
   void handle(const Mailbox::Message& message);
   void check_copy(Clock::time_point now, bool was_suspended);
   void check_progress(Clock::time_point now, bool was_suspended);

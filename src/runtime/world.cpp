@@ -168,6 +168,14 @@ void World::off_the_clock(const std::function<void()>& work) const {
   watchdog_->set_stepping(true);
 }
 
+std::string mpi_version() {
+  char text[MPI_MAX_LIBRARY_VERSION_STRING] = {};
+  int length = 0;
+  MPI_Get_library_version(text, &length);
+  const std::string version = text;
+  return version.substr(0, version.find_first_of(",\n"));
+}
+
 Error current_error() {
   try {
     throw;

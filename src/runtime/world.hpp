@@ -66,4 +66,7 @@ class World {
 // What ends the command, for the exception that is being handled.
 Error current_error();
 
+// The MPI library's name and release. It needs no launcher.
+std::string mpi_version();
+
 }  // namespace snug

@@ -21,19 +21,8 @@ constexpr int kWeightsFormat = 1, kAdaptersFormat = 2, kExtendedAdaptersFormat =
 constexpr const char* kManifest = "checkpoint.json";
 constexpr std::string_view kPrefix = "step-";
 constexpr int64_t kMostManifestBytes = 16 * kMiB;
-constexpr int64_t kChecksumPiece = kMiB;  // part of the format: each piece's hash seeds the next
 
-std::string checksum_of(const InputFile& file) {
-  std::vector<std::byte> piece(std::min(kChecksumPiece, file.size()));
-  uint64_t value = 0;
-  for (int64_t at = 0; at < file.size(); at += kChecksumPiece) {
-    const int64_t bytes = std::min(kChecksumPiece, file.size() - at);
-    file.read(at, piece.data(), bytes);
-    value = fingerprint(piece.data(), bytes, value);
-  }
-  return format_fingerprint(value);
-}
-
+std::string checksum_of(const InputFile& file) { return format_fingerprint(fingerprint_of_file(file)); }
 std::string checksum_of(const Json& content) { return format_fingerprint(fingerprint(content.dump())); }
 
 int format_for(const fs::path& folder) {

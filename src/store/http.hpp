@@ -1,7 +1,6 @@
 // Single HTTP requests, on libcurl. Redirects and retries are the caller's.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>

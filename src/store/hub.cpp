@@ -203,8 +203,7 @@ fs::path fetch_snapshot(const HubId& id, Wanted wanted, const HubSettings& setti
 fs::path resolve_location(const std::string& name, const fs::path& path, Wanted wanted,
                           const std::optional<HubSettings>& settings) {
   // A dangling link or a forbidden folder counts, so that reading it fails and says why.
-  std::error_code ignored;
-  if (fs::symlink_status(path, ignored).type() != fs::file_type::not_found) return path;
+  if (is_there(path)) return path;
   const std::optional<HubId> id = parse_id(name);
   if (!id) {
     bad_input("there is no {}, and \"{}\" is not a hub id, which is OWNER/NAME or OWNER/NAME@REVISION.", path.string(),

@@ -1,5 +1,6 @@
 #include "store/hub_datasets.hpp"
 
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "base/fingerprint.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"
+#include "base/units.hpp"
 #include "store/hub_cache.hpp"
 #include "store/hub_client.hpp"
 
@@ -31,11 +33,7 @@ Parts split(std::string_view path) {
   return parts;
 }
 
-std::string join(std::span<const std::string> parts) {
-  std::string path;
-  for (const std::string& part : parts) path += (&part == parts.data() ? "" : "/") + part;
-  return path;
-}
+std::string join(std::span<const std::string> parts) { return fmt::to_string(fmt::join(parts, "/")); }
 
 // Whether the path cannot escape from the folder that it is appended to, and is safe to print.
 bool is_safe(const std::string& path) {

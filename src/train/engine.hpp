@@ -57,6 +57,7 @@ class Engine {
     wants_graphs_ = false;
     executor_.time_stalls();
   }
+  std::optional<double> stalled_seconds() const { return executor_.stalled_seconds(); }
   const InstructionTimes& time_ops() {
     wants_graphs_ = false;
     return executor_.time_ops();

@@ -1,7 +1,6 @@
 #include "train/export_model.hpp"
 
 #include <algorithm>
-#include <functional>
 
 #include "base/error.hpp"
 #include "base/progress_bar.hpp"

@@ -4,7 +4,6 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
-#include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "store/checkpoint.hpp"

@@ -1,7 +1,6 @@
 #include "train/training_loop.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -173,9 +172,8 @@ class Loop {
   }
 
   std::optional<double> validate() {
-    if (!training_.data.val) return std::nullopt;
     try {
-      const double loss = evaluate(training_.job, training_.engine, *training_.data.val).loss;
+      const double loss = evaluate(training_.job, training_.engine, training_.data.val.value()).loss;
       validation_seconds_ = since_step_.lap();
       return loss;
     } catch (const UnreadableBatch& error) {

@@ -58,6 +58,12 @@ std::string choice_key(const Op& op) {
   return fmt::format("{} {}, {} operands", name_of(op), describe_shape(op), count);
 }
 
+std::string signature_of(const Op& op) {
+  std::string signature = choice_key(op) + describe_shape(op);
+  for (const auto& operand : operands(op)) signature += " " + std::to_string(operand.span().bytes);
+  return signature;
+}
+
 void apply_choices(Plan& plan, const KernelChoices& choices, const Target& target) {
   for (Instruction& instruction : plan.instructions) {
     if (variant_of(instruction.op) == nullptr) continue;

@@ -21,6 +21,8 @@ std::vector<KernelVariant> candidates_for(const Op& op, const Target& target);
 std::string choice_key(const Op& op);
 // Empty for an op that has no variants.
 std::string describe_shape(const Op& op);
+// Ops with the same signature run the same kernels.
+std::string signature_of(const Op& op);
 
 // By key, the names of the variants to take, the best first.
 using KernelChoices = std::map<std::string, std::vector<std::string>>;

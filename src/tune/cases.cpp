@@ -95,13 +95,6 @@ void for_each_real_graph(const Plan& plan, Request request, const std::function<
   }
 }
 
-// Ops with the same signature run the same code.
-std::string signature_of(const Op& op) {
-  std::string signature(name_of(op));
-  for (const auto& operand : operands(op)) signature += " " + std::to_string(operand.span().bytes);
-  return signature;
-}
-
 }  // namespace
 
 std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& request,

@@ -1,7 +1,5 @@
 #include "tune/known_answer.hpp"
 
-#include "base/overloaded.hpp"
-
 namespace snug {
 namespace {
 
@@ -15,8 +13,18 @@ KnownMatmul accumulating_matmul(const MatmulShape& shape, const Span& a, const S
   return {op::MatmulAdd<>{.shape = shape, .a = a, .b = b, .sum = sum}, shape, a, b, sum};
 }
 
+template <class Other>
+Matmuls matmuls_of(const Other&) {
+  return {};
+}
+
+Matmuls matmuls_of(const op::Matmul<>& o) { return {{o, o.shape, o.a, o.b, o.out}}; }
+Matmuls matmuls_of(const op::MatmulGelu<>& o) { return {{o, o.shape, o.a, o.b, o.inner}}; }
+Matmuls matmuls_of(const op::MatmulGeluBackward<>& o) { return {{o, o.shape, o.a, o.b, o.d_inner, o.inner}}; }
+Matmuls matmuls_of(const op::MatmulAdd<>& o) { return {{o, o.shape, o.a, o.b, o.sum}}; }
+
 // The shapes are those of kernels/cuda/vocab.cu.
-Matmuls matmuls_of_gradients(const op::VocabGradients<>& o) {
+Matmuls matmuls_of(const op::VocabGradients<>& o) {
   const VocabShape& s = o.shape;
   const KernelVariant kernel{KernelVariant::Family::library, s.kernel.tiling};
   const MatmulShape to_hidden{.m = s.rows, .n = s.width, .k = s.padded_vocab, .kernel = kernel};
@@ -28,7 +36,7 @@ Matmuls matmuls_of_gradients(const op::VocabGradients<>& o) {
   return matmuls;
 }
 
-Matmuls matmuls_of_statistics(const op::VocabStatistics<>& o) {
+Matmuls matmuls_of(const op::VocabStatistics<>& o) {
   const VocabShape& s = o.shape;
   if (s.kernel.family != KernelVariant::Family::library) return {};
   const MatmulShape shape{.m = s.rows, .n = s.padded_vocab, .k = s.width, .b_transposed = true, .kernel = s.kernel};
@@ -38,22 +46,7 @@ Matmuls matmuls_of_statistics(const op::VocabStatistics<>& o) {
 }  // namespace
 
 std::vector<KnownMatmul> known_matmuls(const Op& op) {
-  return std::visit(Overloaded{[&](const op::Matmul<>& o) {
-                                 return Matmuls{{op, o.shape, o.a, o.b, o.out}};
-                               },
-                               [&](const op::MatmulGelu<>& o) {
-                                 return Matmuls{{op, o.shape, o.a, o.b, o.inner}};
-                               },
-                               [&](const op::MatmulGeluBackward<>& o) {
-                                 return Matmuls{{op, o.shape, o.a, o.b, o.d_inner, o.inner}};
-                               },
-                               [&](const op::MatmulAdd<>& o) {
-                                 return Matmuls{{op, o.shape, o.a, o.b, o.sum}};
-                               },
-                               [](const op::VocabStatistics<>& o) { return matmuls_of_statistics(o); },
-                               [](const op::VocabGradients<>& o) { return matmuls_of_gradients(o); },
-                               [](const auto&) { return Matmuls(); }},
-                    op);
+  return std::visit([](const auto& one) { return matmuls_of(one); }, op);
 }
 
 }  // namespace snug

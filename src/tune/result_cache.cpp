@@ -6,7 +6,6 @@
 #include <random>
 
 #include "base/cache_folder.hpp"
-#include "base/error.hpp"
 #include "base/fingerprint.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"

@@ -6,7 +6,6 @@
 #include <map>
 #include <set>
 
-#include "base/error.hpp"
 #include "base/fingerprint.hpp"
 #include "base/random.hpp"
 #include "base/units.hpp"

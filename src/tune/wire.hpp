@@ -7,24 +7,9 @@
 #include <type_traits>
 
 #include "base/error.hpp"
-#include "tune/trial.hpp"
+#include "ops/fields.hpp"
 
 namespace snug::wire {
-
-// Calls `use` on each part of a struct that is more than plain bytes.
-template <class T, class Use>
-void for_each_part(T& value, const Use& use) {
-  const auto all = [&](auto&... parts) { (use(parts), ...); };
-  if constexpr (requires { value.slots; }) {
-    all(value.slots, value.preparation, value.ops);
-  } else if constexpr (requires { value.reduced; }) {
-    all(value.variant, value.is_for_speed, value.reduced, value.real);
-  } else if constexpr (requires { value.sums; }) {
-    all(value.sums, value.norms);
-  } else {
-    all(value.variant, value.outcome, value.why, value.seconds, value.digests);
-  }
-}
 
 template <class T>
 void write(std::string& bytes, const T& value) {
@@ -34,7 +19,7 @@ void write(std::string& bytes, const T& value) {
   } else if constexpr (std::is_trivially_copyable_v<T>) {
     bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
   } else {
-    for_each_part(value, [&](const auto& part) { write(bytes, part); });
+    std::apply([&](const auto&... field) { (write(bytes, field), ...); }, fields_of(value));
   }
 }
 
@@ -52,7 +37,7 @@ void read(std::string_view& bytes, T& value) {
     std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
     bytes.remove_prefix(sizeof value);
   } else {
-    for_each_part(value, [&](auto& part) { read(bytes, part); });
+    std::apply([&](auto&... field) { (read(bytes, field), ...); }, fields_of(value));
   }
 }
 

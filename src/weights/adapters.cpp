@@ -25,11 +25,8 @@ std::string_view last_part(std::string_view name) { return name.substr(name.rfin
 // peft takes a layer's whole name, or its last part for all layers that end in it. An expert's layer may end like a
 // dense layer, and then the whole name is needed.
 std::set<std::string> target_modules(const std::vector<Parameter>& parameters) {
-  std::set<std::string> adapted, spared_ends, targets;
-  for (const Parameter& parameter : parameters) {
-    const std::string& name = parameter.name;
-    if (name.ends_with(kAdapterA)) adapted.insert(name.substr(0, name.size() - kAdapterA.size() - 1));
-  }
+  const std::set<std::string> adapted = adapted_layers(parameters);
+  std::set<std::string> spared_ends, targets;
   for (const Parameter& parameter : parameters) {
     if (const std::string layer = parameter.layer(); !adapted.contains(layer)) spared_ends.emplace(last_part(layer));
   }

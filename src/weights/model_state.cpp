@@ -3,11 +3,8 @@
 #include <algorithm>
 
 namespace snug {
-namespace {
 
 constexpr int64_t kPieceElements = 1 << 20;
-
-}  // namespace
 
 ModelState::Tensors ModelState::weights() const {
   Tensors tensors(plan_.parameters.size());

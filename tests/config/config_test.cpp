@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tests/support/config_with.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/temp_folder.hpp"
 
@@ -15,7 +16,7 @@ const std::string kModel = "[model]\nlayers = 2\nwidth = 64\nheads = 4\n";
 class ConfigTest : public testing::Test {
  protected:
   Config load(const std::string& text, const std::vector<std::string>& overrides = {}) const {
-    return load_config(folder_.write("run.toml", text), overrides);
+    return config_with(folder_.write("run.toml", text), overrides);
   }
   Config set(const std::string& argument) const { return load(kModel, {argument}); }
 
@@ -130,7 +131,7 @@ TEST_F(ConfigTest, RefusesWhatIsNoToml) {
   EXPECT_BAD_INPUT(load(endless_key + " = 1"), "too many parts");
   EXPECT_BAD_INPUT(load("b = {" + endless_key + " = 1}"), "too many parts");
   EXPECT_EQ(load(kModel + "# " + std::string(100, '.')).model.layers, 2);
-  EXPECT_BAD_INPUT(load_config(folder_ / "absent.toml"), "absent.toml", "No such file");
+  EXPECT_BAD_INPUT(config_with(folder_ / "absent.toml"), "absent.toml", "No such file");
 }
 
 TEST_F(ConfigTest, RefusesOptionsThatConflict) {

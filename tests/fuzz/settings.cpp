@@ -5,6 +5,7 @@
 #include "config/config.hpp"
 #include "models/model.hpp"
 #include "tests/fuzz/target.hpp"
+#include "tests/support/config_with.hpp"
 
 namespace snug::fuzz {
 namespace {
@@ -21,7 +22,7 @@ void require_same_when_printed(const Config& config, const Folder& folder) {
     if (config.settings->is_given(option.key)) printed.push_back(option.key + "=" + option.value);
   }
   require_to_pass("printed values can be given again", [&] {
-    const Config again = load_config(folder.write("run.toml", ""), printed);
+    const Config again = config_with(folder.write("run.toml", ""), printed);
     require(format_settings(again.options()) == format_settings(config.options()), "printed values stay the same");
   });
 }
@@ -49,7 +50,7 @@ void fuzz_settings(std::string_view input, const Folder& folder) {
   std::vector<std::string> overrides;
   std::istringstream lines(files[1]);
   for (std::string line; std::getline(lines, line);) overrides.push_back(line);
-  const Config config = load_config(folder.write("run.toml", files[0]), overrides);
+  const Config config = config_with(folder.write("run.toml", files[0]), overrides);
   require_same_when_printed(config, folder);
   if (const ModelConfig& model = config.model; !model.from) {
     use_model(*model_from_sizes(config, {model.layers.value(), model.width.value(), model.heads.value(),

@@ -5,6 +5,7 @@
 #include "diagnosis/leak_check.hpp"
 #include "diagnosis/output_probe.hpp"
 #include "runtime/cpu_device.hpp"
+#include "tests/support/config_with.hpp"
 #include "tests/support/cuda_for_tests.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/training.hpp"
@@ -36,7 +37,7 @@ class FaultyAttention final : public ForwardingDevice {
 
 LeakReport check_faulty(FaultyAttention::After after, FaultyAttention::Before before = nullptr) {
   const World world;
-  Job job(load_config(kFixture / "run.toml", {"data.seq_len=80", "train.micro_batch=2"}), world);
+  Job job(config_with(kFixture / "run.toml", {"data.seq_len=80", "train.micro_batch=2"}), world);
   const std::unique_ptr<Device> cpu = open_cpu(job.threads);
   FaultyAttention device(*cpu, std::move(before), std::move(after));
   return check_for_leaks(job, device);
@@ -134,7 +135,7 @@ TEST(Doctor, NamesHeldOutTextThatIsTrainedOn) {
 }
 
 Overlap overlap_of(const fs::path& train, const fs::path& val, int64_t most_passages) {
-  const Config config = load_config(kFixture / "run.toml", data_in(train, val));
+  const Config config = config_with(kFixture / "run.toml", data_in(train, val));
   const Dataset data = load_dataset(config, byte_tokenizer().get(), 257, 1, Parts::both);
   return find_overlap(*data.val, *data.train, config.data.seq_len, most_passages);
 }

@@ -6,6 +6,7 @@
 #include "optim/optimizers.hpp"
 #include "plan/planner.hpp"
 #include "runtime/cpu_device.hpp"
+#include "tests/support/config_with.hpp"
 #include "tests/support/cuda_for_tests.hpp"
 #include "tests/support/training.hpp"
 #include "tests/train/state_values.hpp"
@@ -44,7 +45,7 @@ class EngineTest : public ::testing::TestWithParam<bool> {
   }
 
   World world_;
-  Job job_{load_config(kFixture / "run.toml", {"optimizer.weight_decay=0", "optimizer.clip=0", "debug.gradients=true"}),
+  Job job_{config_with(kFixture / "run.toml", {"optimizer.weight_decay=0", "optimizer.clip=0", "debug.gradients=true"}),
            world_};
   std::unique_ptr<Device> cpu_ = open_cpu(1);
 };

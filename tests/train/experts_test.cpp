@@ -5,6 +5,7 @@
 
 #include "plan/planner.hpp"
 #include "runtime/cpu_device.hpp"
+#include "tests/support/config_with.hpp"
 #include "tests/support/training.hpp"
 #include "tests/train/state_values.hpp"
 #include "train/engine.hpp"
@@ -38,7 +39,7 @@ class Experts : public ::testing::Test {
   }
 
   World world_;
-  Job job_{load_config(kExpertsConfig, {}), world_};
+  Job job_{config_with(kExpertsConfig, {}), world_};
   std::unique_ptr<Device> cpu_ = open_cpu(1);
 };
 

@@ -4,6 +4,7 @@
 #include "base/json.hpp"
 #include "job/job.hpp"
 #include "models/rope_settings.hpp"
+#include "tests/support/config_with.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/training.hpp"
 
@@ -117,10 +118,10 @@ class ModelSection : public testing::Test {
  protected:
   Job from_scratch(const Words& settings) const {
     const fs::path file = folder_.write("run.toml", "model = {layers = 2, width = 64, heads = 4, vocab = 257}\n");
-    return {load_config(file, settings), world_};
+    return {config_with(file, settings), world_};
   }
   Job from_fixture(const std::string& family, const Words& settings) const {
-    return {load_config(fixture_of(family) / "run.toml", settings), world_};
+    return {config_with(fixture_of(family) / "run.toml", settings), world_};
   }
 
   TempFolder folder_;

@@ -18,9 +18,6 @@ class HostileDevice final : public Device {
   Memory allocate(Space space, int64_t bytes) override { return cpu_->allocate(space, bytes); }
 
   void join(const World& world) override { cpu_->join(world); }
-  void begin_stall() override {}
-  void end_stall() override {}
-  std::optional<double> stalled_seconds() override { return std::nullopt; }
 
   void run(Stream stream, const Op& op, const Addresses& at) override {
     const std::lock_guard lock(mutex_);

@@ -7,6 +7,7 @@
 #include "optim/schedule.hpp"
 #include "plan/planner.hpp"
 #include "runtime/cpu_device.hpp"
+#include "tests/support/config_with.hpp"
 #include "tests/support/cuda_for_tests.hpp"
 #include "tests/support/training.hpp"
 #include "tests/train/state_values.hpp"
@@ -31,7 +32,7 @@ class LoraParity : public ::testing::TestWithParam<std::string> {
   // Returns the error of each gradient of the first step.
   std::map<std::string, double> expect_steps_of_peft(Device& device, const Limits& limits) const {
     const World world;
-    const Job job(load_config(fixture_.folder / "run.toml", kLora + Words{"debug.gradients=true", "debug.poison=true"}),
+    const Job job(config_with(fixture_.folder / "run.toml", kLora + Words{"debug.gradients=true", "debug.poison=true"}),
                   world);
     const Dataset data = load_dataset(job.config, nullptr, job.model->sizes().vocab, 1, Parts::train);
     Engine engine(job, make_plan(job.request(device.info().target), {2}), device);

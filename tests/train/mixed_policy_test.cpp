@@ -1,6 +1,7 @@
 // Policies that only a tight budget brings about: partly offloaded, in several waves, with parked activations.
 #include "plan/planner.hpp"
 #include "runtime/cpu_device.hpp"
+#include "tests/support/config_with.hpp"
 #include "tests/support/cuda_for_tests.hpp"
 #include "tests/support/dice.hpp"
 #include "tests/support/training.hpp"
@@ -25,7 +26,7 @@ struct Trained {
 class Trainer {
  public:
   explicit Trainer(bool uses_adamw, const Subject& subject = {})
-      : job_(load_config("tests/train/policy.toml",
+      : job_(config_with("tests/train/policy.toml",
                          subject.words() + Words{uses_adamw ? "optimizer.name=adamw" : "optimizer.name=adafactor",
                                                  "train.threads=1"}),
              world_) {}

@@ -7,6 +7,7 @@
 #include "job/fitting.hpp"
 #include "plan/planner.hpp"
 #include "runtime/cuda_device.hpp"
+#include "tests/support/config_with.hpp"
 #include "tune/cases.hpp"
 #include "tune/results.hpp"
 
@@ -81,7 +82,7 @@ TEST(Agreement, AVariantThatLeftAShapeOutHasNoVoteThere) {
 // A model whose memory peaks in attention, on an H100 with cuDNN that need not be at hand.
 struct OnH100 {
   explicit OnH100(int64_t budget)
-      : job(load_config("configs/gpt2-124m.toml",
+      : job(config_with("configs/gpt2-124m.toml",
                         {"model.layers=1", "model.width=64", "model.heads=1", "model.vocab=512", "model.context=4096",
                          "data.seq_len=4096", "train.micro_batch=20", "memory.recompute=none", "memory.offload=none",
                          "memory.budget=" + std::to_string(budget) + "B"}),
@@ -129,7 +130,7 @@ int64_t bytes_of(const Program& program) {
 
 TEST(TuningCases, ReachEveryShapeOfEveryRank) {
   const World world;
-  const Job job(load_config("tests/train/policy.toml",
+  const Job job(config_with("tests/train/policy.toml",
                             {"kernels.vocab_rows=16", "optimizer.sam_rho=0.05", "optimizer.sam_fraction=0.2"}),
                 world, Job::Use::sizes_only);
   const Target card = cuda_target(90, 91900);

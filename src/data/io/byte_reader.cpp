@@ -6,11 +6,8 @@
 #include "base/error.hpp"
 
 namespace snug {
-namespace {
 
 constexpr int64_t kStepBytes = 128 * kKiB;
-
-}  // namespace
 
 ByteReader::ByteReader(const fs::path& path, const DecompressionLimits& limits)
     : file_(path), limits_(limits), compression_(compression_of(file_.read_up_to(0, 6))) {

@@ -1,10 +1,10 @@
 #include "data/records/messages.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 
 #include "base/error.hpp"
+#include "base/spelling.hpp"
 #include "data/records/json_records.hpp"
 
 namespace snug {
@@ -12,11 +12,6 @@ namespace {
 
 // ShareGPT's tool call, which has the call as JSON in place of a reply.
 constexpr std::string_view kCallRole = "function_call";
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
 
 std::string role_of(const Record& given, const std::string& what) {
   static const std::map<std::string, std::string> kRoles = {
@@ -26,7 +21,7 @@ std::string role_of(const Record& given, const std::string& what) {
       {"tool", "tool"},         {"observation", "tool"},    {"function_response", "tool"},
       {"ipython", "ipython"},   {"function", "function"},   {"function_call", "function_call"}};
   if (given.is_null()) bad_input(R"({} has no "role".)", what);
-  const auto found = given.is_string() ? kRoles.find(lower_case(given)) : kRoles.end();
+  const auto found = given.is_string() ? kRoles.find(lower_case(given.get<std::string>())) : kRoles.end();
   if (found != kRoles.end()) return found->second;
   bad_input(R"({} has the role {:.40}. Use "system", "developer", "user", "assistant" or "tool".)", what, given.dump());
 }
@@ -126,7 +121,9 @@ void add_message(const char* role, std::string content, Conversation& conversati
 
 std::optional<bool> truth_of(const Record& value) {
   if (value.is_boolean()) return value.get<bool>();
-  const std::string word = value.is_string() ? lower_case(value) : value.is_number() ? value.dump() : "";
+  const std::string word = value.is_string()   ? lower_case(value.get<std::string>())
+                           : value.is_number() ? value.dump()
+                                               : "";
   const auto is_among = [&](std::initializer_list<const char*> words) {
     return std::count(words.begin(), words.end(), word) > 0;
   };

@@ -1,9 +1,7 @@
 #include "data/records/record_reader.hpp"
 
-#include <algorithm>
-#include <cctype>
-
 #include "base/error.hpp"
+#include "base/spelling.hpp"
 #include "data/records/arrow_records.hpp"
 #include "data/records/csv_header.hpp"
 #include "data/records/csv_records.hpp"
@@ -41,8 +39,7 @@ std::string_view name_of(FileFormat format) {
 }
 
 std::optional<FileFormat> format_by_name(const fs::path& path) {
-  std::string name = path.filename().string();
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  std::string name = lower_case(path.filename().string());
   for (const char* ending : {".gz", ".gzip", ".zst", ".zstd", ".xz"}) remove_ending(name, ending);
   // Notepad and browsers add .txt to a name that has an ending already.
   const bool is_txt = remove_ending(name, ".txt");

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <utility>
-
 #include "plan/passes/lifetimes.hpp"
 #include "plan/search/estimate.hpp"
 

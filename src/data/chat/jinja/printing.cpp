@@ -1,6 +1,5 @@
 #include "data/chat/jinja/printing.hpp"
 
-#include <algorithm>
 #include <charconv>
 #include <cmath>
 

@@ -3,7 +3,6 @@
 #include <arrow/array.h>
 #include <arrow/memory_pool.h>
 
-#include <numeric>
 #include <set>
 
 #include "data/records/arrow/batch_source.hpp"
