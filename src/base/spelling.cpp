@@ -26,15 +26,14 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::string lower_case(std::string_view word) {
-  std::string lower(word);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
 }
 
 std::optional<std::string> nearest_word(std::string_view word, const std::vector<std::string>& candidates) {
   constexpr size_t kLongestWord = 64;
-  const std::string typed = lower_case(word.substr(0, kLongestWord));
+  const std::string typed = lower_case(std::string(word.substr(0, kLongestWord)));
   std::optional<std::string> nearest;
   size_t least = std::string::npos;
   for (const std::string& candidate : candidates) {

@@ -43,7 +43,7 @@ std::optional<int64_t> parse_bytes(std::string_view text) {
   const char* const end = text.data() + text.size();
   const auto parsed = std::from_chars(text.data(), end, number, std::chars_format::fixed);
   if (parsed.ec != std::errc()) return std::nullopt;
-  std::string unit = lower_case(std::string_view(parsed.ptr, end));
+  std::string unit = lower_case(std::string(parsed.ptr, end));
   std::erase(unit, ' ');
   constexpr std::pair<std::string_view, double> kUnits[] = {{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
                                                             {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},

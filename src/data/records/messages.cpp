@@ -21,7 +21,7 @@ std::string role_of(const Record& given, const std::string& what) {
       {"tool", "tool"},         {"observation", "tool"},    {"function_response", "tool"},
       {"ipython", "ipython"},   {"function", "function"},   {"function_call", "function_call"}};
   if (given.is_null()) bad_input(R"({} has no "role".)", what);
-  const auto found = given.is_string() ? kRoles.find(lower_case(given.get<std::string>())) : kRoles.end();
+  const auto found = given.is_string() ? kRoles.find(lower_case(given)) : kRoles.end();
   if (found != kRoles.end()) return found->second;
   bad_input(R"({} has the role {:.40}. Use "system", "developer", "user", "assistant" or "tool".)", what, given.dump());
 }
@@ -121,9 +121,7 @@ void add_message(const char* role, std::string content, Conversation& conversati
 
 std::optional<bool> truth_of(const Record& value) {
   if (value.is_boolean()) return value.get<bool>();
-  const std::string word = value.is_string()   ? lower_case(value.get<std::string>())
-                           : value.is_number() ? value.dump()
-                                               : "";
+  const std::string word = value.is_string() ? lower_case(value) : value.is_number() ? value.dump() : "";
   const auto is_among = [&](std::initializer_list<const char*> words) {
     return std::count(words.begin(), words.end(), word) > 0;
   };
