@@ -13,7 +13,7 @@ from dataclasses import dataclass
 INSTRUCTION = re.compile(r"/\*([0-9a-f]+)\*/\s+(@\S+\s+)?([\w.]+)([^;]*);")
 REGISTER = re.compile(r"\bR(\d+)")
 PREDICATE = re.compile(r"!?U?P[0-9T]")
-PRODUCT = re.compile(r"HGMMA\.64x(\d+)x\d+\.F(16|32)\b")
+WGMMA = re.compile(r"HGMMA\.64x(\d+)x\d+\.F(16|32)\b")
 # These name a register first, and only read it.
 READERS = re.compile(r"\w*SETP2?|R2P|FCHK|BAR|WARPSYNC|NANOSLEEP|RET")
 # Jumps to computed addresses, other kinds of wgmma, and operands that are wider than four registers.
@@ -55,13 +55,13 @@ class Instruction:
 
 
 @dataclass(frozen=True)
-class Product:
+class Wgmma:
     sums: range
     a: range  # empty if A is in shared memory
 
 
 # Groups of running wgmmas, the oldest first. The last is still open.
-Running = tuple[frozenset[Product], ...]
+Running = tuple[frozenset[Wgmma], ...]
 
 
 def kernels_in(listing: str) -> Iterator[tuple[str, list[Instruction]]]:
@@ -76,8 +76,8 @@ def kernels_in(listing: str) -> Iterator[tuple[str, list[Instruction]]]:
         )
 
 
-def product_of(instruction: Instruction) -> Product | None:
-    shape = PRODUCT.match(instruction.name)
+def wgmma_of(instruction: Instruction) -> Wgmma | None:
+    shape = WGMMA.match(instruction.name)
     if shape is None or ".SP" in instruction.name:
         if UNKNOWN.match(instruction.name):
             raise RejectedError(f"{instruction} cannot be checked")
@@ -89,30 +89,30 @@ def product_of(instruction: Instruction) -> Product | None:
             raise RejectedError(f"{instruction} cannot be checked: its registers are not whole fours")
         return range(int(found[1]), int(found[1]) + count) if found else range(0)
 
-    product = Product(
+    wgmma = Wgmma(
         registers(instruction.operands[0], int(shape[1]) * int(shape[2]) // 64), registers(instruction.operands[1], 4)
     )
-    if instruction.registers() - {*product.sums[:1], *product.a[:1]}:
+    if instruction.registers() - {*wgmma.sums[:1], *wgmma.a[:1]}:
         raise RejectedError(f"{instruction} cannot be checked: it adds to other sums than it writes")
-    return product
+    return wgmma
 
 
-def check_operands(instruction: Instruction, product: Product | None, running: Running) -> None:
+def check_operands(instruction: Instruction, wgmma: Wgmma | None, running: Running) -> None:
     touched, written = instruction.registers(), instruction.written()
-    if product:
-        touched, written = {*product.sums, *product.a}, set(product.sums)
-    for other in frozenset[Product]().union(*running):
+    if wgmma:
+        touched, written = {*wgmma.sums, *wgmma.a}, set(wgmma.sums)
+    for other in frozenset[Wgmma]().union(*running):
         if clash := written.intersection(other.a):
             raise RejectedError(f"{instruction} writes R{min(clash)}, which a running wgmma reads")
-        is_chained = product is not None and product.sums == other.sums
+        is_chained = wgmma is not None and wgmma.sums == other.sums
         if clash := (touched - written if is_chained else touched).intersection(other.sums):
             raise RejectedError(f"{instruction} touches R{min(clash)}, which a running wgmma writes")
 
 
-def running_after(instruction: Instruction, product: Product | None, running: Running) -> Running:
+def running_after(instruction: Instruction, wgmma: Wgmma | None, running: Running) -> Running:
     *closed, last = running
-    if product:
-        last |= {product}
+    if wgmma:
+        last |= {wgmma}
         if "gsb0" in instruction.operands:  # the last of its group
             closed, last = [*closed, last], frozenset()
         if len(closed) > MOST_GROUPS:
@@ -141,15 +141,15 @@ def successors(code: list[Instruction]) -> list[list[int]]:
 
 
 def check_kernel(code: list[Instruction]) -> None:
-    products = [product_of(instruction) for instruction in code]
+    wgmmas = [wgmma_of(instruction) for instruction in code]
     following = successors(code)
     start: tuple[int, Running] = (0, (frozenset(),))
     seen, unvisited = {start}, [start]
     while unvisited:
         place, running = unvisited.pop()
         instruction = code[place]
-        check_operands(instruction, products[place], running)
-        outcomes = {running_after(instruction, products[place], running)}
+        check_operands(instruction, wgmmas[place], running)
+        outcomes = {running_after(instruction, wgmmas[place], running)}
         if instruction.is_guarded:
             outcomes.add(running)
         fresh = {(later, outcome) for later in following[place] for outcome in outcomes} - seen

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "base/dtype.hpp"
 
 namespace snug {
@@ -11,7 +13,7 @@ template <class T>
 struct PerTier {
   T device, host;
 
-  const T& operator[](Tier tier) const { return tier == Tier::device ? device : host; }
+  const T& operator[](Tier tier) const { return *std::array{&device, &host}.at(static_cast<size_t>(tier)); }
 };
 
 // Where a tensor is kept, and in what form.

@@ -85,6 +85,7 @@ void Executor::load(const BatchLayout& layout, const Batch& batch, const StepSca
   std::byte* buffer = Addresses(buffers_)(std::get<op::LoadBatch<>>(instruction.op).batch);
   std::memcpy(buffer + layout.start, &scalars, sizeof scalars);
   for (const Storage& input : layout.inputs) {
+    ensure(batch.contains(input.name), "a batch has each array that its model and objective declare");
     std::span<const int32_t> rest = batch.at(input.name);
     for (int64_t index = 0; index < layout.micro_batches(); ++index) {
       auto* array = reinterpret_cast<int32_t*>(buffer + layout.offset_of(input.name, index));

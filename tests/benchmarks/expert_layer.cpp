@@ -75,7 +75,7 @@ void run(const std::vector<std::string>& words) {
   LoadedLayer dense = load(*device, settings, width, dense_layer);
   LoadedLayer experts = load(*device, settings, width, expert_layer);
   const int passes = is_cuda ? 10 : 1;  // on a card, one is over in milliseconds
-  // Three matrices an expert, each in one product forward and two backward.
+  // Three matrices an expert, each in one matmul forward and two backward.
   const auto active_weights = static_cast<double>(kTopK * 3 * 2 * width * width);
   const double flops = 6 * active_weights * static_cast<double>(passes * settings.sequences * settings.length);
   std::vector<Contender> contenders{{"dense", flops, [&] { run_passes(*device, dense, passes); }},

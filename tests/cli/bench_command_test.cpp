@@ -15,7 +15,7 @@ TEST(Bench, NeedsNoDataAndNoWeights) {
   const Json result = Json::parse(outcome.out);
   const double seconds = result.at("step_ms").get<double>() / 1000;
   EXPECT_NEAR(result.at("tokens_per_s").get<double>() * seconds, 3 * 65, 1e-6);
-  // Forward and backward are three times the forward's products: two blocks with causal attention, and the head.
+  // Forward and backward are three times the forward's matmuls: two blocks with causal attention, and the head.
   const double flops_per_token = 3 * (2 * (2 * 12 * 48 * 48 + 2 * 66 * 48) + 2 * 257 * 48);
   EXPECT_NEAR(result.at("flops_per_s").get<double>() * seconds, 3 * 65 * flops_per_token, 1);
   int64_t parameters = 0;

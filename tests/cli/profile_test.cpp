@@ -31,7 +31,7 @@ TEST(Profile, TimesEveryKindOfOpOnEveryLane) {
     EXPECT_GT(row.at("ms").get<double>(), 0) << row;
     EXPECT_EQ(row.at("bound_ms").is_null(), row.at("needs") == "host") << row;
   }
-  // Three sequences of 65 through two blocks of width 48, with two products over the causal half.
+  // Three sequences of 65 through two blocks of width 48, with two matmuls over the causal half.
   EXPECT_EQ(column_total(profile, "calls", "name", "attention"), 3 * 2);
   EXPECT_EQ(column_total(profile, "flops", "name", "attention"), 3 * 2 * 2 * 65 * 66 * 48);
   EXPECT_GT(column_total(profile, "bytes", "name", "copy to the device"), 0);

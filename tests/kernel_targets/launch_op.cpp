@@ -240,7 +240,7 @@ void run_grouped(Bench& b, const Sizes& sizes) {
   run(b.context, op::GroupedMatmulAdd<Bf16>{shape, x, out, sources, nullptr, offsets, {sum}, nullptr});
 }
 
-// sequences, length, width, experts, top k. All of a layer's forward pass but its products and SwiGLU.
+// sequences, length, width, experts, top k. All of a layer's forward pass but its matmuls and SwiGLU.
 void run_routing(Bench& b, const Sizes& sizes) {
   const RoutingShape shape{sizes.at(0), sizes.at(1), sizes.at(3), sizes.at(4), true};
   const int64_t tokens = shape.sequences * shape.length, width = sizes.at(2), rows = tokens * shape.top_k;

@@ -1,4 +1,4 @@
-// The variants of a build in which not all Hopper kernels have passed. This file stands in for the build's verdicts.
+// The variants of a build in which not all Hopper kernels have passed. This file stands in for the build's results.
 #include <gmock/gmock.h>
 
 #include "kernels/cuda/hopper_checks.hpp"
@@ -9,7 +9,7 @@
 namespace snug::cuda {
 namespace {
 
-std::vector<HopperCheck> verdicts;
+std::vector<HopperCheck> results;
 
 bool has_sm90(const std::vector<KernelVariant>& variants) {
   return std::any_of(variants.begin(), variants.end(),
@@ -25,16 +25,16 @@ std::vector<bool> offered() {
 
 TEST(RejectedKernels, AreNotOfferedAndTheOthersAre) {
   for (size_t rejected = 0; rejected < 3; ++rejected) {
-    verdicts = {{"attention_sm90", ""}, {"attention_backward_sm90", ""}, {"vocab_sm90", ""}};
-    verdicts[rejected].fault = "a planted fault";
+    results = {{"attention_sm90", ""}, {"attention_backward_sm90", ""}, {"vocab_sm90", ""}};
+    results[rejected].fault = "a planted fault";
     EXPECT_THAT(offered(), ::testing::ElementsAre(rejected != 0, rejected != 1, rejected != 2));
   }
-  verdicts.clear();
+  results.clear();
   EXPECT_THAT(offered(), ::testing::Each(false));
 }
 
 }  // namespace
 
-std::span<const HopperCheck> hopper_checks() { return verdicts; }
+std::span<const HopperCheck> hopper_checks() { return results; }
 
 }  // namespace snug::cuda

@@ -1,4 +1,4 @@
-"""Reads the built Hopper kernels' machine code, to see that ptxas has left their products running in the background.
+"""Reads the built Hopper kernels' machine code, to see that ptxas has left their wgmmas running in the background.
 
 ptxas may serialise a wgmma, or move its wait above the softmax. Results stay right, so no other test would notice.
 """
@@ -18,12 +18,12 @@ from toolchain import ROOT, MeasurementError, compile_commands, run, short_name
 COLUMNS = (
     Column("wgmma", at_least=1),
     Column("serialised", at_most=0),
-    Column("exponentials during a product", ".0%", at_least=0.9),
+    Column("exponentials during a wgmma", ".0%", at_least=0.9),
 )
 WITH_SOFTMAX = {"attention_forward_sm90", "attention_backward_main_sm90"}
 INSTALLED_TOOLS = ROOT / ".deps/disassembler/nvidia/cu13/bin"
 INSTRUCTION = re.compile(r"/\*(?P<address>[0-9a-f]+)\*/\s+(?:@\S+\s+)?(?P<name>[\w.]+)(?P<operands>[^;]*);")
-PRODUCT, WAIT, EXPONENTIAL = "HGMMA", "WARPGROUP.DEPBAR", "MUFU.EX2"
+WGMMA, WAIT, EXPONENTIAL = "HGMMA", "WARPGROUP.DEPBAR", "MUFU.EX2"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Instruction:
         return f"{self.name}.".startswith(f"{kind}.")
 
     def last_number(self) -> int:
-        """A branch's target, or how many groups of products a wait leaves running."""
+        """A branch's target, or how many groups of wgmmas a wait leaves running."""
         return int(self.operands.split()[-1], 16)
 
 
@@ -55,11 +55,11 @@ def disassemble(entry: dict[str, str]) -> Iterator[tuple[str, Code]]:
         yield short_name(run(["c++filt", function.split()[0]])), code
 
 
-def serialised_products(code: Code) -> int:
+def serialised_wgmmas(code: Code) -> int:
     """Those that stand alone between two waits. The kernels always start several."""
     serialised = started = 0
     for instruction in code:
-        started += instruction.is_a(PRODUCT)
+        started += instruction.is_a(WGMMA)
         if instruction.is_a(WAIT):
             serialised += started == 1
             started = 0
@@ -67,21 +67,21 @@ def serialised_products(code: Code) -> int:
 
 
 def main_loop(name: str, code: Code) -> Code:
-    """The innermost loop with both products and exponentials."""
+    """The innermost loop with both wgmmas and exponentials."""
     # After the last exit come the retries of barriers, which jump back without being loops.
     end = max(instruction.address for instruction in code if instruction.is_a("EXIT"))
     branches = [instruction for instruction in code if instruction.is_a("BRA") and instruction.address < end]
     loops = [[one for one in code if branch.last_number() <= one.address <= branch.address] for branch in branches]
-    loops = [loop for loop in loops if count(loop, PRODUCT) and count(loop, EXPONENTIAL)]
+    loops = [loop for loop in loops if count(loop, WGMMA) and count(loop, EXPONENTIAL)]
     if not loops:
-        raise MeasurementError(f"{name} has no loop with both {PRODUCT} and {EXPONENTIAL}.")
+        raise MeasurementError(f"{name} has no loop with both {WGMMA} and {EXPONENTIAL}.")
     return min(loops, key=len)
 
 
 def overlapped_share(loop: Code) -> float:
     overlapped = running = 0
     for instruction in loop:
-        if instruction.is_a(PRODUCT) and "gsb0" in instruction.operands:  # the last of a group
+        if instruction.is_a(WGMMA) and "gsb0" in instruction.operands:  # the last of a group
             running += 1
         elif instruction.is_a(WAIT):
             running = min(running, instruction.last_number())
@@ -92,7 +92,7 @@ def overlapped_share(loop: Code) -> float:
 
 def measure(name: str, code: Code) -> Row:
     share = overlapped_share(main_loop(name, code)) if name.split("<")[0] in WITH_SOFTMAX else None
-    return name, (count(code, PRODUCT), serialised_products(code), share)
+    return name, (count(code, WGMMA), serialised_wgmmas(code), share)
 
 
 def count_misses(build: Path) -> int:

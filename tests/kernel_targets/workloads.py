@@ -64,11 +64,11 @@ def attention(head_size: int, *, sm90: bool) -> Workload:
     heads = 2
     shape = f"{LENGTH} tokens, head {head_size}" + (", sm90" if sm90 else "")
     suffix = "_sm90" if sm90 else ""
-    product = heads * 2 * (LENGTH * LENGTH // 2) * head_size  # over the causal half
+    matmul = heads * 2 * (LENGTH * LENGTH // 2) * head_size  # over the causal half
     backward = (f"attention_backward_main{suffix}", "attention_backward_prepare", "attention_backward_gather")
     ops = (
-        Op(f"attention {shape}", (f"attention_forward{suffix}",), needed_flops=2 * product),
-        Op(f"attention backward {shape}", backward, needed_flops=5 * product),
+        Op(f"attention {shape}", (f"attention_forward{suffix}",), needed_flops=2 * matmul),
+        Op(f"attention backward {shape}", backward, needed_flops=5 * matmul),
     )
     return Workload("attention", (1, LENGTH, heads, head_size, int(sm90)), ops)
 
@@ -86,7 +86,7 @@ def vocab() -> list[Workload]:
         Op(f"logit statistics {rows} x {VOCAB}", ("logit_statistics_kernel",), logits),
         Op(f"logit gradients {rows} x {VOCAB}", ("logit_gradients_kernel",), 2 * logits),
     )
-    # On the library path only cuBLASLt sees the width, and a small one spares the simulator those products.
+    # On the library path only cuBLASLt sees the width, and a small one spares the simulator those matmuls.
     return [
         Workload("vocab_fused", (rows, WIDTH, VOCAB), (fused,)),
         *(Workload("vocab_sm90", (rows, WIDTH, VOCAB, tiling), (op,)) for tiling, op in enumerate(hopper)),

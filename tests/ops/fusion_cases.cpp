@@ -1,4 +1,4 @@
-// Products with what rides on them. The names hold "linear", so that they also run on a cuBLASLt without epilogues.
+// Matmuls with what rides on them. The names hold "linear", so that they also run on a cuBLASLt without epilogues.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -25,10 +25,10 @@ OpCase overwriting_case(const std::string& name, int64_t m, int64_t n, int64_t k
             const auto operand = [&](int64_t columns) {
               return t.random_matrix("operand", r.settings().dtype, k, columns);
             };
-            op::MatmulAdd<> product{
+            op::MatmulAdd<> matmul{
                 {m, n, k, true, false}, operand(m), operand(n), r.tensor("sum", Role::activation, DType::f32, m, n)};
-            product.sum.overwrites = true;
-            r.record(product);
+            matmul.sum.overwrites = true;
+            r.record(matmul);
           }};
 }
 
@@ -56,9 +56,9 @@ std::vector<OpCase> fusion_cases() {
       mlp_case("inputs_first", 65, 40, 136, {.inputs_first = true}),
       mlp_case("no_bias", 63, 24, 72, {.bias = false}),
       mlp_case("odd_sizes", 37, 13, 67, {}),  // rows that no GELU epilogue takes
-      // From 128 on every side, a CPU with AVX2 takes snug's own product.
+      // From 128 on every side, a CPU with AVX2 takes snug's own matmul.
       mlp_case("large", 131, 130, 264, {.inputs_first = true}),
-      frozen(mlp_case("with_adapters", 63, 24, 72, {})),  // so both products have an addend
+      frozen(mlp_case("with_adapters", 63, 24, 72, {})),  // so both matmuls have an addend
       overwriting_case("odd_sizes", 37, 67, 13),
       overwriting_case("several_bands_a_thread", 3200, 128, 128),
   };

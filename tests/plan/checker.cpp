@@ -169,7 +169,7 @@ class Tracker {
     if (event.instruction_index < buffer.first_use || event.instruction_index > buffer.last_use) {
       fail(event, span, "is used outside its lifetime");
     }
-    if (!can_reach(*event.instruction, buffer.space)) fail(event, span, "is out of this lane's reach");
+    if (!can_reach(*event.instruction, buffer.space)) fail(event, span, "is out of this stream's reach");
   }
 
   bool can_reach(const Instruction& instruction, Space space) const {
@@ -265,7 +265,7 @@ class Tracker {
     return found == origins_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  // With a split vocab, ids are gathered, sliced and perhaps parked before they are used.
+  // With a split vocab, ids are gathered, sliced and perhaps offloaded before they are used.
   void pass_on_ids(const Event& event) {
     const auto pass = [&](const Span& from, const Span& to) {
       if (const auto origin = origin_of(event, from)) origins_[{to.buffer, offset_of(event, to)}] = *origin;

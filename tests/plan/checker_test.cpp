@@ -84,7 +84,7 @@ TEST_F(Checker, FindsBytesThatNobodyWrote) {
 
 TEST_F(Checker, FindsAKernelOnTheWrongSide) {
   first_use<op::AdamW<>>().stream = Stream::compute;
-  EXPECT_THAT(find_fault(plan_), HasSubstr("out of this lane's reach"));
+  EXPECT_THAT(find_fault(plan_), HasSubstr("out of this stream's reach"));
 }
 
 TEST_F(Checker, FindsMicroBatchesThatAreMixedUp) {

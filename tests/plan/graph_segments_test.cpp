@@ -21,7 +21,7 @@ int64_t runs_in(const std::vector<GraphSegment>& segments) {
   return runs;
 }
 
-TEST(Stretches, AResidentStepIsOneBetweenTheBatchAndTheReport) {
+TEST(GraphSegments, AResidentStepIsOneBetweenTheBatchAndTheReport) {
   for (const int ranks : {1, 4}) {
     for (const bool has_ascent : {false, true}) {
       const Plan plan = plan_to_cut(Offload::none, ranks, has_ascent);
@@ -37,7 +37,7 @@ TEST(Stretches, AResidentStepIsOneBetweenTheBatchAndTheReport) {
   }
 }
 
-TEST(Stretches, MoveNoWaitOfAnOffloadedStep) {
+TEST(GraphSegments, MoveNoWaitOfAnOffloadedStep) {
   for (const Offload offload : {Offload::optimizer, Offload::all}) {
     const Plan plan = plan_to_cut(offload, 2);
     ASSERT_FALSE(can_stay_whole(plan));
@@ -63,7 +63,7 @@ TEST(Stretches, MoveNoWaitOfAnOffloadedStep) {
   }
 }
 
-TEST(Stretches, StopAtTheirLimit) {
+TEST(GraphSegments, StopAtTheirLimit) {
   const Plan plan = plan_to_cut(Offload::none);
   const GraphSegmentLimits limits{.most_runs = 50};
   EXPECT_FALSE(can_stay_whole(plan, limits));

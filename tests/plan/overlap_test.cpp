@@ -15,7 +15,7 @@ struct Streaming {
   const char* name;
   Offload offload;
   int64_t wave, prefetch;
-  bool parks;
+  bool offloads_activations;
   int ranks = 1;
   Shard shard = Shard::none;
 };
@@ -36,8 +36,8 @@ class Overlap : public ::testing::TestWithParam<Streaming> {
     policy.shard = GetParam().shard;
     policy.wave = GetParam().wave;
     policy.prefetch = GetParam().prefetch;
-    policy.offloads_activations.assign(policy.recompute.size(), GetParam().parks);
-    policy.offloads_activation_gradients = GetParam().parks;
+    policy.offloads_activations.assign(policy.recompute.size(), GetParam().offloads_activations);
+    policy.offloads_activation_gradients = GetParam().offloads_activations;
     plan_ = make_plan(workload.request(), policy);
     events_ = unroll(plan_, 2, Ordering::executed);
 
@@ -75,7 +75,7 @@ class Overlap : public ::testing::TestWithParam<Streaming> {
   std::vector<int64_t> visit_of_;  // each event
 };
 
-// Of weights and gradients. A parked activation may be that stage's own result.
+// Of weights and gradients. A offloaded activation may be that stage's own result.
 TEST_P(Overlap, AStagesUploadsDoNotWaitForTheStageBefore) {
   int uploads = 0;
   for (const Event& event : events_) {
@@ -89,7 +89,7 @@ TEST_P(Overlap, AStagesUploadsDoNotWaitForTheStageBefore) {
   EXPECT_GE(uploads, 2 * kGpt2Medium.layers);
 }
 
-// Parked gradients queue behind it on their stream, so with them the next stage has one micro-batch's slack.
+// Offloaded gradients queue behind it on their stream, so with them the next stage has one micro-batch's slack.
 TEST_P(Overlap, AGradientsDownloadDoesNotHoldUpTheNextStage) {
   int downloads = 0;
   for (const Event& event : events_) {
@@ -99,7 +99,7 @@ TEST_P(Overlap, AGradientsDownloadDoesNotHoldUpTheNextStage) {
     if (next == std::ssize(visits_) || visits_[next].starts_wave) continue;
     ++downloads;
     for (const Event* kernel : visits_[next].kernels) {
-      if (GetParam().parks && kernel->inner > 0) break;
+      if (GetParam().offloads_activations && kernel->inner > 0) break;
       ASSERT_FALSE(kernel->is_after(event)) << buffer->name << " before visit " << next;
     }
   }
@@ -120,9 +120,9 @@ TEST_P(Overlap, TheNextStepFollowsCloseBehindTheHostsUpdate) {
 }
 
 const Streaming kStreamings[] = {
-    {"optimizer", Offload::optimizer, 1, 1, false}, {"one_wave", Offload::all, 8, 1, false},
-    {"four_waves", Offload::all, 2, 1, false},      {"parked", Offload::all, 8, 1, true},
-    {"parked_singly", Offload::all, 1, 1, true},    {"far_ahead", Offload::all, 3, 3, true},
+    {"optimizer", Offload::optimizer, 1, 1, false},   {"one_wave", Offload::all, 8, 1, false},
+    {"four_waves", Offload::all, 2, 1, false},        {"activations", Offload::all, 8, 1, true},
+    {"activations_singly", Offload::all, 1, 1, true}, {"far_ahead", Offload::all, 3, 3, true},
 };
 INSTANTIATE_TEST_SUITE_P(, Overlap, ::testing::ValuesIn(kStreamings), [](const auto& row) { return row.param.name; });
 

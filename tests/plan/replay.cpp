@@ -11,7 +11,7 @@ class Unroller {
     known_to_caller_.fill(-1);
   }
 
-  void hand_out(int optimizer_step, Mode mode, int64_t outer, int64_t inner, int index) {
+  void launch(int optimizer_step, Mode mode, int64_t outer, int64_t inner, int index) {
     const Instruction& instruction = plan_.instructions[index];
     Event event{std::ssize(events), optimizer_step, mode, outer, inner, &instruction, index, known_to_caller_};
     learn(event.finished, latest_on_stream_[event.stream()]);
@@ -68,7 +68,7 @@ std::vector<Event> unroll(const Plan& plan, int optimizer_steps, Ordering orderi
       for (int64_t outer = 0; outer < outer_loop.count; ++outer) {
         for (const auto& [begin, end, count] : outer_loop.inner_loops) {
           for (int64_t run = 0; run < count * (end - begin); ++run) {
-            unroller.hand_out(optimizer_step, mode, outer, run / (end - begin), begin + run % (end - begin));
+            unroller.launch(optimizer_step, mode, outer, run / (end - begin), begin + run % (end - begin));
           }
         }
       }

@@ -109,7 +109,7 @@ TEST(Doctor, ShowsTheMachineWithoutAConfig) {
   EXPECT_TRUE(ended(run_snug({"doctor", "--set", "train.seed=2"}), 2, {"--set"}));
 }
 
-// Numbers in a row, so that no stretch of any length comes twice.
+// Numbers in a row, so that no range of any length comes twice.
 std::string counting(int first, int count) {
   std::string text;
   for (int number = first; number < first + count; ++number) text += std::to_string(number) + " ";

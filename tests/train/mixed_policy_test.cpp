@@ -1,4 +1,4 @@
-// Policies that only a tight budget brings about: partly offloaded, in several waves, with parked activations.
+// Policies that only a tight budget brings about: partly offloaded, in several waves, with offloaded activations.
 #include "plan/planner.hpp"
 #include "runtime/cpu_device.hpp"
 #include "tests/support/config_with.hpp"
@@ -68,7 +68,8 @@ class Trainer {
   Job job_;
 };
 
-// `plain` runs the policy with nothing that may change a bit: no recompute, parking, prefetch or evaluation.
+// `plain` runs the policy with nothing that may change a bit: no recompute, offloaded activations, prefetch or
+// evaluation.
 void expect_the_same_training(int seed, Device& plain, Device& device, double rounding, const Subject& subject = {}) {
   SCOPED_TRACE(subject.name() + ", seed " + std::to_string(seed));
   Dice dice(seed);

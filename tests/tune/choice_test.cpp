@@ -51,7 +51,7 @@ TEST(Ranking, WithoutACheckPrefersTheKernelOfEveryCard) {
   EXPECT_EQ(ranked({{kSm90, Result::untried}, timed(kLibrary, 1)}), Names{"library"});
 }
 
-// The variants that are left, each of which gave one number for a stretch of norm 10, at the last of its shapes.
+// The variants that are left, each of which gave one number for a range of norm 10, at the last of its shapes.
 Names agreeing(const std::vector<std::pair<KernelVariant, double>>& sums) {
   std::vector<TrialResult> results;
   results.reserve(sums.size());

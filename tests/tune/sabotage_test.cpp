@@ -38,7 +38,7 @@ void resume(Training& run, const Words& settings, const Words& launcher) {
 struct Sabotage : ::testing::Test {
   void SetUp() override { SNUG_NEEDS_SIMULATOR(); }
 
-  // Each test starts with no verdicts.
+  // Each test starts with no results.
   Words card(const Words& options) const {
     return Words{"env", "SNUG_CACHE=" + cache.path().string()} + simulator(options);
   }

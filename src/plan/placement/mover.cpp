@@ -9,7 +9,7 @@ Buffer buffer_for(const PlanWriter& writer, const ParameterGroup& group, const c
           .dtype = home.dtype,
           .rows = 1,
           .columns = group.elements / (home.is_sharded ? writer.request().rank.count : 1),
-          .space = home.tier == Tier::host ? Space::pinned : Space::device,
+          .space = PerTier<Space>{Space::device, Space::pinned}[home.tier],
           .is_shard = home.is_sharded};
 }
 

@@ -56,7 +56,7 @@ void expect_row(const MaskedIds& row, const Record& expected) {
   EXPECT_EQ(flags, expected["loss"].get<std::string>());
 }
 
-// The stretches of text that have loss.
+// The ranges of text that have loss.
 Texts learnt(const Tokenizer& tokenizer, const MaskedIds& row) {
   Texts texts;
   for (size_t at = 0; at < row.ids.size(); ++at) {
