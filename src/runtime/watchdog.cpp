@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-enum Kind { kCall, kAnswer, kWarning, kError, kExit };
+enum MessageKind { kCall, kAnswer, kWarning, kError, kExit };
 
 constexpr int64_t kNotStepping = -1;
 constexpr auto kTick = 20ms;
