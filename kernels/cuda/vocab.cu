@@ -10,7 +10,7 @@
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
-#include "kernels/cuda/vocab_fused.hpp"
+#include "kernels/cuda/vocab_tiles.cuh"
 #include "ops/matmul.hpp"
 #include "ops/vocab.hpp"
 

@@ -1,9 +1,9 @@
 // The statistics that both fused vocab projections leave in scratch: a ScaledSum for each tile of the vocab and row.
 #pragma once
 
+#include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/ptx/global_tile.cuh"
 #include "kernels/cuda/ptx/register_tile.cuh"
-#include "kernels/cuda/vocab_fused.hpp"
 #include "ops/vocab.hpp"
 
 namespace snug::cuda {
@@ -55,6 +55,9 @@ __device__ __forceinline__ void sum_tile_row(const op::VocabStatistics<Bf16>& ar
 // Row tiles that traverse the vocab together: 2,048 rows stay in L2, and the weight leaves memory once for them.
 inline constexpr int kVocabBand = 16;
 
+// The sm80 and sm90 variants: snug's own matmul, which takes the softmax statistics as it goes. It writes every column
+// of `logits` as plain bf16, and the statistics are those of the logits as rounded.
+void vocab_statistics_fused(Context& context, const op::VocabStatistics<Bf16>& args);
 // Writes the logits and the tiles' sums.
 void project_vocab_sm90(Context& context, const op::VocabStatistics<Bf16>& args);
 
