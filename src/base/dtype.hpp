@@ -7,15 +7,15 @@
 
 namespace snug {
 
-enum class DType : uint8_t { f32, bf16, i32, bytes, f64 };
+enum class DType : uint8_t { f32, bf16, i32, bytes, f64, e4m3, e5m2 };
 
 constexpr int64_t size_of(DType dtype) {
-  constexpr int64_t kSizes[] = {4, 2, 4, 1, 8};
+  constexpr int64_t kSizes[] = {4, 2, 4, 1, 8, 1, 1};
   return kSizes[static_cast<int>(dtype)];
 }
 
 constexpr std::string_view name_of(DType dtype) {
-  constexpr std::string_view kNames[] = {"fp32", "bf16", "int32", "bytes", "fp64"};
+  constexpr std::string_view kNames[] = {"fp32", "bf16", "int32", "bytes", "fp64", "e4m3", "e5m2"};
   return kNames[static_cast<int>(dtype)];
 }
 
@@ -35,6 +35,17 @@ constexpr Bf16 to_bf16(float value) {
   const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
   return {static_cast<uint16_t>(is_nan ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16)};
 }
+
+// The two kinds of FP8, named after their bits of exponent and mantissa: torch.float8_e4m3fn and torch.float8_e5m2.
+struct E4m3 {
+  static constexpr DType kDType = DType::e4m3;
+  uint8_t bits;
+};
+
+struct E5m2 {
+  static constexpr DType kDType = DType::e5m2;
+  uint8_t bits;
+};
 
 // The dtype of an array of T. A struct names its own.
 template <class T>

@@ -21,6 +21,7 @@ namespace snug {
 enum class ModelInit { pretrained, random };
 enum class LongRows { cut, drop };
 enum class DeviceChoice { cuda, cpu };
+enum class MatmulDType { fp8 };
 enum class OptimizerName { adamw, adafactor };
 enum class KernelChoice : uint8_t { fused, library };  // one of snug's own kernels, or a library's
 enum class ScheduleName { constant, linear, cosine };
@@ -122,6 +123,9 @@ struct TrainConfig : Section {
   std::optional<DeviceChoice> device =
       automatic("device", kind::Choice<DeviceChoice>{{"cuda", DeviceChoice::cuda}, {"cpu", DeviceChoice::cpu}},
                 "Where to compute. `auto` takes the GPU if the machine has one.");
+  std::optional<MatmulDType> matmul_dtype =
+      automatic("matmul_dtype", kind::Choice<MatmulDType>{{"fp8", MatmulDType::fp8}},
+                "What the blocks' matmuls round their inputs to in training. `auto` is the device's own dtype.");
   int64_t eval_every =
       option("eval_every", kind::Integer{1}, 100,
              "Steps between validations. There is also one before the first step and one after the last.");

@@ -71,7 +71,7 @@ struct AccumulatorPointer {
   bool overwrites = false;
 };
 
-// What a kernel gets for an operand that may be in fp32 or in bf16.
+// What a kernel gets for an operand that takes several dtypes.
 struct TypedPointer {
   void* data;
   DType dtype;
@@ -80,7 +80,7 @@ struct TypedPointer {
   T* as() const {
     return static_cast<T*>(data);
   }
-  // Calls `use` with a pointer of the right type.
+  // For an operand in fp32 or bf16: calls `use` with a pointer of the right type.
   template <class Use>
   void visit(const Use& use) const {
     dtype == DType::bf16 ? use(as<Bf16>()) : use(as<float>());

@@ -12,12 +12,12 @@
 namespace snug {
 namespace {
 
-constexpr std::array kMathsOptions = {"data.seq_len",      "data.shuffle", "data.mix",
-                                      "data.val_fraction", "train.steps",  "train.epochs",
-                                      "train.batch_size",  "train.seed",   "optimizer."};
-constexpr std::array kPlacementOptions = {"data.seq_len",   "train.batch_size", "train.micro_batch", "train.threads",
-                                          "optimizer.name", "optimizer.sam_",   "memory.",           "parallel.shard",
-                                          "parallel.vocab", "debug.collectives"};
+constexpr std::array kMathsOptions = {"data.seq_len",       "data.shuffle", "data.mix",         "data.val_fraction",
+                                      "train.steps",        "train.epochs", "train.batch_size", "train.seed",
+                                      "train.matmul_dtype", "optimizer."};
+constexpr std::array kPlacementOptions = {"data.seq_len",   "train.batch_size",  "train.micro_batch", "train.threads",
+                                          "optimizer.name", "optimizer.sam_",    "memory.",           "parallel.shard",
+                                          "parallel.vocab", "debug.collectives", "train.matmul_dtype"};
 
 // The value, or the default, of each option that has one and whose key starts with one of the prefixes.
 RunSettings options_under(const Config& config, std::span<const char* const> prefixes,
