@@ -58,7 +58,7 @@ Fields settings_of(const Job& job, const BenchResult& result) {
                      {"prefetch", result.policy.prefetch},
                      {"optimizer", config.optimizer.name == OptimizerName::adafactor ? "adafactor" : "adamw"},
                      {"clip", config.optimizer.clip},
-                     {"vocab_rows", config.kernels.vocab_rows}};
+                     {"vocab_rows", config.kernels.vocab_rows.value_or(2048)}};
   const ModelDetails details = job.model->details();
   settings["head_size"] = details.head_size;
   settings["inner"] = details.inner;

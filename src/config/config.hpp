@@ -207,8 +207,9 @@ struct KernelsConfig : Section {
   std::optional<KernelChoice> vocab =
       automatic("vocab", kind::Choice<KernelChoice>{{"fused", KernelChoice::fused}, {"library", KernelChoice::library}},
                 "The GPU's vocab projection: snug's own kernel, or cuBLASLt and a loss kernel.");
-  int64_t vocab_rows = option("vocab_rows", kind::Integer{.min = 8, .max = kLargestSize, .multiple = 8}, 2048,
-                              "Rows in a chunk of the loss. Only one chunk's logits are in memory at a time.");
+  std::optional<int64_t> vocab_rows =
+      automatic("vocab_rows", kind::Integer{.min = 8, .max = kLargestSize, .multiple = 8},
+                "Rows in a chunk of the loss. Only one chunk's logits are in memory at a time.");
   bool tune = option("tune", kind::Boolean{}, true,
                      "Whether the kernels are checked and timed on the first use of a card and shape. Without that, "
                      "`auto` means `fused`.");

@@ -136,7 +136,7 @@ Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length,
   Recorder recorder({.dtype = dtype,
                      .sequences = sequences,
                      .length = length.value_or(config.data.seq_len),
-                     .vocab_rows = config.kernels.vocab_rows,
+                     .vocab_rows = config.kernels.vocab_rows.value_or(2048),
                      .packed = packed,
                      .lora = lora,
                      .mode = mode});

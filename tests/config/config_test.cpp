@@ -35,7 +35,7 @@ TEST_F(ConfigTest, HasTheDocumentedDefaults) {
   EXPECT_EQ(config.optimizer.weight_decay, 0.1);
   EXPECT_EQ(config.optimizer.clip, 1.0);
   EXPECT_EQ(config.optimizer.schedule, ScheduleName::cosine);
-  EXPECT_EQ(config.kernels.vocab_rows, 2048);
+  EXPECT_FALSE(config.kernels.vocab_rows);
   EXPECT_EQ(config.output.dir, "runs/run");
 }
 
