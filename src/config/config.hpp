@@ -22,9 +22,9 @@ enum class ModelInit { pretrained, random };
 enum class LongRows { cut, drop };
 enum class DeviceChoice { cuda, cpu };
 enum class MatmulDType { fp8 };
-enum class OptimizerName { adamw, adafactor };
+enum class OptimizerName { adamw, adafactor, muon };
 enum class KernelChoice : uint8_t { fused, library };  // one of snug's own kernels, or a library's
-enum class ScheduleName { constant, linear, cosine };
+enum class ScheduleName { constant, linear, cosine, wsd };
 
 // Far above any real model or batch, and low enough that the product of two sizes cannot overflow.
 inline constexpr int64_t kLargestSize = 1 << 24;
@@ -147,8 +147,11 @@ struct TrainConfig : Section {
 
 struct OptimizerConfig : Section {
   OptimizerName name = option(
-      "name", kind::Choice<OptimizerName>{{"adamw", OptimizerName::adamw}, {"adafactor", OptimizerName::adafactor}},
-      OptimizerName::adamw, "The update rule, as in `torch.optim`.");
+      "name",
+      kind::Choice<OptimizerName>{
+          {"adamw", OptimizerName::adamw}, {"adafactor", OptimizerName::adafactor}, {"muon", OptimizerName::muon}},
+      OptimizerName::adamw,
+      "The update rule, as in `torch.optim`. `muon` is for the matrices of the blocks, with AdamW for the rest.");
   double lr =
       option("lr", kind::Real{0}, name == OptimizerName::adafactor ? 0.01 : 3e-4,
              "The peak learning rate. Adafactor's is relative to the size of each tensor, and 0.01 by default.");
@@ -158,12 +161,18 @@ struct OptimizerConfig : Section {
   double weight_decay =
       option("weight_decay", kind::Real{0}, 0.1, "Decoupled decay, on tensors of two or more dimensions.");
   double clip = option("clip", kind::Real{0}, 1.0, "The largest global gradient norm. 0 turns clipping off.");
-  ScheduleName schedule = option(
-      "schedule",
-      kind::Choice<ScheduleName>{
-          {"constant", ScheduleName::constant}, {"linear", ScheduleName::linear}, {"cosine", ScheduleName::cosine}},
-      ScheduleName::cosine, "How the rate falls after the warm-up, as in `transformers`.");
+  ScheduleName schedule = option("schedule",
+                                 kind::Choice<ScheduleName>{{"constant", ScheduleName::constant},
+                                                            {"linear", ScheduleName::linear},
+                                                            {"cosine", ScheduleName::cosine},
+                                                            {"wsd", ScheduleName::wsd}},
+                                 ScheduleName::cosine, "How the rate falls after the warm-up, as in `transformers`.");
   int64_t warmup_steps = option("warmup_steps", kind::Integer{0}, 0, "Steps over which the rate rises from 0 to `lr`.");
+  std::optional<double> warmup_fraction =
+      optional("warmup_fraction", kind::Real{.min = 0, .max = 1, .excludes_max = true},
+               "The warm-up as a part of the run's steps, rounded up. Give this or `warmup_steps`.");
+  double decay_fraction = option("decay_fraction", kind::Real{0, 1}, 0.2,
+                                 "The last part of the run's steps, rounded up, over which `wsd` lowers the rate.");
   double final_lr_fraction =
       option("final_lr_fraction", kind::Real{0, 1}, 0.0, "The part of `lr` at which the schedule ends.");
   double sam_rho =
