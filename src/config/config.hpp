@@ -216,6 +216,9 @@ struct KernelsConfig : Section {
   std::optional<KernelChoice> vocab =
       automatic("vocab", kind::Choice<KernelChoice>{{"fused", KernelChoice::fused}, {"library", KernelChoice::library}},
                 "The GPU's vocab projection: snug's own kernel, or cuBLASLt and a loss kernel.");
+  std::optional<KernelChoice> matmul = automatic(
+      "matmul", kind::Choice<KernelChoice>{{"fused", KernelChoice::fused}, {"library", KernelChoice::library}},
+      "The GPU's matmuls with SwiGLU or a LoRA adapter: snug's own kernels where they take the shape, or cuBLASLt.");
   std::optional<int64_t> vocab_rows =
       automatic("vocab_rows", kind::Integer{.min = 8, .max = kLargestSize, .multiple = 8},
                 "Rows in a chunk of the loss. Only one chunk's logits are in memory at a time.");
