@@ -40,7 +40,7 @@ TEST(Resume, GivesThoseBitsWithAnAscentAndRefusesToDropIt) {
   const Resumable run(kSixSteps);
   ASSERT_TRUE(ended(run.run({"optimizer.sam_rho=0.05"}), 0));
   run.go_back_to(2, 6);
-  EXPECT_TRUE(ended(run.run({}), 2, {"optimizer.sam_rho: 0.05, and now not given"}));
+  EXPECT_TRUE(ended(run.run({}), 2, {"optimizer.sam_rho: 0.05, and now 0.0"}));
 }
 
 TEST(Resume, GivesThoseBitsWithShardedState) {
