@@ -227,8 +227,8 @@ bool CublasLt::try_multiply(const Context& context, const Matmul& matmul) {
   const MatmulShape& shape = matmul.shape;
   if (matmul.epilogue != Epilogue::none && shape.kernel.family != KernelVariant::Family::library) return false;
   if (has_gelu(matmul.epilogue) && shape.n % kGeluRowMultiple != 0) return false;
-  const float alpha = 1;
-  const float beta = matmul.addend != nullptr ? 1 : 0;
+  const float alpha = matmul.scale;
+  const float beta = matmul.addend != nullptr ? matmul.addend_scale : 0;
   const void* addend = matmul.addend != nullptr ? matmul.addend : matmul.out;
   const Problem problem{.m = shape.m,
                         .n = shape.n,

@@ -32,6 +32,7 @@ class CublasLt {
     std::byte* workspace;  // of matmul_scratch bytes
     Epilogue epilogue = Epilogue::none;
     const void* side = nullptr;
+    float scale = 1, addend_scale = 1;  // of a * b, and of the addend
   };
 
   // A shape's tiling is an index into the heuristic's algorithms. This value instead selects the first without split-K,

@@ -40,25 +40,26 @@ Speed speed_of(const Job& job, const BenchResult& result) {
 Fields settings_of(const Job& job, const BenchResult& result) {
   const Config& config = job.config;
   const ModelSizes& sizes = job.model->sizes();
-  Fields settings = {{"family", job.model->family()},
-                     {"layers", sizes.layers},
-                     {"width", sizes.width},
-                     {"heads", sizes.heads},
-                     {"vocab", sizes.vocab},
-                     {"context", sizes.context},
-                     {"seq_len", config.data.seq_len},
-                     {"batch_size", config.train.batch_size},
-                     {"micro_batch", result.policy.micro_batch},
-                     {"device", result.device.is_cuda ? "cuda" : "cpu"},
-                     {"dtype", name_of(result.device.target.dtype)},
-                     {"threads", job.threads},
-                     {"recompute", describe_recompute(result.policy)},
-                     {"offload", describe_offload(result.policy)},
-                     {"wave", result.policy.wave},
-                     {"prefetch", result.policy.prefetch},
-                     {"optimizer", config.optimizer.name == OptimizerName::adafactor ? "adafactor" : "adamw"},
-                     {"clip", config.optimizer.clip},
-                     {"vocab_rows", config.kernels.vocab_rows.value_or(2048)}};
+  Fields settings = {
+      {"family", job.model->family()},
+      {"layers", sizes.layers},
+      {"width", sizes.width},
+      {"heads", sizes.heads},
+      {"vocab", sizes.vocab},
+      {"context", sizes.context},
+      {"seq_len", config.data.seq_len},
+      {"batch_size", config.train.batch_size},
+      {"micro_batch", result.policy.micro_batch},
+      {"device", result.device.is_cuda ? "cuda" : "cpu"},
+      {"dtype", name_of(result.device.target.dtype)},
+      {"threads", job.threads},
+      {"recompute", describe_recompute(result.policy)},
+      {"offload", describe_offload(result.policy)},
+      {"wave", result.policy.wave},
+      {"prefetch", result.policy.prefetch},
+      {"optimizer", std::array{"adamw", "adafactor", "muon"}.at(static_cast<size_t>(config.optimizer.name))},
+      {"clip", config.optimizer.clip},
+      {"vocab_rows", config.kernels.vocab_rows.value_or(2048)}};
   const ModelDetails details = job.model->details();
   settings["head_size"] = details.head_size;
   settings["inner"] = details.inner;

@@ -126,6 +126,16 @@ Config load_config(const fs::path& path, const std::vector<Assignment>& override
     bad_input("{}: no ascent is taken ({}). Give its length, or remove this, as with --unset optimizer.sam_fraction.",
               config.blame("optimizer.sam_fraction"), config.blame("optimizer.sam_rho"));
   }
+  if (config.optimizer.warmup_fraction && config.settings->is_given("optimizer.warmup_steps")) {
+    refuse_both(config, "optimizer.warmup_fraction", "optimizer.warmup_steps", "the length of the warm-up");
+  }
+  if (config.optimizer.schedule != ScheduleName::wsd &&
+      config.optimizer.decay_fraction != Config().optimizer.decay_fraction) {
+    bad_input(
+        "{}: only the \"wsd\" schedule has it ({}). Choose that, or remove this, as with --unset "
+        "optimizer.decay_fraction.",
+        config.blame("optimizer.decay_fraction"), config.blame("optimizer.schedule"));
+  }
   if (config.data.val_fraction && !config.data.val.empty()) {
     refuse_both(config, "data.val_fraction", "data.val", "the held-out data");
   }

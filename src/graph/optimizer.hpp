@@ -23,13 +23,15 @@ class Optimizer {
     std::vector<int64_t> shape;
     size_t state;
     int64_t offset;
-    bool follows_group;  // laid out and sharded like the weights; if false, every rank has all of it
+    bool follows_group;   // laid out and sharded like the weights; if false, every rank has all of it
+    int64_t skipped = 0;  // that many of the group's first elements have no place in the buffer
   };
   struct Operands {
     Range range;     // what `gradient`, `master` and `rounded` hold
     bool is_shared;  // whether other ranks hold the rest
     Span scalars, totals, gradient, master;
     Span rounded;             // the copy of the weights that the device computes with, if that is not `master`
+    Span direction;           // of the range, in the device's dtype, if the group needs whole matrices
     std::vector<Span> state;  // in the order of state()
     std::function<Span(const char* name, int64_t elements)> temporary;  // allocates fp32 memory for this update alone
   };
@@ -38,6 +40,14 @@ class Optimizer {
   virtual std::vector<State> state(const ParameterGroup& group, const Range& range) const = 0;
   virtual std::vector<Stored> stored(const ParameterGroup& group) const = 0;
   virtual std::vector<Op> update(const ParameterGroup& group, const Operands& operands) const = 0;
+
+  // A rule that needs whole matrices has two more parts, which come before update(). The first writes a direction for
+  // the range. The second transforms the whole group's direction in place, on the device, and update() reads the
+  // result.
+  virtual bool needs_whole_matrices(const ParameterGroup&) const { return false; }
+  virtual std::vector<Op> direction(const ParameterGroup&, const Operands&) const { return {}; }
+  virtual std::vector<Op> transform(const ParameterGroup&, const Span& /*whole*/) const { return {}; }
+
   // The scalars of `step` (from 1) at the rate `lr`, all but the loss scale.
   virtual StepScalars scalars(int64_t step, double lr) const = 0;
 };

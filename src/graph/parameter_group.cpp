@@ -1,5 +1,6 @@
 #include "graph/parameter_group.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <tuple>
@@ -26,6 +27,14 @@ std::vector<std::set<size_t>> stages_using_each_parameter(const Graph& graph) {
 
 }  // namespace
 
+bool have_same_layout(const ParameterGroup& a, const ParameterGroup& b) {
+  const auto are_alike = [](const ParameterGroup::Member& x, const ParameterGroup::Member& y) {
+    return x.offset == y.offset && x.shape == y.shape;
+  };
+  return a.elements == b.elements &&
+         std::equal(a.members.begin(), a.members.end(), b.members.begin(), b.members.end(), are_alike);
+}
+
 std::vector<ParameterGroup> group_parameters(const Graph& graph, int64_t shards) {
   const std::vector<std::set<size_t>> users = stages_using_each_parameter(graph);
   // A parameter that is split over the ranks gets a group of its own.
@@ -41,6 +50,7 @@ std::vector<ParameterGroup> group_parameters(const Graph& graph, int64_t shards)
   for (const auto& [key, weights] : weights_by_users) {
     const auto& [stages, split, is_trained] = key;
     ParameterGroup& group = groups.emplace_back(ParameterGroup{.is_split = split >= 0, .is_frozen = !is_trained});
+    group.is_of_a_block = stages.size() == 1 && !stages.contains(0) && !stages.contains(graph.stages.size() - 1);
     group.name = stages.size() == 1 && !group.is_split ? graph.stages[*stages.begin()].name : weights[0]->name;
     if (graph.parameters[weights[0]->parameter].use == Parameter::Use::adapter) group.name += " adapters";
     for (const bool decays : {true, false}) {

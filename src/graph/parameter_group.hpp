@@ -24,7 +24,11 @@ struct ParameterGroup {
   int64_t elements = 0;   // in memory
   bool is_split = false;  // then it has one member, and holds this rank's rows of it
   bool is_frozen = false;
+  bool is_of_a_block = false;  // not of the embedding or the head
 };
+
+// Whether members of the same shapes lie at the same offsets.
+bool have_same_layout(const ParameterGroup& a, const ParameterGroup& b);
 
 // In the order of their first use, each padded so that it divides into `shards` aligned parts.
 std::vector<ParameterGroup> group_parameters(const Graph& graph, int64_t shards = 1);

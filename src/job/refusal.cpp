@@ -70,8 +70,10 @@ std::string way_out(const FailedSearch& search, const Limits& limits, Limit limi
     return fmt::format("\n  To need less, lower {}kernels.vocab_rows or data.seq_len.",
                        search.fixed.prefetch > 0 ? "memory.prefetch, " : "");
   }
-  if (search.config.optimizer.name != OptimizerName::adamw) return "";
-  return "\n  optimizer.name = \"adafactor\" saves nearly 8 bytes a parameter.";
+  const OptimizerName optimizer = search.config.optimizer.name;
+  if (optimizer == OptimizerName::adafactor) return "";
+  return fmt::format("\n  optimizer.name = \"adafactor\" saves {} bytes a parameter.",
+                     optimizer == OptimizerName::muon ? "about 4" : "nearly 8");
 }
 
 // Nothing if no value of that limit would do.

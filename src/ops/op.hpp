@@ -10,6 +10,7 @@
 #include "ops/experts.hpp"
 #include "ops/lora.hpp"
 #include "ops/matmul.hpp"
+#include "ops/muon.hpp"
 #include "ops/norm.hpp"
 #include "ops/optimizer.hpp"
 #include "ops/runtime.hpp"
@@ -29,7 +30,8 @@ using Op =
               op::ColumnSum, op::Norm, op::NormBackward, op::SquareSum, op::LatchFailure, op::AdamW, op::AdafactorSums,
               op::AdafactorAverages, op::AdafactorApply, op::Ascend, op::AllReduce, op::ReduceScatter, op::AllGather,
               op::Fill, op::Copy, op::LoadBatch, op::ReadTotals, op::GuardCheck, op::GuardReport, op::VocabStatistics,
-              op::LossSum, op::VocabGradients, op::SliceIds, op::VocabMerge>;
+              op::LossSum, op::VocabGradients, op::SliceIds, op::VocabMerge, op::MuonMomentum, op::NewtonSchulz,
+              op::MuonApply>;
 
 // The operands of an op that are in use, in the order of their declaration.
 template <class SpanType>

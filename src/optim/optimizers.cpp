@@ -43,6 +43,97 @@ class AdamW final : public Optimizer {
   AdamWSettings settings_;
 };
 
+// Muon for the matrices of a block, and AdamW for everything else. A block's matrices come first in its group. Their
+// momentum shares a buffer with AdamW's first moment, and the second moment covers only the vectors behind them.
+class Muon final : public Optimizer {
+ public:
+  explicit Muon(const OptimizerConfig& config)
+      : adamw_(config), weight_decay_(config.weight_decay), clip_(config.clip) {}
+
+  bool needs_whole_matrices(const ParameterGroup& group) const override {
+    return group.is_of_a_block && group.decayed > 0;
+  }
+
+  std::vector<State> state(const ParameterGroup& group, const Range& range) const override {
+    if (!needs_whole_matrices(group)) return adamw_.state(group, range);
+    std::vector<State> all = {{"momentum", range.count}};
+    // The same size on every rank, though the vectors lie in the last ranks' ranges.
+    if (const int64_t rest = group.elements - end_of_matrices(group); rest > 0)
+      all.push_back({"second moment", std::min(rest, range.count)});
+    return all;
+  }
+
+  std::vector<Stored> stored(const ParameterGroup& group) const override {
+    if (!needs_whole_matrices(group)) return adamw_.stored(group);
+    const int64_t end = end_of_matrices(group);
+    std::vector<Stored> all;
+    for (const auto& [parameter, offset, shape] : group.members) {
+      all.push_back({parameter, offset < end ? "momentum_buffer" : "exp_avg", shape, 0, offset, true});
+      if (offset >= end) all.push_back({parameter, "exp_avg_sq", shape, 1, offset, true, end});
+    }
+    return all;
+  }
+
+  std::vector<Op> direction(const ParameterGroup& group, const Operands& o) const override {
+    return {op::MuonMomentum<>{o.range.count, in_matrices(group, o.range), clip_, o.totals, o.gradient, o.state[0],
+                               o.direction}};
+  }
+
+  // Neighbours of one shape, such as the experts' matrices, share an op.
+  std::vector<Op> transform(const ParameterGroup& group, const Span& whole) const override {
+    std::vector<op::NewtonSchulz<>> ops;
+    for (const auto& member : group.members) {
+      if (member.offset >= group.decayed) break;
+      ensure(member.shape.size() == 2, "Muon takes matrices");
+      const NewtonSchulzShape shape{1, member.shape[0], member.shape[1]};
+      const Span x = whole.slice(member.offset, shape.elements());
+      if (ops.empty() || ops.back().shape.rows != shape.rows || ops.back().shape.columns != shape.columns ||
+          ops.back().x.offset + ops.back().x.bytes != x.offset) {
+        ops.push_back({shape, x});
+      } else {
+        ++ops.back().shape.matrices;
+        ops.back().x.bytes += x.bytes;
+      }
+    }
+    return {ops.begin(), ops.end()};
+  }
+
+  std::vector<Op> update(const ParameterGroup& group, const Operands& o) const override {
+    if (!needs_whole_matrices(group)) return adamw_.update(group, o);
+    const auto part = [](const Span& whole, int64_t first, int64_t count) {
+      return count == 0 || !whole ? Span{} : whole.slice(first, count);
+    };
+    const int64_t matrices = in_matrices(group, o.range), rest = o.range.count - matrices;
+    std::vector<Op> ops = {op::MuonApply<>{matrices, weight_decay_, o.scalars, o.totals, part(o.direction, 0, matrices),
+                                           part(o.master, 0, matrices), part(o.rounded, 0, matrices)}};
+    if (o.state.size() == 1) return ops;
+    Operands of_vectors = o;
+    of_vectors.range = {o.range.first + matrices, rest};
+    for (Span* span : {&of_vectors.gradient, &of_vectors.master, &of_vectors.rounded, &of_vectors.state.front()})
+      *span = part(*span, matrices, rest);
+    of_vectors.state[1] = part(o.state[1], 0, rest);
+    ops.push_back(adamw_.update(group, of_vectors).front());
+    return ops;
+  }
+
+  StepScalars scalars(int64_t step, double lr) const override { return adamw_.scalars(step, lr); }
+
+ private:
+  // With the padding behind them.
+  static int64_t end_of_matrices(const ParameterGroup& group) {
+    const auto is_vector = [&](const ParameterGroup::Member& member) { return member.offset >= group.decayed; };
+    const auto vector = std::find_if(group.members.begin(), group.members.end(), is_vector);
+    return vector == group.members.end() ? group.elements : vector->offset;
+  }
+
+  static int64_t in_matrices(const ParameterGroup& group, const Range& range) {
+    return std::clamp<int64_t>(end_of_matrices(group) - range.first, 0, range.count);
+  }
+
+  AdamW adamw_;
+  double weight_decay_, clip_;
+};
+
 // Adafactor keeps statistics for each tensor as the model's file stores it, so each tensor gets its own three ops.
 class Adafactor final : public Optimizer {
  public:
@@ -125,6 +216,7 @@ class Adafactor final : public Optimizer {
 
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config) {
   if (config.name == OptimizerName::adafactor) return std::make_unique<Adafactor>(config);
+  if (config.name == OptimizerName::muon) return std::make_unique<Muon>(config);
   return std::make_unique<AdamW>(config);
 }
 

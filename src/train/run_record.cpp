@@ -81,9 +81,11 @@ std::string value_in(const RunSettings& settings, const std::string& key) {
   return settings.contains(key) ? settings.at(key) : "not given";
 }
 
-// A constant rate does not depend on the length of the run, so that may change freely.
+// A constant rate does not depend on the length of the run, so that may change freely, unless the warm-up is a part of
+// it.
 bool is_harmless(const std::string& key, const RunSettings& settings) {
-  return (key == "train.steps" || key == "train.epochs") && value_in(settings, "optimizer.schedule") == "\"constant\"";
+  return (key == "train.steps" || key == "train.epochs") &&
+         value_in(settings, "optimizer.schedule") == "\"constant\"" && !settings.contains("optimizer.warmup_fraction");
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include "job/fitting.hpp"
 #include "job/ranks.hpp"
 #include "job/setup.hpp"
+#include "optim/schedule.hpp"
 #include "store/checkpoint.hpp"
 #include "train/new_tokens.hpp"
 #include "train/training_loop.hpp"
@@ -55,9 +56,10 @@ void describe_training(const Job& job, const Dataset& data, const RunLength& len
   if (const std::vector<std::string> dropout = job.model->dropout_settings(); !dropout.empty()) {
     log::warn("the model's config asks for dropout ({}), and snug applies none", fmt::join(dropout, ", "));
   }
-  if (job.config.optimizer.warmup_steps >= length.steps) {
+  if (warmup_steps(job.config.optimizer, length.steps) >= length.steps) {
     log::warn("{}: the run ends before the warm-up does, so the rate never reaches optimizer.lr",
-              job.config.blame("optimizer.warmup_steps"));
+              job.config.blame(job.config.optimizer.warmup_fraction ? "optimizer.warmup_fraction"
+                                                                    : "optimizer.warmup_steps"));
   }
 }
 

@@ -24,7 +24,7 @@ std::vector<Op> planner_ops(Graph& graph, const Optimizer& optimizer) {
   const auto add = [&](Role role, DType dtype, int64_t elements) { return graph.add({"", role, dtype, 1, elements}); };
   const auto floats = [&](int64_t elements) { return add(Role::activation, DType::f32, elements); };
   const auto ids = [&] { return add(Role::activation, DType::i32, kRows); };
-  const ParameterGroup group{.members = {{0, 0, {kRows, kColumns}}}, .decayed = kCount, .elements = kCount};
+  ParameterGroup group{.members = {{0, 0, {kRows, kColumns}}}, .decayed = kCount, .elements = kCount};
   Optimizer::Operands o{.range = {0, kCount},
                         .scalars = add(Role::scalars, kDTypeOf<StepScalars>, sizeof(StepScalars) / sizeof(float)),
                         .totals = add(Role::totals, kDTypeOf<StepTotals>, sizeof(StepTotals) / sizeof(double)),
@@ -34,6 +34,14 @@ std::vector<Op> planner_ops(Graph& graph, const Optimizer& optimizer) {
                         .temporary = [&](const char*, int64_t elements) { return floats(elements); }};
   for (const Optimizer::State& state : optimizer.state(group, o.range)) o.state.push_back(floats(state.elements));
   std::vector<Op> ops = optimizer.update(group, o);
+  group.is_of_a_block = true;
+  if (optimizer.needs_whole_matrices(group)) {
+    o.direction = add(Role::activation, DType::bf16, kCount);
+    o.state.resize(optimizer.state(group, o.range).size());
+    for (const auto& more :
+         {optimizer.direction(group, o), optimizer.transform(group, o.direction), optimizer.update(group, o)})
+      ops.insert(ops.end(), more.begin(), more.end());
+  }
   ops.insert(ops.end(), {op::SquareSum<>{kCount, o.gradient, o.totals},
                          op::Ascend<>{kCount, 0.5, o.totals, o.gradient, o.master, o.rounded},
                          op::Convert<>{kCount, o.master, o.rounded}, op::SliceIds<>{kRows, 3, 5, ids(), ids()},

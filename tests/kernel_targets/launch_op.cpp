@@ -286,6 +286,19 @@ void run_adafactor(Bench& b, const Sizes& sizes) {
                                           master, b.output<Bf16>(shape.count)});
 }
 
+// rows, columns
+void run_muon(Bench& b, const Sizes& sizes) {
+  const NewtonSchulzShape shape{1, sizes.at(0), sizes.at(1)};
+  const int64_t count = shape.elements();
+  Bf16* direction = b.output<Bf16>(count);
+  run(b.context,
+      op::MuonMomentum<Bf16>{count, count, 1, b.totals(), b.floats(count), b.floats(count), {direction, DType::bf16}});
+  run(b.context, op::NewtonSchulz<Bf16>{shape, direction, b.scratch(op::NewtonSchulz<>{shape})});
+  run(b.context,
+      op::MuonApply<Bf16>{
+          count, 0.1, b.scalars(), b.totals(), {direction, DType::bf16}, b.floats(count), b.output<Bf16>(count)});
+}
+
 void run_named(const std::vector<std::string>& words) {
   const std::map<std::string, void (*)(Bench&, const Sizes&)> ops{
       {"norm", run_norm},
@@ -306,6 +319,7 @@ void run_named(const std::vector<std::string>& words) {
       {"square_sum", run_square_sum},
       {"adamw", run_adamw},
       {"adafactor", run_adafactor},
+      {"muon", run_muon},
   };
   const auto op = words.empty() ? ops.end() : ops.find(words[0]);
   if (op == ops.end()) bad_input("usage: launch_op OP SIZE..., as in tests/kernel_targets/workloads.py");

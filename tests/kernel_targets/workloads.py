@@ -163,6 +163,16 @@ def adafactor(rows: int, columns: int) -> Workload:
     return Workload("adafactor", (rows, columns), ops)
 
 
+def muon(rows: int, columns: int) -> Workload:
+    count = rows * columns
+    ops = (
+        Op(f"muon momentum {count}", ("muon_momentum_kernel",), count * (3 * FP32 + BF16)),
+        Op(f"muon norm {rows} x {columns}", ("muon_normalize_kernel", "muon_squares_kernel"), 3 * count * BF16),
+        Op(f"muon apply {count}", ("muon_apply_kernel",), count * (2 * FP32 + 2 * BF16)),
+    )
+    return Workload("muon", (rows, columns), ops)
+
+
 WORKLOADS = (
     *(attention(head_size, sm90=sm90) for sm90 in (False, True) for head_size in (64, 128)),
     *vocab(),
@@ -181,6 +191,7 @@ WORKLOADS = (
     gelu(),
     column_sum(),
     *optimizer(),
+    muon(WIDTH, WIDTH),
     adafactor(WIDTH, 4 * WIDTH),
     adafactor(VOCAB // 16, XL_WIDTH),  # a part of the token table, with its odd number of rows
 )

@@ -82,6 +82,7 @@ std::vector<OpCase> attention_cases();
 std::vector<OpCase> fusion_cases();
 std::vector<OpCase> grouped_cases();
 std::vector<OpCase> layer_cases();
+std::vector<OpCase> muon_cases();
 std::vector<OpCase> optimizer_cases();
 std::vector<OpCase> rotary_cases();
 std::vector<OpCase> routing_cases();

@@ -271,6 +271,50 @@ class Reference {
     }
   }
 
+  void operator()(const op::MuonMomentum<>& o) {
+    const double* gradient = at(o.gradient);
+    double *momentum = at(o.momentum), *direction = at(o.direction);
+    std::fill_n(direction, o.count, 0);
+    for (int64_t i = 0; i < o.in_matrices && !is_skipped(o.totals); ++i) {
+      const double g = clipping(o.totals, o.clip) * gradient[i];
+      momentum[i] = 0.95 * momentum[i] + 0.05 * g;
+      direction[i] = 0.95 * momentum[i] + 0.05 * g;
+    }
+  }
+
+  // X = a X + b (X X^T) X + c (X X^T)^2 X, whichever side is the shorter.
+  void operator()(const op::NewtonSchulz<>& o) {
+    const int64_t rows = o.shape.rows, columns = o.shape.columns, count = rows * columns;
+    for (int64_t matrix = 0; matrix < o.shape.matrices; ++matrix) {
+      double* x = at(o.x) + matrix * count;
+      const auto multiply_by = [&](double factor) { std::for_each(x, x + count, [=](double& one) { one *= factor; }); };
+      const auto gram_times = [&](const double* y) {
+        std::vector<double> result(count);
+        for (int64_t i = 0; i < rows; ++i) {
+          for (int64_t k = 0; k < rows; ++k) {
+            const double gram = dot(x + i * columns, x + k * columns, columns);
+            for (int64_t j = 0; j < columns; ++j) result[i * columns + j] += gram * y[k * columns + j];
+          }
+        }
+        return result;
+      };
+      multiply_by(1 / std::max(std::sqrt(dot(x, x, count)), 1e-7));
+      for (int iteration = 0; iteration < 5; ++iteration) {
+        const std::vector<double> cubic = gram_times(x), quintic = gram_times(cubic.data());
+        for (int64_t i = 0; i < count; ++i) x[i] = 3.4445 * x[i] - 4.775 * cubic[i] + 2.0315 * quintic[i];
+      }
+      multiply_by(0.2 * std::sqrt(static_cast<double>(std::max(rows, columns))));
+    }
+  }
+
+  void operator()(const op::MuonApply<>& o) {
+    if (is_skipped(o.totals)) return;
+    const double lr = at(o.scalars)[1], *direction = at(o.direction);
+    double *master = at(o.master), *rounded = at(o.rounded);
+    for (int64_t i = 0; i < o.count; ++i) master[i] -= lr * (o.weight_decay * master[i] + direction[i]);
+    if (rounded) std::copy_n(master, o.count, rounded);
+  }
+
   void operator()(const op::AdafactorSums<>& o) {
     const auto [rows, columns, first, count] = o.shape;
     const double* gradient = at(o.gradient);

@@ -20,7 +20,7 @@ Workload random_gpt2(Dice& dice) {
           .on_cuda = dice.one_in(2),
           .tied_head = dice.one_in(2),
           .vocab_rows = dice.one_in(2) ? 2048 : 8 * dice.between(8, 40),
-          .optimizer = dice.one_in(2) ? OptimizerName::adamw : OptimizerName::adafactor,
+          .optimizer = static_cast<OptimizerName>(dice.between(0, 2)),
           .keep_gradients = dice.one_in(6),
           .poison = dice.one_in(4),
           .packed = dice.one_in(3),

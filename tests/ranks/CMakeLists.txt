@@ -7,5 +7,7 @@ add_dependencies(ranks_test slow_rank)
 
 snug_test(checkpoint_test SOURCES checkpoint_test.cpp LIBRARIES snug_test_support)
 
+snug_test(muon_test SOURCES muon_test.cpp LIBRARIES snug_test_support)
+
 snug_test(interruptions_test SOURCES changed_data_test.cpp non_finite_test.cpp streams_test.cpp
   LIBRARIES snug_test_support snug_data)

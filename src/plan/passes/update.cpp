@@ -1,30 +1,164 @@
+// Most update rules work on any range of a group, where its state is. Muon has a part in the middle that needs whole
+// matrices and is mostly matmuls. That part always runs on the device, and the ranks share it: of N groups with the
+// same layout, rank r takes the r-th. So all ranks run the same instructions, and the device holds two groups'
+// directions at most, which in bf16 are no larger than the one fp32 gradient that the backward pass held.
 #include "plan/passes/update.hpp"
 
+#include "plan/placement/mover.hpp"
+
 namespace snug {
+namespace {
+
+class UpdateWriter {
+ public:
+  UpdateWriter(PlanWriter& writer, const PerTier<Span>& scalars, const PerTier<Span>& totals)
+      : writer_(writer),
+        optimizer_(*writer.request().optimizer),
+        rank_(writer.request().rank),
+        scalars_(scalars),
+        totals_(totals) {}
+
+  // In the order of the forward pass, so that the next step can start while the host is still updating later groups.
+  void write(const std::vector<GroupBuffers>& groups) {
+    std::vector<Turn> turns = share_out(groups);
+    for (size_t index = 0; index < turns.size(); ++index) {
+      if (!needs_whole_matrices(turns[index])) {
+        finish(*turns[index].front().kept, {});
+        continue;
+      }
+      // The host works one turn ahead, so that it is busy while the device transforms.
+      start_on_host(turns[index]);
+      if (index + 1 < turns.size() && needs_whole_matrices(turns[index + 1])) start_on_host(turns[index + 1]);
+      write_turn(turns[index]);
+    }
+  }
+
+ private:
+  struct Update {
+    const GroupBuffers* kept;
+    Span on_host;  // its direction, if its state is there
+  };
+  // Groups whose directions the ranks transform at the same time, or one group that needs no transform.
+  using Turn = std::vector<Update>;
+
+  static Tier tier_of_state(const GroupBuffers& kept) { return kept.placement.state.tier; }
+  bool needs_whole_matrices(const Turn& turn) const {
+    return optimizer_.needs_whole_matrices(turn.front().kept->group);
+  }
+
+  std::vector<Turn> share_out(const std::vector<GroupBuffers>& groups) const {
+    std::vector<Turn> turns;
+    for (const GroupBuffers& kept : groups) {
+      if (!kept.master) continue;
+      const auto has_room = [&](const Turn& turn) {
+        return std::ssize(turn) < rank_.count && needs_whole_matrices(turn) &&
+               have_same_layout(turn.front().kept->group, kept.group);
+      };
+      const bool is_shared = rank_.count > 1 && optimizer_.needs_whole_matrices(kept.group);
+      const auto turn = is_shared ? std::find_if(turns.begin(), turns.end(), has_room) : turns.end();
+      (turn == turns.end() ? turns.emplace_back() : *turn).push_back({&kept});
+    }
+    return turns;
+  }
+
+  // A buffer for as much of a group's direction as this rank has state for.
+  Span add_direction(const GroupBuffers& kept, Tier tier) {
+    const Home home{tier, kept.placement.state.is_sharded, writer_.request().targets.device.dtype};
+    return writer_.add_buffer(buffer_for(writer_, kept.group, "direction", Kind::optimizer, home));
+  }
+
+  void start_on_host(Turn& turn) {
+    for (auto& [kept, on_host] : turn) {
+      if (on_host || tier_of_state(*kept) != Tier::host) continue;
+      on_host = add_direction(*kept, Tier::host);
+      emit(*kept, optimizer_.direction(kept->group, operands_of(*kept, on_host)));
+    }
+  }
+
+  void write_turn(const Turn& turn) {
+    const ParameterGroup& layout = turn.front().kept->group;
+    // One buffer for the group that this rank transforms and for the others, so that all ranks need the same memory.
+    const Span both =
+        writer_.add_buffer({writer_.name({layout.name, " whole direction"}), Kind::optimizer,
+                            writer_.request().targets.device.dtype, rank_.has_collectives ? 2 : 1, layout.elements});
+    const Span own = both.slice(0, layout.elements);
+    const Span others = both.slice(both.elements() - layout.elements, layout.elements);
+
+    // A rank that is left over repeats another's work, and its result is not used.
+    const int count = static_cast<int>(turn.size());
+    for (int index = 0; index < count; ++index) gather(turn[index], index == rank_.index % count ? own : others);
+    for (Op& op : optimizer_.transform(layout, own)) writer_.emit(std::move(op));
+    for (int index = 0; index < count; ++index) {
+      // A sum to which all ranks but one give zeros is a broadcast, or a scatter.
+      if (rank_.has_collectives) writer_.emit(op::Fill<>{std::byte{0}, others});
+      scatter_and_finish(turn[index], index == rank_.index ? own : others);
+    }
+  }
+
+  // Brings the group's whole direction to `whole`, on the device.
+  void gather(const Update& update, const Span& whole) {
+    const GroupBuffers& kept = *update.kept;
+    const bool is_sharded = kept.placement.state.is_sharded;
+    const Span part = is_sharded ? add_direction(kept, Tier::device) : whole;
+    if (update.on_host) {
+      writer_.emit(op::Copy<>{update.on_host, part}, Stream::upload);
+    } else {
+      emit(kept, optimizer_.direction(kept.group, operands_of(kept, part)));
+    }
+    if (is_sharded) writer_.emit(op::AllGather<>{part, whole});
+  }
+
+  void scatter_and_finish(const Update& update, const Span& whole) {
+    const GroupBuffers& kept = *update.kept;
+    Span part = whole;
+    if (kept.placement.state.is_sharded) {
+      part = add_direction(kept, Tier::device);
+      writer_.emit(op::ReduceScatter<>{whole, part});
+    } else if (rank_.has_collectives) {
+      writer_.emit(op::AllReduce<>{whole});
+    }
+    if (update.on_host) writer_.emit(op::Copy<>{part, update.on_host}, Stream::download);
+    finish(kept, update.on_host ? update.on_host : part);
+  }
+
+  void finish(const GroupBuffers& kept, const Span& direction) {
+    emit(kept, optimizer_.update(kept.group, operands_of(kept, direction)));
+  }
+
+  Optimizer::Operands operands_of(const GroupBuffers& kept, const Span& direction) {
+    const auto temporary = [this, &kept](const char* name, int64_t elements) {
+      return writer_.add_buffer(
+          {kept.group.name + " " + name, Kind::scratch, DType::f32, 1, elements, writer_.buffer(kept.master).space});
+    };
+    return {.range = kept.range,
+            .is_shared = !kept.bounds.empty(),
+            .scalars = scalars_[tier_of_state(kept)],
+            .totals = totals_[tier_of_state(kept)],
+            .gradient = kept.gradient,
+            .master = kept.master,
+            .rounded = kept.weight_copy(),
+            .direction = direction,
+            .state = kept.state,
+            .temporary = temporary};
+  }
+
+  // Where the group's state is.
+  void emit(const GroupBuffers& kept, std::vector<Op> ops) {
+    for (Op& op : ops)
+      writer_.emit(std::move(op), tier_of_state(kept) == Tier::host ? Stream::host_update : Stream::compute);
+  }
+
+  PlanWriter& writer_;
+  const Optimizer& optimizer_;
+  const Rank& rank_;
+  const PerTier<Span>&scalars_, &totals_;
+};
+
+}  // namespace
 
 void write_update(PlanWriter& writer, const std::vector<GroupBuffers>& groups, const PerTier<Span>& scalars,
                   const PerTier<Span>& totals) {
-  // In the order of the forward pass, so that the next step can start while the host is still updating later groups.
-  for (const GroupBuffers& kept : groups) {
-    if (!kept.master) continue;
-    const Tier tier = kept.placement.state.tier;
-    const auto temporary = [&](const char* name, int64_t elements) {
-      return writer.add_buffer(
-          {kept.group.name + " " + name, Kind::scratch, DType::f32, 1, elements, writer.buffer(kept.master).space});
-    };
-    const Optimizer::Operands spans{.range = kept.range,
-                                    .is_shared = !kept.bounds.empty(),
-                                    .scalars = scalars[tier],
-                                    .totals = totals[tier],
-                                    .gradient = kept.gradient,
-                                    .master = kept.master,
-                                    .rounded = kept.weight_copy(),
-                                    .state = kept.state,
-                                    .temporary = temporary};
-    for (Op& op : writer.request().optimizer->update(kept.group, spans)) {
-      writer.emit(std::move(op), tier == Tier::host ? Stream::host_update : Stream::compute);
-    }
-  }
+  UpdateWriter(writer, scalars, totals).write(groups);
 }
 
 }  // namespace snug
