@@ -1,11 +1,14 @@
 // logits = hidden * weight^T; a row's loss is log(sum(exp(logits))) - logits[target].
 // d_logits = (exp(logits - log_sum_exp) - one_hot(target)) * loss_scale replaces the logits, and then
 // d_hidden = d_logits * weight and d_weight += d_logits^T * hidden.
+// Only the rows that have a target are computed, and their logits lie together at the front of `logits`.
 // Between the matmuls a thread takes whole rows, which stay in L2 from the maximum to the sum.
-// Bound by the three matmuls, at 6 * rows * width * vocab operations.
+// Bound by the three matmuls, at 6 * rows with a target * width * vocab operations.
 #include <cmath>
 #include <limits>
+#include <span>
 
+#include "kernels/cpu/blocked_matmul.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "ops/matmul.hpp"
@@ -56,38 +59,95 @@ MatmulShape d_weight_matmul(const VocabShape& shape) {
   return {.m = shape.padded_vocab, .n = shape.width, .k = shape.rows, .a_transposed = true};
 }
 
-bool holds(const VocabShape& shape, int32_t target) { return target != kNoTarget && target < shape.vocab; }
+// Enough for the matmul on any number of its rows, each of which may be split between the threads in another way.
+int64_t matmul_scratch_bytes(const Machine& machine, const MatmulShape& shape) {
+  if (scratch_bytes(machine, op::Matmul<>{shape}) == 0) return 0;
+  return machine.threads * blocked::packed_floats(shape.m, shape.n) * size_of(DType::f32);
+}
 
-void to_gradient(const op::VocabGradients<float>& args, int64_t row) {
-  float* logits = args.logits + row * args.shape.padded_vocab;
+int64_t whole_lines_of(int64_t floats) { return round_up(floats, kLineFloats) * size_of(DType::f32); }
+
+// The rows of a chunk that have a target. Their list is at the front of the op's scratch.
+struct TargetRows {
+  static int64_t list_bytes(const VocabShape& chunk) { return whole_lines_of(chunk.rows); }
+
+  TargetRows(const VocabShape& chunk, const int32_t* targets, std::byte* scratch)
+      : shape(chunk), free_scratch(scratch + list_bytes(chunk)) {
+    auto* list = reinterpret_cast<int32_t*>(scratch);
+    shape.rows = 0;
+    for (int32_t row = 0; row < chunk.rows; ++row) {
+      if (targets[row] != kNoTarget) list[shape.rows++] = row;
+    }
+    rows = {list, list + shape.rows};
+    are_all = shape.rows == chunk.rows;
+  }
+
+  // These rows of a [chunk's rows, width] matrix. They are copied to `room`, unless they are the whole matrix.
+  const float* gather(const float* matrix, float* room) const {
+    if (are_all) return matrix;
+    float* to = room;
+    for (const int32_t row : rows) to = std::copy_n(matrix + row * shape.width, shape.width, to);
+    return room;
+  }
+
+  // Moves them from the front of such a matrix to their places, and fills the other rows with zeros.
+  void scatter(float* matrix, int64_t chunk_rows) const {
+    int64_t left = shape.rows;
+    for (int64_t row = chunk_rows - 1; row >= left; --row) {
+      if (left > 0 && rows[left - 1] == row) {
+        std::copy_n(matrix + --left * shape.width, shape.width, matrix + row * shape.width);
+      } else {
+        std::fill_n(matrix + row * shape.width, shape.width, 0.0f);
+      }
+    }
+  }
+
+  // Calls use(row of the chunk, its logits) in parallel.
+  template <class Use>
+  void for_each(const Machine& machine, float* logits, const Use& use) const {
+    for_each_share(split_rows(machine.threads, shape.rows, shape.vocab), [&](Share share) {
+      for (int64_t at = share.begin; at < share.end; ++at) use(rows[at], logits + at * shape.padded_vocab);
+    });
+  }
+
+  VocabShape shape;  // the chunk's, with only these rows
+  std::byte* free_scratch;
+  std::span<const int32_t> rows;
+  bool are_all;
+};
+
+void to_gradient(const op::VocabGradients<float>& args, int64_t row, float* logits) {
   const int32_t target = args.targets[row];
-  const int64_t scored = target == kNoTarget ? 0 : args.shape.vocab;
-  std::fill(logits + scored, logits + args.shape.padded_vocab, 0.0f);
-  if (target == kNoTarget) return;
+  const bool holds_target = target < args.shape.vocab;
+  std::fill(logits + args.shape.vocab, logits + args.shape.padded_vocab, 0.0f);
   const float scale = args.scalars->loss_scale;
-  const float target_logit = holds(args.shape, target) ? logits[target] : 0;
-  HWY_DYNAMIC_DISPATCH(to_scaled_softmax)(logits, scored, args.log_sum_exp[row], scale);
-  if (holds(args.shape, target)) logits[target] = std::expm1(target_logit - args.log_sum_exp[row]) * scale;
+  const float target_logit = holds_target ? logits[target] : 0;
+  HWY_DYNAMIC_DISPATCH(to_scaled_softmax)(logits, args.shape.vocab, args.log_sum_exp[row], scale);
+  if (holds_target) logits[target] = std::expm1(target_logit - args.log_sum_exp[row]) * scale;
 }
 
 }  // namespace
 
 template <>
 int64_t scratch_bytes(const Machine& machine, const op::VocabStatistics<>& args) {
-  return scratch_bytes(machine, op::Matmul<>{logits_matmul(args.shape)});
+  const VocabShape& shape = args.shape;
+  return TargetRows::list_bytes(shape) + whole_lines_of(shape.rows * shape.width) +
+         matmul_scratch_bytes(machine, logits_matmul(shape));
 }
 
 template <>
 void run(Context& context, const op::VocabStatistics<float>& args) {
-  const VocabShape& shape = args.shape;
-  run(context,
-      op::Matmul<float>{logits_matmul(shape), args.hidden, args.weight, nullptr, nullptr, args.logits, args.scratch});
-  for_each_share(split_rows(context.machine.threads, shape.rows, shape.vocab), [&](Share rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const float* logits = args.logits + row * shape.padded_vocab;
-      args.log_sum_exp[row] = HWY_DYNAMIC_DISPATCH(log_sum_exp_of)(logits, shape.vocab);
-      args.target_logit[row] = holds(shape, args.targets[row]) ? logits[args.targets[row]] : 0;
-    }
+  std::fill_n(args.log_sum_exp, args.shape.rows, 0.0f);
+  std::fill_n(args.target_logit, args.shape.rows, 0.0f);
+  const TargetRows targeted(args.shape, args.targets, args.scratch);
+  const VocabShape& shape = targeted.shape;
+  if (shape.rows == 0) return;
+  const float* hidden = targeted.gather(args.hidden, reinterpret_cast<float*>(targeted.free_scratch));
+  run(context, op::Matmul<float>{logits_matmul(shape), hidden, args.weight, nullptr, nullptr, args.logits,
+                                 targeted.free_scratch + whole_lines_of(shape.rows * shape.width)});
+  targeted.for_each(context.machine, args.logits, [&](int64_t row, const float* logits) {
+    args.log_sum_exp[row] = HWY_DYNAMIC_DISPATCH(log_sum_exp_of)(logits, shape.vocab);
+    if (args.targets[row] < shape.vocab) args.target_logit[row] = logits[args.targets[row]];
   });
 }
 
@@ -102,21 +162,29 @@ void run(Context& /*context*/, const op::LossSum<float>& args) {
 
 template <>
 int64_t scratch_bytes(const Machine& machine, const op::VocabGradients<>& args) {
-  return std::max(scratch_bytes(machine, op::Matmul<>{d_hidden_matmul(args.shape)}),
-                  scratch_bytes(machine, op::Matmul<>{d_weight_matmul(args.shape)}));
+  return TargetRows::list_bytes(args.shape) + std::max(matmul_scratch_bytes(machine, d_hidden_matmul(args.shape)),
+                                                       matmul_scratch_bytes(machine, d_weight_matmul(args.shape)));
 }
 
 template <>
 void run(Context& context, const op::VocabGradients<float>& args) {
-  const VocabShape& shape = args.shape;
-  for_each_share(split_rows(context.machine.threads, shape.rows, shape.vocab), [&](Share rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) to_gradient(args, row);
-  });
+  const TargetRows targeted(args.shape, args.targets, args.scratch);
+  const VocabShape& shape = targeted.shape;
   auto* d_hidden = args.d_hidden.as<float>();
-  run(context,
-      op::Matmul<float>{d_hidden_matmul(shape), args.logits, args.weight, nullptr, nullptr, d_hidden, args.scratch});
-  if (args.d_weight.data == nullptr) return;
-  run(context, op::MatmulAdd<float>{d_weight_matmul(shape), args.logits, args.hidden, args.d_weight, args.scratch});
+  if (shape.rows > 0) {
+    targeted.for_each(context.machine, args.logits,
+                      [&](int64_t row, float* logits) { to_gradient(args, row, logits); });
+    // The weight's gradient comes first, so that the gathered hidden state can borrow the bytes of d_hidden.
+    if (args.d_weight.data != nullptr) {
+      run(context, op::MatmulAdd<float>{d_weight_matmul(shape), args.logits, targeted.gather(args.hidden, d_hidden),
+                                        args.d_weight, targeted.free_scratch});
+    }
+    run(context, op::Matmul<float>{d_hidden_matmul(shape), args.logits, args.weight, nullptr, nullptr, d_hidden,
+                                   targeted.free_scratch});
+  } else if (args.d_weight.data != nullptr && args.d_weight.overwrites) {
+    std::fill_n(args.d_weight.data, shape.padded_vocab * shape.width, 0.0f);
+  }
+  targeted.scatter(d_hidden, args.shape.rows);
 }
 
 }  // namespace snug::cpu

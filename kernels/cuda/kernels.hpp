@@ -52,5 +52,6 @@ int64_t cublas_workspace_bytes(const Machine& machine);
 std::vector<KernelVariant> attention_variants(const Machine& machine, const AttentionShape& shape);
 std::vector<KernelVariant> attention_backward_variants(const Machine& machine, const AttentionShape& shape);
 std::vector<KernelVariant> vocab_variants(const Machine& machine, const VocabShape& shape);  // of op::VocabStatistics
+std::vector<KernelVariant> vocab_gradients_variants(const VocabShape& shape);  // empty if only cuBLASLt is worth trying
 
 }  // namespace snug::cuda

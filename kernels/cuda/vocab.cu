@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kBlockThreads) logit_statistics_kernel(op::Voc
   sum = sum_team(sum * __expf(largest - row_largest));
   if (threadIdx.x == 0) {
     const int32_t target = args.targets[row];
-    args.log_sum_exp[row] = row_largest + logf(sum);
+    args.log_sum_exp[row] = target == kNoTarget ? 0 : row_largest + logf(sum);
     args.target_logit[row] = target == kNoTarget || target >= args.shape.vocab ? 0 : load(logits, Span<1>{target})[0];
   }
 }
@@ -53,10 +53,12 @@ __global__ void __launch_bounds__(kBlockThreads) loss_sum_kernel(op::LossSum<Bf1
   if (threadIdx.x == 0) args.totals->loss += sum;
 }
 
-__global__ void __launch_bounds__(kBlockThreads) logit_gradients_kernel(op::VocabGradients<Bf16> args) {
+__global__ void __launch_bounds__(kBlockThreads)
+    logit_gradients_kernel(op::VocabGradients<Bf16> args, bool skips_rows) {
   const int64_t row = blockIdx.x;
   Bf16* logits = args.logits + row * args.shape.padded_vocab;
   const int32_t target = args.targets[row];
+  if (skips_rows && target == kNoTarget) return;
   const float log_sum_exp = args.log_sum_exp[row];
   const float scale = args.scalars->loss_scale;
   const int live_columns = target == kNoTarget ? 0 : args.shape.vocab;
@@ -99,7 +101,10 @@ void run(Context& context, const op::LossSum<Bf16>& args) {
 template <>
 void run(Context& context, const op::VocabGradients<Bf16>& args) {
   const VocabShape& shape = args.shape;
-  launch(context, "taking the logits' gradients", logit_gradients_kernel, shape.rows, row_threads(shape), args);
+  const bool skips_rows = shape.kernel == kSkipsRows;
+  launch(context, "taking the logits' gradients", logit_gradients_kernel, shape.rows, row_threads(shape), args,
+         skips_rows);
+  if (skips_rows) return vocab_gradients_skipping(context, args);
   const KernelVariant matmuls{KernelVariant::Family::library, shape.kernel.tiling};
   const MatmulShape to_hidden{.m = shape.rows, .n = shape.width, .k = shape.padded_vocab, .kernel = matmuls};
   if (args.d_hidden.dtype == DType::f32) {

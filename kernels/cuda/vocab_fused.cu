@@ -53,14 +53,15 @@ __global__ __launch_bounds__(kThreads, 2) void vocab_project(op::VocabStatistics
 }
 
 // A lane has a row, and the warps share out its tiles.
-__global__ __launch_bounds__(kMergeThreads) void vocab_join_tiles(op::VocabStatistics<Bf16> args, int tiles) {
+__global__ __launch_bounds__(kMergeThreads) void vocab_join_tiles(op::VocabStatistics<Bf16> args, int tiles,
+                                                                  bool skips_rows) {
   __shared__ ScaledSum of_warp[kMergeWarps][kLanes];
   const int64_t rows = args.shape.rows, row = int64_t{blockIdx.x} * kLanes + lane_index();
   const auto* of_tile = reinterpret_cast<const ScaledSum*>(args.scratch);
 
   const int warp = warp_index();
   ScaledSum total{-FLT_MAX, 0};
-  if (row < rows) {
+  if (row < rows && !(skips_rows && args.targets[row] == kNoTarget)) {
 #pragma unroll 4
     for (int tile = warp; tile < tiles; tile += kMergeWarps) total.add(of_tile[tile * rows + row]);
   }
@@ -69,8 +70,8 @@ __global__ __launch_bounds__(kMergeThreads) void vocab_join_tiles(op::VocabStati
   if (warp > 0 || row >= rows) return;
 
   for (int other = 1; other < kMergeWarps; ++other) total.add(of_warp[other][lane_index()]);
-  args.log_sum_exp[row] = fmaf(total.exponent, kLn2, logf(total.sum));
   const int32_t target = args.targets[row];
+  args.log_sum_exp[row] = target == kNoTarget ? 0 : fmaf(total.exponent, kLn2, logf(total.sum));
   args.target_logit[row] = target == kNoTarget || target >= args.shape.vocab
                                ? 0
                                : load(args.logits + row * args.shape.padded_vocab, Span<1>{target})[0];
@@ -91,9 +92,15 @@ void project_vocab_sm80(Context& context, const op::VocabStatistics<Bf16>& args)
 
 void vocab_statistics_fused(Context& context, const op::VocabStatistics<Bf16>& args) {
   const VocabShape& shape = args.shape;
-  (shape.kernel.family == KernelVariant::Family::sm90 ? project_vocab_sm90 : project_vocab_sm80)(context, args);
-  launch(context, "merging the vocab's statistics", vocab_join_tiles, ceil_div(shape.rows, kLanes), kMergeThreads, args,
-         static_cast<int>(ceil_div(shape.vocab, kTile)));
+  const bool skips_rows = shape.kernel == kSkipsRows;
+  op::VocabStatistics<Bf16> projected = args;
+  if (skips_rows) {
+    projected = project_vocab_skipping(context, args);
+  } else {
+    (shape.kernel.family == KernelVariant::Family::sm90 ? project_vocab_sm90 : project_vocab_sm80)(context, args);
+  }
+  launch(context, "merging the vocab's statistics", vocab_join_tiles, ceil_div(shape.rows, kLanes), kMergeThreads,
+         projected, static_cast<int>(ceil_div(shape.vocab, kTile)), skips_rows);
 }
 
 }  // namespace snug::cuda

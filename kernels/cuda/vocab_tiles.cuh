@@ -60,5 +60,9 @@ inline constexpr int kVocabBand = 16;
 void vocab_statistics_fused(Context& context, const op::VocabStatistics<Bf16>& args);
 // Writes the logits and the tiles' sums.
 void project_vocab_sm90(Context& context, const op::VocabStatistics<Bf16>& args);
+// The same for the rows that have a target. Returns `args` with the scratch at the tiles' sums.
+op::VocabStatistics<Bf16> project_vocab_skipping(Context& context, op::VocabStatistics<Bf16> args);
+// The two matmuls on d_logits, of which it reads only the rows that have a target.
+void vocab_gradients_skipping(Context& context, op::VocabGradients<Bf16> args);
 
 }  // namespace snug::cuda

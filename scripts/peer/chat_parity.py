@@ -32,7 +32,9 @@ MOST_GAIN_LOST = 0.05
 # With more sequences than this, snug does not keep them in the order of their rows.
 MOST_SEQUENCES = 128
 TUNED_OPS = ["attention", "attention_backward", "vocab_statistics"]
-HOPPER_KERNELS = ["attention_forward_sm90", "attention_backward_main_sm90", "vocab_project_sm90"]
+HOPPER_KERNELS = ["attention_forward_sm90", "attention_backward_main_sm90"]
+# On chat rows the vocab kernel that skips tokens without loss may win, on any card.
+SKIPPING_VOCAB = ("vocab_statistics", "sm80/1")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -199,12 +201,15 @@ class Comparison:
         wanted = self.options.kernels
         ranking = read_json(output / f"step-{self.options.steps}" / "checkpoint.json")["state"]["kernels"]
         chosen = {op: ranking[op][0] for op in TUNED_OPS}
-        others = sum(not variant.startswith(wanted) for variant in chosen.values())
+        others = sum(
+            not variant.startswith(wanted) and (op, variant) != SKIPPING_VOCAB for op, variant in chosen.items()
+        )
         self.checks.at_most(f"the tuner chose {chosen}; ops that are not on {wanted}", others, 0)
         if not counts.exists():  # a real card
             return
         launches = {name: kernel["launches"] for name, kernel in read_json(counts)["kernels"].items()}
-        for kernel in HOPPER_KERNELS if wanted == "sm90" else []:
+        vocab_kernel = "project_listed_rows" if SKIPPING_VOCAB in chosen.items() else "vocab_project_sm90"
+        for kernel in [*HOPPER_KERNELS, vocab_kernel] if wanted == "sm90" else []:
             count = sum(count for name, count in launches.items() if kernel in name)
             what = f"the simulator launched {kernel} {count} times; steps without it"
             self.checks.at_most(what, max(self.options.steps - count, 0), 0)

@@ -99,6 +99,7 @@ void check_config(const World& world, Config config, bool json) {
     data = load_dataset(job.config, job.tokenizer.get(), job.model->sizes().vocab, job.threads, Parts::both);
   }
   job.packed = data.is_packed();
+  job.target_share = data.target_share();
   const KernelReport kernels(job, device->info());
   // Without a working kernel for every op the leak check cannot run, so print what is known before failing.
   if (kernels.lacks_a_kernel()) print_findings({kernels.findings()}, json);

@@ -82,6 +82,16 @@ double Batches::fullness() const {
   return static_cast<double>(of_text + row_counts().tokens) / static_cast<double>(sequences() * (length_ + 1));
 }
 
+double Batches::target_share() const {
+  double sum = 0;
+  for (size_t at = 0; at < parts_.size(); ++at) {
+    const int64_t targets = text_sequences(parts_[at]) * length_ + parts_[at].rows.summary().counts.targets;
+    const int64_t places = (starts_[at + 1] - starts_[at]) * length_;
+    sum += static_cast<double>(weights_[at]) * static_cast<double>(targets) / static_cast<double>(places);
+  }
+  return sum / static_cast<double>(std::accumulate(weights_.begin(), weights_.end(), int64_t{0}));
+}
+
 std::vector<int32_t> Batches::ends_of_replies() const {
   std::vector<int32_t> ids;
   for (const Content& part : parts_) {

@@ -36,6 +36,8 @@ class Batches {
   int64_t targets() const;
   // The share of the sequences' places that hold no padding.
   double fullness() const;
+  // The share of the stream's places that have a target.
+  double target_share() const;
   std::vector<int32_t> ends_of_replies() const;
 
   // Of the ids and the shares, whatever the files are named and however they are encoded. Only the first call reads

@@ -131,6 +131,12 @@ std::vector<std::vector<DataFile>> parts_of(const std::vector<std::vector<DataFi
 
 }  // namespace
 
+float Dataset::target_share() const {
+  constexpr double kSteps = 8;
+  const double share = train ? train->target_share() : val ? val->target_share() : 1;
+  return static_cast<float>(std::max(1.0, std::round(share * kSteps)) / kSteps);
+}
+
 Dataset load_dataset(const Config& config, const Tokenizer* tokenizer, int64_t vocab, int threads, Parts which) {
   const DataConfig& data = config.data;
   const bool cuts = data.val_fraction.has_value();

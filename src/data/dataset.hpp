@@ -20,6 +20,9 @@ struct Dataset {
 
   // Whether the plan needs `first_visible`. A plan that has it can run both splits, packed or not.
   bool is_packed() const { return (train && train->is_packed()) || (val && val->is_packed()); }
+  // The share of a batch's tokens that have a target, in training if there is data for that. It is rounded to eighths,
+  // so that similar data shares its tuned kernels.
+  float target_share() const;
 };
 
 // Tokenizes whatever is not cached, and rejects data that a model with `vocab` ids could not train on. `tokenizer` may

@@ -33,6 +33,7 @@ struct RecordSettings {
   int64_t length = 1;
   int64_t vocab_rows = 2048;  // in a chunk of the loss
   bool packed = false;        // a sequence may hold several rows, which must not see each other
+  float target_share = 1;     // as in VocabShape
   Lora lora;
   Mode mode = Mode::training;
   int64_t cache_length = 0;  // in generation: the tokens that the KV cache holds

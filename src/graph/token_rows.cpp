@@ -56,7 +56,7 @@ void TrainedRows::head_backward(const Tensor& hidden, const Tensor& targets, con
     return r.tensor(scope_.name(name), Role::scratch, dtype, hidden.rows, columns);
   };
   for (const auto& [first, list] : groups_) {
-    const VocabShape shape{hidden.rows, hidden.columns, list.count, kVocabMultiple};
+    const VocabShape shape{hidden.rows, hidden.columns, list.count, kVocabMultiple, {}, r.settings().target_share};
     const Tensor weight = rows_.value.row_range(first, kVocabMultiple);
     const Tensor indices = find(list, targets);
     const Tensor logits = scratch("logits", hidden.dtype, kVocabMultiple);

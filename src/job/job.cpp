@@ -138,6 +138,7 @@ Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length,
                      .length = length.value_or(config.data.seq_len),
                      .vocab_rows = config.kernels.vocab_rows.value_or(2048),
                      .packed = packed,
+                     .target_share = target_share,
                      .lora = lora,
                      .mode = mode});
   objective->record(model->record(recorder));

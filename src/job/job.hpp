@@ -46,6 +46,7 @@ struct Job {
   // Set these before the job is planned.
   Lora lora;                             // its trainable token rows depend on the data
   bool packed = false;                   // whether a sequence may hold several rows of the data
+  float target_share = 1;                // of the data's tokens; see Dataset::target_share
   std::vector<int32_t> ends_of_replies;  // the tokens with which the data teaches the model to end its turn
   Purpose purpose = config.data.val.empty() && !config.data.val_fraction ? Purpose::train : Purpose::train_and_evaluate;
 };

@@ -13,7 +13,7 @@ void record_chunks(const ModelOutput& output) {
   const Tensor d_hidden = r.trains() ? r.first_gradient(hidden) : Tensor{};
   for (int64_t first = 0; first < hidden.rows; first += chunk_rows) {
     const int64_t rows = std::min(chunk_rows, hidden.rows - first);
-    const VocabShape shape{rows, hidden.columns, head.vocab, head.weight.value.rows};
+    const VocabShape shape{rows, hidden.columns, head.vocab, head.weight.value.rows, {}, r.settings().target_share};
     const Tensor chunk = hidden.row_range(first, rows);
     const Tensor targets = r.input(kTargets, kNoTarget).row_range(first, rows);
     const Tensor logits = r.tensor(scope.name("logits"), Role::scratch, hidden.dtype, rows, shape.padded_vocab);

@@ -1,4 +1,5 @@
-// The vocab projection, fused with its softmax and taken a chunk of rows at a time.
+// The vocab projection, fused with its softmax and taken a chunk of rows at a time. No result depends on a row whose
+// target is kNoTarget, so a kernel may leave such rows out of its matmuls.
 #pragma once
 
 #include "base/batch.hpp"
@@ -9,12 +10,16 @@ namespace snug {
 
 inline constexpr int64_t kVocabMultiple = 128;
 
+// On a card: snug's own matmuls, on the rows that have a target alone.
+inline constexpr KernelVariant kSkipsRows{KernelVariant::Family::sm80, 1};
+
 // One chunk of rows against the whole vocab. The weight has `padded_vocab` rows, a multiple of kVocabMultiple;
 // those past `vocab` are zero, enter no softmax, and keep a zero gradient.
 struct VocabShape {
   int64_t rows, width;
   int64_t vocab, padded_vocab;
   KernelVariant kernel = {};
+  float target_share = 1;  // of the rows, on average. It only guides the choice of a kernel.
 
   double matmul_flops() const { return 2.0 * rows * vocab * width; }
 };
@@ -30,7 +35,7 @@ struct VocabStatistics {
   In<T> weight;  // [padded_vocab, width]
   In<T, int32_t> targets;
   Out<T> logits;               // [rows, padded_vocab], in a form that only this device's VocabGradients reads
-  Out<T, float> log_sum_exp;   // [rows]
+  Out<T, float> log_sum_exp;   // [rows]; 0 for kNoTarget
   Out<T, float> target_logit;  // [rows]; 0 for kNoTarget, and for a target of shape.vocab or more
   Scratch<T> scratch;
   double flops() const { return shape.matmul_flops(); }

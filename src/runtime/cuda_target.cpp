@@ -27,6 +27,7 @@ std::vector<KernelVariant> variants_on(const cuda::Machine& m, const Op& op) {
             return attention_backward_variants(for_rows(o.first_visible), o.shape);
           },
           [&](const op::VocabStatistics<>& o) { return vocab_variants(m, o.shape); },
+          [](const op::VocabGradients<>& o) { return cuda::vocab_gradients_variants(o.shape); },
           [](const auto&) { return std::vector<KernelVariant>(); },
       },
       op);

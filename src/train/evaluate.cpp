@@ -61,6 +61,7 @@ Evaluation evaluate_model(Job job) {
   config.train.batch_size = ceil_div(sequences, ceil_div(sequences, config.train.batch_size));
   job.purpose = Purpose::evaluate;
   job.packed = data.is_packed();
+  job.target_share = data.target_share();
   Engine engine(job, fit_run(job, *device).choice.plan, *device);
   log::info("data: {}", val.describe());
   if (sequences < val.sequences()) {

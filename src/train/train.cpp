@@ -123,6 +123,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   const StartingWeights weights = starting_weights(job);
   const Dataset data = load_dataset(config, job.tokenizer.get(), job.model->sizes().vocab, job.threads, Parts::both);
   job.packed = data.is_packed();
+  job.target_share = data.target_share();
   job.ends_of_replies = data.train->ends_of_replies();
   const uint64_t of_weights = config.model.reads_weights() ? fingerprint_of(*job.model, weights) : 0;
   const RunSettings maths = agree_on_maths(job, data, of_weights);

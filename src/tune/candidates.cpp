@@ -23,7 +23,8 @@ std::vector<KernelVariant> candidates_for(const Op& op, const Target& target) {
   std::erase_if(variants, [&](KernelVariant variant) {
     return target.scratch_bytes(with_variant(op, variant)) > scratch_of(op)->bytes;
   });
-  if (kind_of(op) == OpKind::matmul) variants.push_back({KernelVariant::Family::library});
+  if (kind_of(op) == OpKind::matmul && std::none_of(variants.begin(), variants.end(), is_library))
+    variants.push_back({KernelVariant::Family::library});
   if (kind_of(op) != OpKind::attention && std::any_of(variants.begin(), variants.end(), is_library)) {
     for (uint8_t algorithm = 1; algorithm <= cuda_unsplit_algorithm(); ++algorithm)
       variants.push_back({KernelVariant::Family::library, algorithm});

@@ -26,6 +26,7 @@ Matmuls matmuls_of(const op::MatmulAdd<>& o) { return {{o, o.shape, o.a, o.b, o.
 // The shapes are those of kernels/cuda/vocab.cu.
 Matmuls matmuls_of(const op::VocabGradients<>& o) {
   const VocabShape& s = o.shape;
+  if (s.kernel == kSkipsRows) return {};
   const KernelVariant kernel{KernelVariant::Family::library, s.kernel.tiling};
   const MatmulShape to_hidden{.m = s.rows, .n = s.width, .k = s.padded_vocab, .kernel = kernel};
   const MatmulShape to_weight{.m = s.padded_vocab, .n = s.width, .k = s.rows, .a_transposed = true, .kernel = kernel};

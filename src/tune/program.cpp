@@ -39,6 +39,7 @@ void refine_slots(const Op& op, std::vector<Slot>& slots) {
     slots[o.weight.buffer].bound = o.shape.vocab * o.shape.width;
     slots[o.weight.buffer].spread = 1 / std::sqrt(static_cast<float>(o.shape.width));
     slots[o.logits.buffer].is_compared = false;
+    slots[o.targets.buffer].target_share = slots[o.logits.buffer].target_share = o.shape.target_share;
   };
   if (const auto* o = std::get_if<op::Embedding<>>(&op)) of_embedding(*o);
   if (const auto* o = std::get_if<op::EmbeddingBackward<>>(&op)) of_embedding(*o);
@@ -55,7 +56,7 @@ double starting_value(const Slot& slot, uint64_t bits, int64_t index) {
     case Content::positive:
       return to_float(to_bf16(4 + 4 * unit));
     case Content::targets:
-      if (index % 7 == 3) return kNoTarget;
+      if (slot.target_share < 1 ? unit >= slot.target_share : index % 7 == 3) return kNoTarget;
       [[fallthrough]];
     case Content::tokens:
       return static_cast<double>(bits % slot.bound);

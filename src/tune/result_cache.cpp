@@ -47,7 +47,8 @@ std::string machine_key(const DeviceInfo& card) {
 std::string case_key(const TuningCase& tuning_case) {
   std::string sizes;
   const auto add_sizes = [&](const Program& program) {
-    for (const Slot& slot : program.slots) sizes += fmt::format("{} {};", slot.bytes(), slot.bound);
+    for (const Slot& slot : program.slots)
+      sizes += fmt::format("{} {} {};", slot.bytes(), slot.bound, slot.target_share);
   };
   add_sizes(tuning_case.reduced);
   for (const Program& real : tuning_case.real) add_sizes(real);

@@ -218,6 +218,7 @@ uint64_t read_outputs(const Program& program, const SlotUse& use, Tensors& tenso
   constexpr int64_t kMostBlocks = 512;
   uint64_t print = 0;
   for (const int32_t slot : use.outputs) {
+    if (program.slots[slot].target_share < 1) continue;  // logits, which a kernel that skips rows writes only in part
     const int64_t elements = program.slots[slot].elements;
     const int64_t block = std::max(4 * kBlock, ceil_div(elements, kMostBlocks));
     for (int64_t first = 0; first < elements; first += block) {

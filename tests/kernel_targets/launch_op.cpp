@@ -182,17 +182,21 @@ void run_attention(Bench& b, const Sizes& sizes) {
                                              b.output<Bf16>(3 * count), b.scratch(op::AttentionBackward<>{shape})});
 }
 
-// rows, width, vocab
+// rows, width, vocab. For the kernels that skip, every other run of 32 rows has no target.
 op::VocabStatistics<Bf16> run_vocab_statistics(Bench& b, const Sizes& sizes, KernelVariant kernel) {
   const VocabShape shape{sizes.at(0), sizes.at(1), sizes.at(2), round_up(sizes.at(2), kVocabMultiple), kernel};
-  const op::VocabStatistics<Bf16> args{shape,
-                                       b.values(shape.rows * shape.width),
-                                       b.values(shape.padded_vocab * shape.width),
-                                       b.ids(shape.rows, shape.vocab),
-                                       b.output<Bf16>(shape.rows * shape.padded_vocab),
-                                       b.output<float>(shape.rows),
-                                       b.output<float>(shape.rows),
-                                       b.scratch(op::VocabStatistics<>{shape})};
+  const auto masked_target = [&, row = 0](uint64_t bits) mutable {
+    return row++ / 32 % 2 == 0 ? kNoTarget : static_cast<int32_t>(bits % shape.vocab);
+  };
+  const op::VocabStatistics<Bf16> args{
+      shape,
+      b.values(shape.rows * shape.width),
+      b.values(shape.padded_vocab * shape.width),
+      kernel == kSkipsRows ? b.input(shape.rows, masked_target) : b.ids(shape.rows, shape.vocab),
+      b.output<Bf16>(shape.rows * shape.padded_vocab),
+      b.output<float>(shape.rows),
+      b.output<float>(shape.rows),
+      b.scratch(op::VocabStatistics<>{shape})};
   run(b.context, args);
   return args;
 }
@@ -204,8 +208,7 @@ void run_vocab_sm90(Bench& b, const Sizes& sizes) {
   run_vocab_statistics(b, sizes, {KernelVariant::Family::sm90, static_cast<uint8_t>(sizes.at(3))});
 }
 
-void run_vocab_library(Bench& b, const Sizes& sizes) {
-  const op::VocabStatistics<Bf16> forward = run_vocab_statistics(b, sizes, {KernelVariant::Family::library});
+void run_vocab_gradients(Bench& b, const op::VocabStatistics<Bf16>& forward) {
   const VocabShape& shape = forward.shape;
   run(b.context, op::VocabGradients<Bf16>{shape,
                                           forward.hidden,
@@ -217,6 +220,14 @@ void run_vocab_library(Bench& b, const Sizes& sizes) {
                                           {b.output<Bf16>(shape.rows * shape.width), DType::bf16},
                                           {b.floats(shape.padded_vocab * shape.width)},
                                           b.scratch(op::VocabGradients<>{shape})});
+}
+
+void run_vocab_library(Bench& b, const Sizes& sizes) {
+  run_vocab_gradients(b, run_vocab_statistics(b, sizes, {KernelVariant::Family::library}));
+}
+
+void run_vocab_skipping(Bench& b, const Sizes& sizes) {
+  run_vocab_gradients(b, run_vocab_statistics(b, sizes, kSkipsRows));
 }
 
 // tokens, n, k, experts, top k. Each op runs in both of its forms, and the experts' shares are uneven.
@@ -314,6 +325,7 @@ void run_named(const std::vector<std::string>& words) {
       {"vocab_fused", run_vocab_fused},
       {"vocab_sm90", run_vocab_sm90},
       {"vocab_library", run_vocab_library},
+      {"vocab_skipping", run_vocab_skipping},
       {"grouped", run_grouped},
       {"routing", run_routing},
       {"square_sum", run_square_sum},

@@ -94,6 +94,21 @@ def vocab() -> list[Workload]:
     ]
 
 
+def vocab_skipping() -> Workload:
+    # Half of the rows have a target, and only those count as needed. A small vocab spares the simulator.
+    rows, width, ids = 256, 256, 4096
+    shape = f"{rows // 2} of {rows} x {width} x {ids}"
+    flops = rows * width * ids
+    projection = ("project_listed_rows", "list_rows_kernel", "vocab_join_tiles")
+    ops = (
+        Op(f"vocab skipping {shape}", projection, needed_flops=flops),
+        Op(f"logit gradients {shape}", ("logit_gradients_kernel",), rows * ids * BF16),
+        Op(f"head gradient {shape}", ("grouped_matmul_add_kernel", "gather_listed_rows"), needed_flops=flops),
+        Op(f"hidden gradient {shape}", ("hidden_gradient_parts", "hidden_gradient_sums"), needed_flops=flops),
+    )
+    return Workload("vocab_skipping", (rows, width, ids), ops)
+
+
 def grouped() -> Workload:
     # Neither the columns nor the depth change the ratios, and few spare the simulator.
     tokens, n, k, experts, top_k = 4096, 128, 256, 8, 2
@@ -176,6 +191,7 @@ def muon(rows: int, columns: int) -> Workload:
 WORKLOADS = (
     *(attention(head_size, sm90=sm90) for sm90 in (False, True) for head_size in (64, 128)),
     *vocab(),
+    vocab_skipping(),
     grouped(),
     routing(),
     *norm(WIDTH, residual=False),

@@ -9,7 +9,7 @@ snug_simulated_test(ops_without_epilogues SIMULATOR --gpu rtx3060 --no-epilogues
 snug_simulated_test(ops_with_refused_epilogues SIMULATOR --refuse-epilogues COMMAND op_test --gtest_filter=Cuda.*linear*)
 # The tilings for cards with little shared memory.
 snug_simulated_test(ops_on_ada SIMULATOR --gpu rtx4090
-  COMMAND op_test --gtest_filter=Cuda*attention_head_*:Cuda*/grouped*:Cuda*/vocab_width_past*-*key_tiles_a_block*)
+  COMMAND op_test --gtest_filter=Cuda*attention_head_*:Cuda*/grouped*:Cuda*/vocab_masked_long*:Cuda*/vocab_width_past*-*key_tiles_a_block*)
 
 # Hopper's kernels keep one block on a multiprocessor. With few of those, a block's rings go round many times.
 snug_simulated_test(ops_on_hopper SIMULATOR --gpu h100 --multiprocessors 2

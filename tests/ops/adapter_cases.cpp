@@ -34,6 +34,7 @@ std::vector<OpCase> adapter_cases() {
       joined_adapter_case("middle_one", {8, 2, {"layer.k"}}, {{"q", 48}, {"k", 8}, {"v", 16}}),
       token_rows_case("few", 3, 37),
       token_rows_case("three_groups", 130, 24),
+      skipping(token_rows_case("few", 3, 24)),
       joined_adapter_case("odd_rank", {3, 0.75f}, {{"gate", 104}, {"up", 104}}),
       {"adapters_rank_1_inputs_first_residual",
        {.length = 37, .lora = {1, 0.5f}},

@@ -75,6 +75,13 @@ inline OpCase frozen(OpCase row) {
   return row;
 }
 
+// The same row on the kernels that skip the tokens without a target.
+inline OpCase skipping(OpCase row) {
+  row.name += "_skipping";
+  row.settings.target_share = 0.5;
+  return row;
+}
+
 void PrintTo(const OpCase& row, std::ostream* out);
 
 std::vector<OpCase> adapter_cases();

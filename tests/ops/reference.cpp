@@ -187,7 +187,7 @@ class Reference {
     for (int64_t row = 0; row < o.shape.rows; ++row) {
       for (int64_t id = 0; id < o.shape.vocab; ++id) logits[id] = dot(hidden + row * width, weight + id * width, width);
       const int64_t target = std::llround(at(o.targets)[row]);
-      at(o.log_sum_exp)[row] = log_sum_exp(logits);
+      at(o.log_sum_exp)[row] = target == kNoTarget ? 0 : log_sum_exp(logits);
       at(o.target_logit)[row] = target == kNoTarget || target >= o.shape.vocab ? 0 : logits[target];
     }
   }

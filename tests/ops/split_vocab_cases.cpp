@@ -99,7 +99,8 @@ void record_loss(Recorder& r, const std::vector<Slice>& slices, int64_t first, i
   for (int64_t i = 0; i < std::ssize(slices); ++i) {
     const Weight& weight = slices[i].table.weight;
     const Tensor hidden = slices[i].hidden.row_range(first, rows), targets = slices[i].targets.row_range(first, rows);
-    const VocabShape shape{rows, hidden.columns, slices[i].table.vocab, weight.value.rows};
+    const VocabShape shape{rows, hidden.columns,           slices[i].table.vocab, weight.value.rows,
+                           {},   r.settings().target_share};
     const Tensor logits = scratch(r, "logits", r.settings().dtype, rows, shape.padded_vocab);
     r.record(op::VocabStatistics<>{shape, hidden, weight.value, targets, logits, parts.row_range(2 * i, 1),
                                    parts.row_range(2 * i + 1, 1)});
@@ -160,6 +161,7 @@ std::vector<OpCase> split_vocab_cases() {
   };
   // A slice of 128 has no padding, so another slice's target lies past its logits.
   cases.push_back(loss_case("uneven", 40, {130, 1, 128}));
+  cases.push_back(skipping(cases.back()));
   cases.push_back(loss_case("width_37", 37, {9, 7}));
   cases.push_back(loss_case("one_id_each", 12, {1, 1, 1}));
   return cases;

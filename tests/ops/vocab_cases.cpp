@@ -25,6 +25,37 @@ const VocabRow kVocabRows[] = {
     {"width_past_every_stage", 130, 456, 520},
 };
 
+// Rows of chats, for which a card has kernels that skip.
+struct MaskedRow {
+  VocabRow row;
+  bool (*has_target)(int64_t row);
+};
+
+const MaskedRow kMaskedRows[] = {
+    // Over one tile of rows is left, from more than one iteration of the kernel that lists them.
+    {{"masked_runs", 300, 136, 257, 2048, true}, [](int64_t row) { return row % 50 >= 23; }},
+    {{"masked_chunks_empty_full_and_mixed", 100, 40, 130, 32}, [](int64_t row) { return row >= 32 && row < 71; }},
+    {{"masked_but_the_last_row", 140, 16, 130}, [](int64_t row) { return row == 139; }},
+    // The hidden state's gradient is summed in three uneven parts.
+    {{"masked_long_vocab", 40, 136, 3200}, [](int64_t row) { return row % 3 != 0; }},
+};
+
+void record_head(Case& t, const VocabRow& row) {
+  const Init init = normal(1.5f / std::sqrt(static_cast<float>(row.width)));
+  NextToken().record(lm_head(t.scope(), t.input(row.width), vocab_table(t.scope(), row.vocab, row.width, init)));
+}
+
+OpCase masked_case(const std::string& name, const MaskedRow& masked) {
+  const auto record = [&masked](Case& t) {
+    std::vector<double> targets(masked.row.rows);
+    for (int64_t row = 0; row < masked.row.rows; ++row)
+      targets[row] = masked.has_target(row) ? static_cast<double>(row * 89 % masked.row.vocab) : kNoTarget;
+    t.set(t.recorder().input(kTargets), targets);
+    record_head(t, masked.row);
+  };
+  return {name, {.length = masked.row.rows, .vocab_rows = masked.row.chunk, .target_share = 0.5}, record};
+}
+
 }  // namespace
 
 std::vector<OpCase> vocab_cases() {
@@ -33,11 +64,13 @@ std::vector<OpCase> vocab_cases() {
   for (const VocabRow& row : kVocabRows) {
     cases.push_back({prefix + row.name, {.length = row.rows, .vocab_rows = row.chunk}, [&row](Case& t) {
                        t.use_vocab(row.vocab);
-                       const Init init = normal(1.5f / std::sqrt(static_cast<float>(row.width)));
-                       NextToken().record(
-                           lm_head(t.scope(), t.input(row.width), vocab_table(t.scope(), row.vocab, row.width, init)));
+                       record_head(t, row);
                      }});
     if (row.also_frozen) cases.push_back(frozen(cases.back()));
+  }
+  for (const MaskedRow& masked : kMaskedRows) {
+    cases.push_back(masked_case(prefix + masked.row.name, masked));
+    if (masked.row.also_frozen) cases.push_back(frozen(cases.back()));
   }
   // Logits near -128, where a padding column's 0 would swamp the softmax and exp() without a shift underflows.
   // They are whole numbers, which bf16 holds exactly.

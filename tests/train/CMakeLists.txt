@@ -11,3 +11,5 @@ snug_simulated_test(training_on_hopper SIMULATOR --gpu h100 --multiprocessors 3 
 snug_test(adapters_test MANUAL SOURCES new_tokens_test.cpp peft_test.cpp LIBRARIES snug_test_support snug_diagnosis snug_generation)
 add_test(NAME adapters_on_cpu COMMAND adapters_test --gtest_filter=-*Cuda* WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 snug_simulated_test(adapters_on_simulator COMMAND adapters_test --gtest_filter=*Cuda*)
+
+snug_test(masked_test SOURCES masked_test.cpp LIBRARIES snug_test_support)
