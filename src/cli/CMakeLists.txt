@@ -18,7 +18,8 @@ function(embed header)
   string(CONFIGURE "${all.html}" page @ONLY)
   configure_file(${header}.in ${header} @ONLY)
 endfunction()
-embed(page_source.hpp page/plan.html page/plan.css page/plan.js page/chart.js page/text.js page/controls.js)
+embed(page_source.hpp page/plan.html page/plan.css page/plan.js page/chart.js page/timeline.js page/text.js
+  page/controls.js)
 embed(completion_scripts.hpp completion/snug.bash completion/snug.zsh completion/snug.fish)
 
 # Sets `devices` to a line such as "CUDA 13.0.88 for sm_80, compute_80, sm_90", where compute_80 is PTX.

@@ -59,7 +59,7 @@ Fields settings_of(const Job& job, const BenchResult& result) {
       {"prefetch", result.policy.prefetch},
       {"optimizer", std::array{"adamw", "adafactor", "muon"}.at(static_cast<size_t>(config.optimizer.name))},
       {"clip", config.optimizer.clip},
-      {"vocab_rows", config.kernels.vocab_rows.value_or(2048)}};
+      {"vocab_rows", result.policy.vocab_rows}};
   const ModelDetails details = job.model->details();
   settings["head_size"] = details.head_size;
   settings["inner"] = details.inner;
@@ -76,16 +76,21 @@ Fields settings_of(const Job& job, const BenchResult& result) {
     settings["shard"] = name_of(result.policy.shard);
     settings["split_vocab"] = config.parallel.vocab;
   }
+  if (result.policy.keeps_rounded_weights) settings["host_bf16_weights"] = true;
   if (config.debug.poison) settings["poison"] = true;
   return settings;
 }
 
 void print_json(const Job& job, const BenchResult& result) {
   const Speed speed = speed_of(job, result);
+  const std::optional<double> estimate = result.estimated_seconds;
+  const auto tokens = static_cast<double>(job.tokens_per_step());
   Fields object = {{"tokens_per_s", speed.tokens_per_s},
                    {"tokens_per_s_min", speed.slowest},
                    {"tokens_per_s_max", speed.fastest},
                    {"step_ms", 1000 * speed.step_seconds},
+                   {"estimated_step_s", estimate ? Fields(*estimate) : Fields()},
+                   {"estimated_tokens_per_s", estimate ? Fields(tokens / *estimate) : Fields()},
                    {"steps", result.step_seconds.size()},
                    {"flops_per_s", speed.flops_per_s},
                    {"mfu", speed.mfu ? Fields(*speed.mfu) : Fields()},
@@ -124,6 +129,13 @@ void print_table(const Job& job, const BenchResult& result) {
              whole(speed.slowest), whole(speed.fastest), result.step_seconds.size(), kBenchWarmupSteps);
   if (job.rank.has_collectives) print_ranks(job, result, speed);
   fmt::print("step       {:.1f} ms: forward, backward, clipping and update\n", 1000 * speed.step_seconds);
+  const std::string rates = describe_rates(result.device, result.rates);
+  if (const std::optional<double> estimate = result.estimated_seconds) {
+    fmt::print("estimate   {:.1f} ms {}: {:.2f} times the measured step\n", 1000 * *estimate, rates,
+               *estimate / speed.step_seconds);
+  } else {
+    fmt::print("estimate   none: {}\n", rates);
+  }
   fmt::print("MFU        {}  ({:.3g} TFLOP/s in the model's matmuls)\n",
              speed.mfu ? fmt::format("{:.1f}%", 100 * *speed.mfu) : "unknown peak", speed.flops_per_s / 1e12);
   fmt::print("memory     {} on the device, {} on the host; the process peaked at {} resident\n",

@@ -36,7 +36,7 @@ void bench_command(const World& world, const ConfigArguments& config, const Benc
 
 struct PlanArguments {
   bool json = false;
-  std::optional<std::string> html;
+  std::optional<std::string> html, gpu;
   std::optional<int> ranks, ranks_per_node;
 };
 void plan_command(const World& world, const ConfigArguments& config, const PlanArguments& arguments);

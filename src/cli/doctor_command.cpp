@@ -12,6 +12,7 @@
 #include "job/fitting.hpp"
 #include "job/kernel_choice.hpp"
 #include "job/setup.hpp"
+#include "runtime/cpu_device.hpp"
 #include "runtime/cuda_device.hpp"
 
 namespace snug {
@@ -60,6 +61,7 @@ class KernelReport {
     return std::any_of(tuned_cases_.begin(), tuned_cases_.end(),
                        [](const TunedCase& one) { return rank_variants(one.results).empty(); });
   }
+  bool can_train() const { return !tuned_cases_.empty() && !lacks_a_kernel(); }
   // Warns and fails as a run would.
   void warn_or_fail() const { choose_variants(tuned_cases_, device_); }
 
@@ -69,23 +71,35 @@ class KernelReport {
   Findings findings_{"kernels", {"not tried: the CPU's are the reference"}};
 };
 
-Config gpt2_124m() {
+Job job_with(const char* name, std::initializer_list<const char*> settings, const World& world) {
   std::vector<Assignment> assignments;
-  for (const char* setting : {"model.family=gpt2", "model.layers=12", "model.width=768", "model.heads=12",
-                              "model.vocab=50257", "data.seq_len=1024", "train.batch_size=32"}) {
-    assignments.push_back(parse_override(setting));
-  }
-  return {std::make_shared<Settings>("gpt2-124m.toml", std::move(assignments))};
+  for (const char* setting : settings) assignments.push_back(parse_override(setting));
+  return {Config{std::make_shared<Settings>(name, std::move(assignments))}, world, Job::Use::sizes_only};
 }
 
 void check_machine(bool json) {
+  const World alone;
   const CudaSearch card = find_first_card();
   std::vector<Findings> sections = {device_findings(card), library_findings(), limit_findings()};
-  if (!card.device) return print_findings(sections, json);
+  Findings speed{"speed"};
+  // A step takes a fraction of a second on one core, and its tensors outgrow the caches.
+  const Job small = job_with("small.toml",
+                             {"model.family=llama", "model.layers=2", "model.width=512", "model.heads=8",
+                              "model.vocab=4096", "data.seq_len=256", "train.batch_size=2"},
+                             alone);
+  add_step_rates(speed, small, *open_cpu(small.threads));
+  if (!card.device) {
+    sections.push_back(speed);
+    return print_findings(sections, json);
+  }
   sections.push_back(rate_findings(*card.device));
-  const World alone;
-  const KernelReport kernels(Job(gpt2_124m(), alone, Job::Use::sizes_only), card.device->info());
-  sections.push_back(kernels.findings());
+  const Job gpt2 = job_with("gpt2-124m.toml",
+                            {"model.family=gpt2", "model.layers=12", "model.width=768", "model.heads=12",
+                             "model.vocab=50257", "data.seq_len=1024", "train.batch_size=32"},
+                            alone);
+  const KernelReport kernels(gpt2, card.device->info());
+  if (kernels.can_train()) add_step_rates(speed, gpt2, *card.device);
+  sections.insert(sections.end(), {speed, kernels.findings()});
   print_findings(sections, json);
   kernels.warn_or_fail();
 }

@@ -9,7 +9,10 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "data/overlap.hpp"
+#include "diagnosis/measured_rates.hpp"
 #include "generation/sample_text.hpp"
+#include "job/machine_rates.hpp"
+#include "plan/cards.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/host.hpp"
 #include "tune/timing.hpp"
@@ -135,6 +138,33 @@ Findings rate_findings(Device& card) {
           {{"to_card_bytes_per_s", rates->to_card},
            {"to_host_bytes_per_s", rates->to_host},
            {"on_card_bytes_per_s", rates->on_card}}};
+}
+
+void add_step_rates(Findings& found, const Job& job, Device& device) {
+  const DeviceInfo& info = device.info();
+  const char* name = info.is_cuda ? "card" : "CPU";
+  std::optional<PerTier<Rates>> measured;
+  try {
+    measured = measure_rates(job, device);
+  } catch (const Error& error) {
+    if (error.status() != ExitStatus::does_not_fit) throw;
+  }
+  Json& fields = found.fields[info.is_cuda ? "cuda" : "cpu"];
+  if (!measured) return found.lines.push_back(fmt::format("the {}: not measured", name));
+  save_measured_rates(info, *measured);
+  const auto describe = [](const Rates& rates) {
+    return fmt::format("{:.3g} TFLOP/s in matmuls, {:.3g} in attention, {:.0f} GB/s of memory", rates.flops / 1e12,
+                       rates.attention_flops / 1e12, rates.memory_bytes / 1e9);
+  };
+  const Rates& rates = measured->device;
+  found.lines.push_back(fmt::format("the {}, in real steps: {}", name, describe(rates)));
+  if (const Card* card = find_card(info.name))
+    found.lines.push_back("plans go by this card's assumed rates: " + describe(card->rates.device));
+  fields = {{"flops_per_s", rates.flops},
+            {"attention_flops_per_s", rates.attention_flops},
+            {"memory_bytes_per_s", rates.memory_bytes},
+            {"bus_bytes_per_s", rates.bus_bytes},
+            {"host_memory_bytes_per_s", measured->host.memory_bytes}};
 }
 
 std::string describe_leak(const Leak& leak) {

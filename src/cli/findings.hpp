@@ -30,6 +30,10 @@ Findings kernel_findings(const std::vector<TunedCase>& tuned_cases);
 // The bandwidth of the bus and of the card's memory.
 Findings rate_findings(Device& card);
 
+// Measures the rates that a device reaches in the job's steps, saves them for `snug plan`, and adds them to the
+// section.
+void add_step_rates(Findings& found, const Job& job, Device& device);
+
 std::string describe_leak(const Leak& leak);
 Findings leak_findings(const LeakReport& report, const DeviceInfo& device);
 

@@ -13,6 +13,7 @@
 #include "cli/completion.hpp"
 #include "cli/version.hpp"
 #include "config/assignments.hpp"
+#include "plan/cards.hpp"
 #include "train/export_model.hpp"
 #include "train/stop_request.hpp"
 #include "tune/worker.hpp"
@@ -75,7 +76,12 @@ ExitStatus run(const World& world, int argc, char** argv) {
   command->callback([&] { bench_command(world, config, bench); });
 
   PlanArguments plan;
-  command = add_command(app, "plan", "Show the memory that a run needs; needs no GPU, no data and no weights", config);
+  command =
+      add_command(app, "plan", "Show the memory and the time that a run needs; needs no GPU, data or weights", config);
+  std::vector<std::string> cards;
+  for (const Card& card : known_cards()) cards.emplace_back(card.name);
+  command->add_option("--gpu", plan.gpu, "Plan for this card and its memory, and estimate the time")
+      ->check(CLI::IsMember(cards));
   command->add_flag("--json", plan.json, "Print one JSON object");
   command->add_option("--html", plan.html, "Also write a page that shows every buffer and op")->type_name("FILE");
   command->add_option("--ranks", plan.ranks, "Plan for one of this many ranks")->check(CLI::Range(1, 65536));

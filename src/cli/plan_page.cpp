@@ -1,7 +1,8 @@
 // Puts a plan into the page whose source is in page/.
+#include <cmath>
+
 #include "base/json.hpp"
 #include "cli/plan_report.hpp"
-#include "job/explanation.hpp"
 #include "page_source.hpp"
 
 namespace snug {
@@ -53,6 +54,16 @@ Fields loops(const Plan& plan) {
   return found;
 }
 
+// Times are whole ten-millionths of the step, which keeps the page small.
+Fields timeline_fields(const Timeline& timeline) {
+  constexpr double kTicks = 1e7;
+  const auto ticks = [&](double seconds) { return std::llround(kTicks * seconds / timeline.seconds); };
+  Fields bars = Fields::array();
+  for (const Bar& bar : timeline.bars)
+    bars.push_back(Fields::array({bar.instruction, bar.stream, ticks(bar.start), ticks(bar.end), bar.busy_share}));
+  return {{"seconds", timeline.seconds}, {"tick", timeline.seconds / kTicks}, {"bars", bars}};
+}
+
 // Without a "<", no text can end the script element that holds it, or open a comment there.
 std::string for_script(const Fields& data) {
   std::string safe;
@@ -67,14 +78,15 @@ std::string for_script(const Fields& data) {
 std::string as_html(const PlanReport& report, const std::string& title) {
   const Plan& plan = report.plan();
   const Fields data = {{"title", title},
-                       {"explanation", explain_fit(report.job, report.device, report.fit)},
+                       {"explanation", explain(report)},
                        {"summary", as_json(report)},
                        {"kinds", names_of<Kind>(kKinds)},
                        {"streams", names_of<Stream>(kStreams)},
                        {"parts", plan.parts},
                        {"loops", loops(plan)},
                        {"buffers", buffer_rows(plan)},
-                       {"ops", op_rows(plan)}};
+                       {"ops", op_rows(plan)},
+                       {"timeline", report.timeline ? timeline_fields(*report.timeline) : Fields()}};
   return std::string(kPageSource).replace(kPageSource.find(kDataMark), kDataMark.size(), for_script(data));
 }
 

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "base/json.hpp"
 #include "base/units.hpp"
 #include "job/disk_space.hpp"
 #include "job/explanation.hpp"
-#include "job/setup.hpp"
 #include "models/hf_config.hpp"
 
 namespace snug {
@@ -99,23 +100,44 @@ Fields budget_field(int64_t budget) { return budget == Limits::kNone ? Fields() 
 
 }  // namespace
 
-PlanReport::PlanReport(const Job& planned)
+PlanReport::PlanReport(const Job& planned, DeviceInfo planned_for)
     : job(planned),
-      device(device_to_plan_for(job)),
+      device(std::move(planned_for)),
       fit(fit_job(job, device)),
       on_device(peak_of(plan(), Tier::device)),
       on_host(peak_of(plan(), Tier::host)),
       on_disk(disk_bytes(job, final_dtype(job))),
       traffic(bus_traffic(plan())),
       warnings(fit.shortfalls) {
+  if (fit.rates) timeline = timeline_of(plan(), fit.rates->rates);
   if (const auto shortfall = disk_shortfall(job, final_dtype(job), job.config.train.steps)) {
     warnings.push_back(*shortfall);
   }
 }
 
+std::vector<std::string> explain(const PlanReport& report) {
+  std::vector<std::string> lines = explain_fit(report.job, report.device, report.fit);
+  const std::string rates = describe_rates(report.device, report.fit.rates);
+  if (!report.timeline) {
+    lines.push_back("estimate: none; " + rates);
+    return lines;
+  }
+  const double seconds = report.timeline->seconds;
+  const std::optional<int64_t> steps = report.job.config.train.steps;
+  lines.push_back(fmt::format("estimate: {} a step, {} tokens/s{}, {}",
+                              seconds >= 100 ? format_duration(seconds) : fmt::format("{:.3g} s", seconds),
+                              format_count(std::llround(static_cast<double>(report.job.tokens_per_step()) / seconds)),
+                              steps ? fmt::format(", {} for {}", format_duration(static_cast<double>(*steps) * seconds),
+                                                  counted(*steps, "step"))
+                                    : "",
+                              rates));
+  lines.push_back("limit: " + describe_limit(*report.timeline));
+  return lines;
+}
+
 std::string as_text(const PlanReport& report) {
   return fmt::format("{}\n\n{}\nThe device's peak is at {}. The largest buffers there:{}\n",
-                     fmt::join(explain_fit(report.job, report.device, report.fit), "\n"), table(report),
+                     fmt::join(explain(report), "\n"), table(report),
                      describe_instruction(report.plan(), report.on_device.instruction),
                      list_largest_buffers(report.plan(), report.on_device));
 }
@@ -123,6 +145,8 @@ std::string as_text(const PlanReport& report) {
 Fields as_json(const PlanReport& report) {
   const Plan& plan = report.plan();
   const Policy& policy = report.fit.choice.policy;
+  const std::optional<Timeline>& timeline = report.timeline;
+  const auto tokens = static_cast<double>(report.job.tokens_per_step());
   return {{"parameters", report.job.parameter_count()},
           {"device", report.device.name},
           {"device_bytes", plan.device_bytes()},
@@ -145,6 +169,11 @@ Fields as_json(const PlanReport& report) {
           {"wave", policy.wave},
           {"parked_stages", stages_with_offloaded_activations(policy)},
           {"prefetch", policy.prefetch},
+          {"vocab_rows", plan.vocab_rows},
+          {"host_bf16_weights", policy.keeps_rounded_weights},
+          {"estimated_step_s", timeline ? Fields(timeline->seconds) : Fields()},
+          {"estimated_tokens_per_s", timeline ? Fields(tokens / timeline->seconds) : Fields()},
+          {"estimated_limit", timeline ? Fields(name_of(timeline->limit)) : Fields()},
           {"by_kind",
            {{"device", arenas_by_kind(report.on_device, plan.device_bytes())},
             {"host", arenas_by_kind(report.on_host, plan.host_bytes())},

@@ -79,7 +79,8 @@ Profile profile_steps(Engine& engine, BenchSteps& stepper, int64_t steps, const 
 BenchResult bench(const Job& job, int64_t steps, bool profiles) {
   const Config& config = job.config;
   const std::unique_ptr<Device> device = open_device(job);
-  Choice choice = fit_run(job, *device).choice;
+  Fit fit = fit_run(job, *device);
+  Choice& choice = fit.choice;
   const std::optional<Ceilings> ceilings = profiles ? measure_ceilings(*device) : std::nullopt;
   Engine engine(job, std::move(choice.plan), *device);
   engine.state().set_weights(random_weights(job).source);
@@ -117,9 +118,33 @@ BenchResult bench(const Job& job, int64_t steps, bool profiles) {
   if (profiles) {
     job.world.in_step([&] { result.profile = profile_steps(engine, stepper, steps, device->info(), ceilings); });
   }
+  result.rates = fit.rates;
+  if (fit.rates) result.estimated_seconds = timeline_of(plan, fit.rates->rates).seconds;
   result.wire_bytes = total(bus_traffic(plan).to_other_ranks);
   if (const auto free = device->free_bytes_now()) result.driver_bytes = *result.device.free_bytes - *free;
   return result;
+}
+
+std::vector<double> time_instructions(const Job& job, const Plan& plan, Device& device, int64_t steps) {
+  Engine engine(job, plan, device);
+  engine.state().set_weights(random_weights(job).source);
+  BenchSteps stepper(job, engine);
+  for (int64_t step = 0; step < kBenchWarmupSteps; ++step) stepper.take();
+  std::vector<std::vector<double>> laps;
+  for (int64_t step = 0; step < steps; ++step) {
+    const InstructionTimes& times = engine.time_ops();
+    stepper.take();
+    engine.finish();
+    laps.push_back(times.seconds().value());
+  }
+  std::vector<double> medians;
+  for (size_t instruction = 0; instruction < plan.instructions.size(); ++instruction) {
+    const auto middle = laps.begin() + steps / 2;
+    std::nth_element(laps.begin(), middle, laps.end(),
+                     [&](const auto& a, const auto& b) { return a[instruction] < b[instruction]; });
+    medians.push_back((*middle)[instruction]);
+  }
+  return medians;
 }
 
 }  // namespace snug

@@ -5,6 +5,7 @@
 
 #include "diagnosis/profile.hpp"
 #include "job/job.hpp"
+#include "job/machine_rates.hpp"
 #include "plan/policy.hpp"
 #include "runtime/device.hpp"
 
@@ -23,10 +24,16 @@ struct BenchResult {
   std::vector<double> step_seconds;
   std::vector<double> wait_seconds;  // of each rank, on collectives, in a mean step; empty if the device cannot tell
   int64_t wire_bytes = 0;            // that a rank sends in a step
+  std::optional<MachineRates> rates;
+  std::optional<double> estimated_seconds;  // of a step, at those rates
   std::optional<Profile> profile;
 };
 
 // Times whole optimizer steps on random weights and tokens. For a profile, as many steps again are timed op by op.
 BenchResult bench(const Job& job, int64_t steps, bool profiles = false);
+
+// The seconds that each instruction of the plan takes in a step, as the median of that many. The device must give
+// times.
+std::vector<double> time_instructions(const Job& job, const Plan& plan, Device& device, int64_t steps);
 
 }  // namespace snug

@@ -59,11 +59,6 @@ std::optional<Ceilings> measure_ceilings(Device& device) {
   return Ceilings{best_matmul_rate(device), copies->on_card, std::max(copies->to_card, copies->to_host)};
 }
 
-std::string_view name_of(Resource resource) {
-  constexpr std::array<std::string_view, kResources> kNames = {"compute", "memory", "bus", "network", "host"};
-  return kNames[static_cast<size_t>(resource)];
-}
-
 Resource Profile::limit() const {
   const auto [compute, memory, bus, network, host] = busy_seconds;
   const double most = std::max({bus, network, host});

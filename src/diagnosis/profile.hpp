@@ -1,6 +1,7 @@
 // Where a step's time goes: each kind of op beside its bound, and what limits the run.
 #pragma once
 
+#include "plan/timeline.hpp"
 #include "runtime/device.hpp"
 
 namespace snug {
@@ -14,12 +15,6 @@ struct Ceilings {
 
 // It takes about a second, on an idle device. Nothing if the device gives no times.
 std::optional<Ceilings> measure_ceilings(Device& device);
-
-// The resource that bounds an op. On the device that is compute or memory, whichever takes longer at the ceilings.
-enum class Resource : uint8_t { compute, memory, bus, network, host };
-inline constexpr size_t kResources = 5;
-
-std::string_view name_of(Resource resource);
 
 // All ops of one kind and resource, in one step of one rank.
 struct ProfileRow {

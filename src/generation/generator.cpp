@@ -19,7 +19,7 @@ void record_logits(const ModelOutput& output) {
 
 Plan plan_generation(const Model& model, const Generator::Settings& settings, const Target& target) {
   // Prefill only fills the cache. A prompt's last token is decoded, like the tokens after it.
-  const auto record = [&](Mode mode, int64_t /*sequences*/) {
+  const auto record = [&](Mode mode, int64_t /*sequences*/, int64_t /*vocab_rows*/) {
     Recorder recorder({.dtype = target.dtype,
                        .length = mode == Mode::decode ? 1 : settings.chunk,
                        .mode = mode,

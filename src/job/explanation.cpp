@@ -30,10 +30,14 @@ const char* origin(bool is_given) { return is_given ? " (as set)" : ""; }
 
 std::string describe_batch(const Job& job, const Plan& plan) {
   const TrainConfig& train = job.config.train;
+  const bool has_chunks = plan.vocab_rows < plan.batch.micro_batch * plan.batch.length;
   return fmt::format(
-      "{} x {} tokens{}; micro-batch {}{}", train.batch_size, plan.batch.length,
+      "{} x {} tokens{}; micro-batch {}{}{}", train.batch_size, plan.batch.length,
       plan.ascent_batch ? fmt::format(", after an ascent on {}", counted(job.ascent_sequences(), "sequence")) : "",
-      plan.batch.micro_batch, origin(train.micro_batch.has_value()));
+      plan.batch.micro_batch, origin(train.micro_batch.has_value()),
+      has_chunks ? fmt::format("; the loss in chunks of {} rows{}", format_count(plan.vocab_rows),
+                               origin(job.config.kernels.vocab_rows.has_value()))
+                 : "");
 }
 
 std::string describe_ranks(const Job& job, const Policy& policy, const BatchLayout& batch) {
@@ -52,6 +56,7 @@ std::vector<std::string> describe_placement(const MemoryConfig& config, const Po
     parts.push_back(
         fmt::format("{} micro-batches in {} wave{}", plan.batch.micro_batches(), waves, waves == 1 ? "" : "s"));
   }
+  if (policy.keeps_rounded_weights) parts.emplace_back("the host keeps a bf16 copy");
   if (const int64_t stages = stages_with_offloaded_activations(policy); stages > 0) {
     parts.push_back(fmt::format("the activations of {} stage{} wait on the host", stages, stages == 1 ? "" : "s"));
   }
@@ -67,8 +72,8 @@ std::string describe_reason(const Job& job, const DeviceInfo& device, const Fit&
   const int64_t batch = fit.choice.plan.batch.sequences;
   const int64_t enough = ceil_div(device.target.rates.enough_tokens, config.data.seq_len);
   const Policy plain{std::min(batch, config.train.micro_batch.value_or(ceil_div(batch, ceil_div(batch, enough))))};
-  if (policy.micro_batch == plain.micro_batch && describe_recompute(policy) == "none" &&
-      describe_offload(policy) == "none") {
+  if (policy.micro_batch >= plain.micro_batch && stages_with_offloaded_activations(policy) == 0 &&
+      describe_recompute(policy) == "none" && describe_offload(policy) == "none") {
     return "it fits with nothing recomputed or offloaded";
   }
   const int64_t bytes = total(peak_of(draft_plan(job.request(device.target), plain), Tier::device).bytes);
@@ -120,6 +125,21 @@ std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, c
       "why: " + describe_reason(job, device, fit)};
   if (job.rank.has_collectives) lines.insert(lines.begin() + 3, "ranks: " + describe_ranks(job, policy, plan.batch));
   return lines;
+}
+
+std::string describe_rates(const DeviceInfo& device, const std::optional<MachineRates>& rates) {
+  if (rates) return rates->is_measured ? "at the rates that `snug doctor` measured" : "at this card's assumed rates";
+  if (!device.is_cuda) return "`snug doctor` has not measured this CPU with that many threads";
+  return device.free_bytes ? "`snug doctor` has not measured this card" : "name a card with --gpu";
+}
+
+std::string describe_limit(const Timeline& timeline) {
+  constexpr std::array<const char*, kResources> kLimits = {"the matmuls", "the device's memory bandwidth", "the bus",
+                                                           "the network", "the host's memory bandwidth"};
+  const auto percent = [&](double seconds) { return fmt::format("{:.0f}%", 100 * seconds / timeline.seconds); };
+  return fmt::format("{}; the device spends {} of a step on FLOPs, {} on its memory and {} waiting",
+                     kLimits.at(static_cast<size_t>(timeline.limit)), percent(timeline.matmul_seconds),
+                     percent(timeline.memory_seconds), percent(timeline.waiting_seconds()));
 }
 
 std::vector<const Buffer*> largest_buffers(const Plan& plan, const Peak& peak) {

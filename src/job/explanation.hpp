@@ -7,6 +7,7 @@
 #include "job/fit.hpp"
 #include "job/job.hpp"
 #include "plan/summary.hpp"
+#include "plan/timeline.hpp"
 #include "runtime/device.hpp"
 
 namespace snug {
@@ -18,6 +19,10 @@ std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, c
 std::string describe_recompute(const Policy& policy);
 std::string describe_offload(const Policy& policy);
 int64_t stages_with_offloaded_activations(const Policy& policy);
+
+// Where an estimate's rates are from, or else why there is no estimate.
+std::string describe_rates(const DeviceInfo& device, const std::optional<MachineRates>& rates);
+std::string describe_limit(const Timeline& timeline);
 
 // The few largest buffers that are alive at the peak.
 std::vector<const Buffer*> largest_buffers(const Plan& plan, const Peak& peak);

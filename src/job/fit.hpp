@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "job/machine_rates.hpp"
 #include "plan/search/search.hpp"
 #include "tune/candidates.hpp"
 
@@ -14,8 +15,9 @@ struct Fit {
   int64_t device_budget, host_budget;  // of one rank, as given or as found
   // What this machine lacks to run it; empty if nothing. That stops a run, but a plan may be for another machine.
   std::vector<std::string> shortfalls;
-  bool is_earlier = false;  // whether this is the policy of the checkpoint that the run resumes from
-  KernelChoices kernels;    // only fit_run() sets them
+  bool is_earlier = false;            // whether this is the policy of the checkpoint that the run resumes from
+  std::optional<MachineRates> rates;  // without them, the step's time cannot be estimated
+  KernelChoices kernels;              // only fit_run() sets them
 };
 
 }  // namespace snug

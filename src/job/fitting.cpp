@@ -29,9 +29,15 @@ Fixed fixed_by(const Config& config) {
 
 int64_t spare(int64_t free_bytes) { return free_bytes - reserve_of(free_bytes); }
 
-Request request_of_first_rank(const Job& job, const DeviceInfo& device) {
+Request request_of_first_rank(const Job& job, const DeviceInfo& device, const std::optional<MachineRates>& known) {
   Request request = job.request(device.target);
   request.rank.index = 0;
+  // The CPU's plan does not follow its measured rates: it has nothing to overlap, so they would gain little, and
+  // measuring them again could change a run's bits.
+  if (known && device.is_cuda) {
+    request.targets.device.rates = known->rates.device;
+    request.targets.host.rates = known->rates.host;
+  }
   return request;
 }
 
@@ -39,12 +45,12 @@ Request request_of_first_rank(const Job& job, const DeviceInfo& device) {
 class Fitter {
  public:
   // `margin` is kept free on the device and on the host.
-  Fitter(const Job& job, const DeviceInfo& device, int64_t margin)
+  Fitter(const Job& job, const DeviceInfo& device, const std::optional<MachineRates>& rates, int64_t margin)
       : config_(job.config),
         ranks_per_node_(-job.world.least(-job.ranks_per_node)),
         margin_(margin),
         device_(device),
-        finder_(request_of_first_rank(job, device)),
+        finder_(request_of_first_rank(job, device, rates)),
         fixed_(fixed_by(job.config)),
         host_free_(job.world.least(host_free_bytes() / job.ranks_per_node)),
         given_{config_.memory.budget.value_or(Limits::kNone),
@@ -74,12 +80,13 @@ class Fitter {
   }
 
  private:
-  std::optional<Choice> if_it_fits(const Policy& policy, const Limits& limits) const {
+  std::optional<Choice> if_it_fits(Policy policy, const Limits& limits) const {
+    policy.vocab_rows = finder_.request().vocab_rows_under(policy);
     Plan plan = make_plan(finder_.request(), policy);
     const int64_t device = plan.device_bytes();
     const int64_t host = plan.host_bytes();
     if (device <= limits.device && host <= limits.host && device + host <= limits.together)
-      return Choice{policy, std::move(plan)};
+      return Choice{std::move(policy), std::move(plan)};
     log::warn(
         "the checkpoint's placement no longer fits, so the results will differ from an unbroken run's by rounding");
     return std::nullopt;
@@ -169,10 +176,12 @@ bool passes_dry_run(const Job& job, Device& card, const Fit& fit, bool is_last_t
 }  // namespace
 
 Fit fit_job(const Job& job, const DeviceInfo& device, const Policy* earlier) {
+  const std::optional<MachineRates> rates = find_rates(job, device);
   // The policy is chosen for the first rank. Another rank's shards may need a little more scratch, and then the search
   // runs again with a margin.
   for (int64_t margin = 0;;) {
-    Fit fit = Fitter(job, device, margin).fit(earlier);
+    Fit fit = Fitter(job, device, rates, margin).fit(earlier);
+    fit.rates = rates;
     Plan& plan = fit.choice.plan;
     if (job.rank.index != 0) plan = make_plan(job.request(device.target), fit.choice.policy);
     const int64_t room =

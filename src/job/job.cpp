@@ -132,11 +132,12 @@ Job::Job(Config loaded, const World& ranks, Use use)
   }
 }
 
-Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length, Mode mode) const {
+Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length, Mode mode,
+                  std::optional<int64_t> vocab_rows) const {
   Recorder recorder({.dtype = dtype,
                      .sequences = sequences,
                      .length = length.value_or(config.data.seq_len),
-                     .vocab_rows = config.kernels.vocab_rows.value_or(2048),
+                     .vocab_rows = vocab_rows.value_or(config.kernels.vocab_rows.value_or(kUsualVocabRows)),
                      .packed = packed,
                      .target_share = target_share,
                      .lora = lora,
@@ -155,8 +156,8 @@ int64_t Job::ascent_sequences() const {
 Request Job::request(const Target& target) const {
   std::optional<Ascent> ascent;
   if (ascent_sequences() > 0) ascent = {config.optimizer.sam_rho, ceil_div(ascent_sequences(), rank.count)};
-  const auto record_for_target = [this, dtype = target.dtype](Mode mode, int64_t sequences) {
-    return record(dtype, sequences, std::nullopt, mode);
+  const auto record_for_target = [this, dtype = target.dtype](Mode mode, int64_t sequences, int64_t vocab_rows) {
+    return record(dtype, sequences, std::nullopt, mode, vocab_rows);
   };
   return {.targets = {with_allowed_kernels(target, config), cpu_target(threads)},
           .record = record_for_target,
@@ -169,7 +170,8 @@ Request Job::request(const Target& target) const {
           .rank = rank,
           .split_vocab = config.parallel.vocab,
           .purpose = purpose,
-          .ascent = ascent};
+          .ascent = ascent,
+          .vocab_rows = config.kernels.vocab_rows};
 }
 
 }  // namespace snug

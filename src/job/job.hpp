@@ -21,8 +21,8 @@ struct Job {
   enum class Use { real, evaluation, data_only, sizes_only };
   Job(Config loaded, const World& ranks, Use use = Use::real);
 
-  Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt,
-               Mode mode = Mode::training) const;
+  Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt, Mode mode = Mode::training,
+               std::optional<int64_t> vocab_rows = std::nullopt) const;
   // The request refers to this job, which must outlive it.
   Request request(const Target& target) const;
 

@@ -5,6 +5,7 @@
 
 #include "base/units.hpp"
 #include "job/explanation.hpp"
+#include "plan/passes/packing.hpp"
 #include "plan/planner.hpp"
 
 namespace snug {
@@ -67,8 +68,9 @@ std::string way_out(const FailedSearch& search, const Limits& limits, Limit limi
     }
   }
   if (limit == &Limits::device) {
-    return fmt::format("\n  To need less, lower {}kernels.vocab_rows or data.seq_len.",
-                       search.fixed.prefetch > 0 ? "memory.prefetch, " : "");
+    return fmt::format("\n  To need less, lower {}{}data.seq_len.",
+                       search.fixed.prefetch > 0 ? "memory.prefetch or " : "",
+                       search.config.kernels.vocab_rows ? "kernels.vocab_rows or " : "");
   }
   const OptimizerName optimizer = search.config.optimizer.name;
   if (optimizer == OptimizerName::adafactor) return "";
@@ -82,7 +84,8 @@ std::optional<std::string> blame(const FailedSearch& search, const Limits& limit
   if (!least) return std::nullopt;
   Limits raised = limits;
   raised.*limit = *least;
-  const Plan plan = make_plan(search.finder.request(), search.finder.any_that_fits(search.fixed, raised).value());
+  Plan plan = draft_plan(search.finder.request(), search.finder.any_that_fits(search.fixed, raised).value());
+  pack_buffers(plan);
   const bool is_hosts =
       limit == &Limits::host || (limit == &Limits::together && plan.host_bytes() > plan.device_bytes());
   return fmt::format("{}\n  {}{}{}{}", complaint(search, limits, limit), remedy(search, plan, limit, *least),

@@ -24,6 +24,10 @@ std::unique_ptr<Device> find_device(const Job& job) {
   return open_cpu(job.threads);
 }
 
+Target target_of_absent_card(const Job& job, int architecture) {
+  return cuda_target(architecture, job.config.kernels.attention == KernelChoice::library ? kNewestCudnn : 0);
+}
+
 }  // namespace
 
 std::unique_ptr<Device> open_device(const Job& job) {
@@ -49,12 +53,18 @@ DeviceInfo device_to_plan_for(const Job& job) {
   }
   if (!job.config.memory.budget) {
     bad_input(
-        "{}: {}, so there is no free memory to go by. Give the size of the card to plan for, as in --set "
-        "memory.budget=7GiB.",
+        "{}: {}, so there is no free memory to go by. Name the card to plan for with --gpu, or give its size, as in "
+        "--set memory.budget=7GiB.",
         job.config.blame("memory.budget"), why_not);
   }
-  const int cudnn = job.config.kernels.attention == KernelChoice::library ? kNewestCudnn : 0;
-  return {.is_cuda = true, .name = "an sm_80 card", .details = why_not, .target = cuda_target(80, cudnn)};
+  return {.is_cuda = true, .name = "an sm_80 card", .details = why_not, .target = target_of_absent_card(job, 80)};
+}
+
+DeviceInfo device_to_plan_for(const Job& job, const Card& card) {
+  return {.is_cuda = true,
+          .name = std::string(card.device_names.front()),
+          .details = fmt::format("sm_{}", card.architecture),
+          .target = target_of_absent_card(job, card.architecture)};
 }
 
 }  // namespace snug

@@ -128,6 +128,7 @@ struct Plan {
   Rank rank;
   BatchLayout batch;                        // this rank's
   std::optional<BatchLayout> ascent_batch;  // follows `batch` in memory, under sharpness-aware minimization
+  int64_t vocab_rows = 0;                   // in a chunk of the loss
   std::map<std::string, Tensor> named;      // the graph's metrics and persistent tensors
   std::vector<Parameter> parameters;
   std::vector<GroupBuffers> groups;

@@ -27,12 +27,13 @@ Plan draft_plan(const Request& request, const Policy& policy) {
 }
 
 Cost cost_of(const Request& request, const Policy& policy, GraphCache& graphs) {
-  InstructionNotes notes{Estimator(request)};
+  InstructionNotes notes{Estimator(request.rates())};
   Plan plan = schedule_step(request, policy, graphs, &notes);
   notes.lifetimes.write_into(plan);
+  const double seconds = notes.estimator.step_seconds(plan);
   // Poisoning needs the instructions. Its memory counts, but not its time: a check should not steer the search.
   if (request.poison) plan = draft_with(graphs, request, policy);
-  return {notes.estimator.total(), std::move(plan)};
+  return {seconds, std::move(plan)};
 }
 
 Plan make_plan(const Request& request, const Policy& policy) {

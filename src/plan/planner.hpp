@@ -4,7 +4,6 @@
 #include "plan/plan.hpp"
 #include "plan/policy.hpp"
 #include "plan/request.hpp"
-#include "plan/search/estimate.hpp"
 
 namespace snug {
 
@@ -15,7 +14,7 @@ Plan draft_plan(const Request& request, const Policy& policy);
 
 // Enough to judge a policy, and several times quicker than a draft: its estimate, and its loops and buffers.
 struct Cost {
-  Estimate estimate;
+  double seconds;
   Plan plan;  // with no instructions, names or parameters. It can be packed.
 };
 Cost cost_of(const Request& request, const Policy& policy, GraphCache& graphs);

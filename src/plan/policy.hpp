@@ -12,6 +12,8 @@ constexpr const char* name_of(Shard shard) {
   return shard == Shard::none ? "none" : shard == Shard::optimizer ? "optimizer" : "all";
 }
 
+inline constexpr int64_t kUsualVocabRows = 2048;
+
 // How the step is to run. None of it changes the maths. A list that ends early means `none` or false for the rest.
 struct Policy {
   int64_t micro_batch;
@@ -27,6 +29,11 @@ struct Policy {
 
   int64_t prefetch = 1;  // stages
   Shard shard = Shard::none;
+
+  int64_t vocab_rows = kUsualVocabRows;  // in a chunk of the loss, unless the request fixes them
+  // Whether the host keeps its trained weights in the device's dtype too, as the update writes them. If not, it rounds
+  // them at every fetch.
+  bool keeps_rounded_weights = false;
 
   Recompute recompute_of(size_t stage) const { return stage < recompute.size() ? recompute[stage] : Recompute::none; }
   Offload offload_of(size_t group) const { return group < offload.size() ? offload[group] : Offload::none; }

@@ -1,22 +1,25 @@
-// The fixed table by which plans are compared. It holds round figures for ordinary hardware, and measures nothing:
-// only their ratios matter, and one config must give one plan on every machine with the same memory.
+// How fast a tier of a machine works. Plans are timed by these rates, and `auto` compares those times.
 #pragma once
 
 #include <cstdint>
 
 namespace snug {
 
+// All rates are per second. An op takes op_seconds, plus the time for its FLOPs, plus the time for its bytes.
 struct Rates {
-  double flops;           // a second, in matmuls
-  double memory_bytes;    // a second
-  double bus_bytes;       // a second, each way between the host and the device
-  double network_bytes;   // a second, from one rank to the others
+  double flops;            // in matmuls
+  double fp8_flops;        // in matmuls on FP8 operands; 0 if those are no faster
+  double attention_flops;  // counting only what the maths needs
+  double memory_bytes;
+  double bus_bytes;       // each way, to and from the next tier
+  double network_bytes;   // from one rank to the others
   double op_seconds;      // to start and drain one op
   bool has_own_cores;     // whether copies and the host's work go on beside its compute
   int64_t enough_tokens;  // in a micro-batch, past which its kernels get no faster
 };
 
-inline constexpr Rates kCudaRates{200e12, 1.2e12, 20e9, 20e9, 8e-6, true, 65536};
-inline constexpr Rates kCpuRates{0.5e12, 50e9, 25e9, 4e9, 20e-6, false, 2048};
+// Round figures for ordinary hardware. They choose the plan where nothing better is known, and are never shown.
+inline constexpr Rates kCudaRates{200e12, 400e12, 100e12, 1.2e12, 20e9, 20e9, 4e-6, true, 65536};
+inline constexpr Rates kCpuRates{0.5e12, 0, 0.25e12, 50e9, 25e9, 4e9, 20e-6, false, 2048};
 
 }  // namespace snug

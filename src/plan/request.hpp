@@ -7,6 +7,7 @@
 #include "graph/graph.hpp"
 #include "graph/optimizer.hpp"
 #include "plan/home.hpp"
+#include "plan/policy.hpp"
 #include "plan/rank.hpp"
 #include "plan/rates.hpp"
 
@@ -34,7 +35,7 @@ struct Ascent {
 
 struct Request {
   PerTier<Target> targets;
-  std::function<Graph(Mode mode, int64_t sequences)> record;  // the model on a micro-batch
+  std::function<Graph(Mode mode, int64_t sequences, int64_t vocab_rows)> record;  // the model on a micro-batch
   const Optimizer* optimizer;
   int64_t batch_size, length;  // of this rank, and the same on all
   bool keep_gradients = false;
@@ -43,10 +44,13 @@ struct Request {
   bool split_vocab = false;
   Purpose purpose = Purpose::train;
   std::optional<Ascent> ascent;
+  std::optional<int64_t> vocab_rows;  // in a chunk of the loss, whatever the policy says
   // Kernels are chosen after the plan is made, so each op gets the most scratch that any of its variants needs. cuDNN's
   // workspace is large, and counts only if this is set, or if cuDNN is the op's first variant.
   bool has_room_for_cudnn = false;
 
+  PerTier<Rates> rates() const { return {targets.device.rates, targets.host.rates}; }
+  int64_t vocab_rows_under(const Policy& policy) const { return vocab_rows.value_or(policy.vocab_rows); }
   bool trains() const { return purpose == Purpose::train || purpose == Purpose::train_and_evaluate; }
   // The main mode comes first.
   std::vector<Mode> modes() const {

@@ -33,10 +33,15 @@ void for_each_stored_field(PolicyType& policy, const Use& use) {
 
 void to_json(Json& json, const Policy& policy) {
   for_each_stored_field(policy, [&](const char* name, const auto& field) { json[name] = field; });
+  // Older checkpoints lack these, and ran with their defaults.
+  if (policy.vocab_rows != kUsualVocabRows) json["vocab_rows"] = policy.vocab_rows;
+  if (policy.keeps_rounded_weights) json["keeps_rounded_weights"] = true;
 }
 
 void from_json(const Json& json, Policy& policy) {
   for_each_stored_field(policy, [&](const char* name, auto& field) { json.at(name).get_to(field); });
+  policy.vocab_rows = json.value("vocab_rows", kUsualVocabRows);
+  policy.keeps_rounded_weights = json.value("keeps_rounded_weights", false);
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, step, updates, sequences, maths, placement, device, threads, policy)
@@ -52,6 +57,7 @@ std::optional<RunRecord> read_exactly(const Json& fields) {
     if (!given.at(place).is_number_unsigned()) return std::nullopt;
   }
   if (!fields.value("skipped", Json(0U)).is_number_unsigned()) return std::nullopt;
+  if (!fields.at("policy").value("vocab_rows", Json(0U)).is_number_unsigned()) return std::nullopt;
   auto record = fields.get<RunRecord>();
   record.kernels = fields.value("kernels", KernelChoices());
   record.skipped = fields.value("skipped", int64_t{0});
@@ -73,8 +79,8 @@ bool is_in_range(const RunRecord& record) {
   };
   const Policy& policy = record.policy;
   return are_within({record.step, record.updates, record.sequences, record.skipped}, 0, kLargestCount) &&
-         are_within({record.threads, policy.micro_batch, policy.wave}, 1, kLargestSize) &&
-         are_within({policy.prefetch}, 0, kLargestSize);
+         are_within({record.threads, policy.micro_batch, policy.wave, policy.vocab_rows}, 1, kLargestSize) &&
+         policy.vocab_rows % 8 == 0 && are_within({policy.prefetch}, 0, kLargestSize);
 }
 
 std::string value_in(const RunSettings& settings, const std::string& key) {

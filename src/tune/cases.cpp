@@ -99,7 +99,7 @@ void for_each_real_graph(const Plan& plan, Request request, const std::function<
   const Rank own = request.rank;
   for (int offset = 0; offset < (request.split_vocab ? own.count : 1); ++offset) {
     request.rank.index = (own.index + offset) % own.count;
-    for (const int64_t sequences : micro_batch_sizes(plan)) use(graph_for_rank(request, sequences));
+    for (const int64_t sequences : micro_batch_sizes(plan)) use(graph_for_rank(request, sequences, plan.vocab_rows));
   }
 }
 

@@ -23,8 +23,8 @@ const Workload kOnACard{.sizes = {2, 64, 2, 100, 16}, .batch_size = 2};
 // The model as recorded, but for the dtype of one storage.
 Request with_dtype(const std::string& name, DType dtype) {
   Request request = kOnACard.request();
-  request.record = [=, record = request.record](Mode mode, int64_t sequences) {
-    Graph graph = record(mode, sequences);
+  request.record = [=, record = request.record](Mode mode, int64_t sequences, int64_t vocab_rows) {
+    Graph graph = record(mode, sequences, vocab_rows);
     for (Storage& storage : graph.storages) {
       if (storage.name == name) storage.dtype = dtype;
     }

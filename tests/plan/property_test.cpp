@@ -3,8 +3,10 @@
 
 #include "plan/passes/graph_cache.hpp"
 #include "plan/planner.hpp"
+#include "plan/search/bounds.hpp"
 #include "plan/search/search.hpp"
 #include "plan/summary.hpp"
+#include "plan/timeline.hpp"
 #include "tests/plan/checker.hpp"
 #include "tests/plan/workload.hpp"
 #include "tests/support/dice.hpp"
@@ -119,17 +121,8 @@ TEST(Property, AllRanksGetSoundPlansWithTheSameCollectives) {
   }
 }
 
-Estimate estimate_step(const Plan& plan, const Request& request) {
-  Estimator estimator(request);
-  for_each_instruction(plan, plan.main_loops(), [&](const Instruction& instruction, int64_t runs) {
-    estimator.add(plan, instruction.op, instruction.stream, runs);
-  });
-  return estimator.total();
-}
-
 // The search judges a policy by its outline, and the run gets its plan.
 TEST(Property, AnOutlineHasTheEstimateAndTheBuffersOfTheDraft) {
-  const auto figures = [](const Estimate& e) { return std::array{e.compute, e.bus, e.host, e.network, e.seconds}; };
   const auto lives = [](const Plan& plan) {
     std::vector<std::tuple<Space, int64_t, int, int>> all;
     all.reserve(plan.buffers.size());
@@ -146,7 +139,28 @@ TEST(Property, AnOutlineHasTheEstimateAndTheBuffersOfTheDraft) {
     const Cost outline = cost_of(request, policy, graphs);
     ASSERT_EQ(lives(outline.plan), lives(draft_plan(request, policy)));
     workload.poison = false;  // whose time does not count
-    ASSERT_EQ(figures(outline.estimate), figures(estimate_step(draft_plan(workload.request(), policy), request)));
+    ASSERT_EQ(outline.seconds, timeline_of(draft_plan(workload.request(), policy), request.rates()).seconds);
+  }
+}
+
+// The search never schedules a policy that its bounds rule out.
+TEST(Property, NoBoundExceedsWhatThePlanNeeds) {
+  for (int seed = 0; seed < (runs_in_full() ? 5000 : 300); ++seed) {
+    Dice dice(seed);
+    Workload workload = random_workload(dice);
+    workload.poison = false;
+    if (dice.one_in(2)) workload.card = &known_cards()[dice.between(0, std::ssize(known_cards()) - 1)];
+    const Policy policy = random_policy(dice, workload, seed % 2 == 1);
+    const Request request = workload.request();
+    const Plan plan = draft_plan(request, policy);
+    const double seconds = timeline_of(plan, request.rates()).seconds;
+    Bounds bounds(request);
+    const Bytes least = bounds.least_bytes(policy);
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    EXPECT_LE(bounds.least_seconds(policy) + price_of_host_memory(static_cast<double>(least.host)), seconds);
+    EXPECT_LE(bounds.least_compute_seconds(policy), seconds);
+    EXPECT_LE(least.device, total(peak_of(plan, Tier::device).bytes));
+    EXPECT_LE(least.host, total(peak_of(plan, Tier::host).bytes));
   }
 }
 
@@ -209,8 +223,8 @@ TEST(Property, EveryBudgetFromTheLeastUpIsMet) {
       const std::optional<Choice> choice = finder.fastest_that_fits(fixed, limits);
       ASSERT_TRUE(choice);
       expect_sound(*choice, fixed, limits);
-      EXPECT_LE(choice->estimate.seconds, 1.1 * fastest);
-      fastest = std::min(fastest, choice->estimate.seconds);
+      EXPECT_LE(choice->seconds, 1.1 * fastest);
+      fastest = std::min(fastest, choice->seconds);
       bytes += dice.between(1, 1 + bytes * percent / 100);
     }
     // What it has tried since changes no answer.

@@ -38,16 +38,17 @@ Request Workload::request() const {
   Config config;
   config.optimizer.name = optimizer;
   const std::shared_ptr<Optimizer> rule = make_optimizer(config.optimizer);
-  const Target host = cpu_target(4);
-  const Target target = on_cuda ? cuda_target(80) : host;
+  Target host = cpu_target(4);
+  Target target = on_cuda ? cuda_target(card != nullptr ? card->architecture : 80) : host;
+  if (on_cuda && card != nullptr) std::tie(target.rates, host.rates) = std::pair(card->rates.device, card->rates.host);
   // This keeps the optimizer alive for as long as the request.
-  const auto record = [*this, rule, dtype = target.dtype](Mode mode, int64_t sequences) {
-    Recorder recorder({dtype, sequences, sizes.context, vocab_rows, packed, lora_of(*this), mode});
+  const auto record = [*this, rule, dtype = target.dtype](Mode mode, int64_t sequences, int64_t rows) {
+    Recorder recorder({dtype, sequences, sizes.context, rows, packed, lora_of(*this), mode});
     NextToken().record(llama ? record_decoder(recorder, *llama) : gpt2_of(*this)->record(recorder));
     return recorder.finish();
   };
   return {{target, host}, record, rule.get(),  batch_size, sizes.context, keep_gradients,
-          poison,         rank,   split_vocab, purpose,    ascent};
+          poison,         rank,   split_vocab, purpose,    ascent,        vocab_rows};
 }
 
 Policy Workload::policy(int64_t micro_batch, Recompute recompute, Offload offload) const {

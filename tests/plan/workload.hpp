@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/decoder.hpp"
+#include "plan/cards.hpp"
 #include "plan/policy.hpp"
 #include "plan/request.hpp"
 
@@ -20,7 +21,7 @@ struct Workload {
   int64_t batch_size = 32;
   bool on_cuda = true;
   bool tied_head = true;
-  int64_t vocab_rows = 2048;
+  std::optional<int64_t> vocab_rows = kUsualVocabRows;  // if empty, the policy decides
   OptimizerName optimizer = OptimizerName::adamw;
   bool keep_gradients = false;
   bool poison = false;
@@ -31,7 +32,8 @@ struct Workload {
   std::optional<DecoderSpec> llama;  // in its place, with the same sizes
   int64_t lora_rank = 0;
   std::optional<Ascent> ascent;
-  bool varies_lora = false;  // adapters on a few layers only, and trained rows in each table
+  bool varies_lora = false;    // adapters on a few layers only, and trained rows in each table
+  const Card* card = nullptr;  // or else an sm_80 card with no rates of its own
 
   Request request() const;
   // The same for every stage and group.

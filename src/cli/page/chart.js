@@ -53,10 +53,10 @@ const isDrawn = (buffer) =>
   buffer.bottom + buffer.footprint > state.offsets.from && buffer.bottom < state.offsets.to;
 
 class Pen {
-  constructor(id) {
+  constructor(id, frame = chart) {
     const canvas = document.getElementById(id);
-    canvas.width = Math.round(chart.clientWidth * devicePixelRatio);
-    canvas.height = Math.round(chart.clientHeight * devicePixelRatio);
+    canvas.width = Math.round(frame.clientWidth * devicePixelRatio);
+    canvas.height = Math.round(frame.clientHeight * devicePixelRatio);
     this.context = Object.assign(canvas.getContext("2d"), { font: layout.font, textBaseline: "middle" });
     this.context.scale(devicePixelRatio, devicePixelRatio);
   }

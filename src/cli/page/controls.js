@@ -12,6 +12,7 @@ function redraw() {
     isFrameDue = false;
     measure();
     drawPicture();
+    drawTimeline();
     drawMarks();
   });
 }
@@ -69,6 +70,7 @@ function follow(thing) {
 }
 
 function showAll() {
+  time.reset();
   state.order.reset();
   state.offsets.reset();
   redraw();

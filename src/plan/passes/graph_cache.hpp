@@ -21,10 +21,15 @@ class GraphCache {
   const std::vector<ParameterGroup>& groups() const { return groups_; }
 
  private:
-  struct Entry {
-    int64_t sequences;
+  struct Key {
+    int64_t sequences, vocab_rows;
     Mode mode;
     std::vector<Recompute> recompute;
+
+    bool operator==(const Key&) const = default;
+  };
+  struct Entry {
+    Key key;
     std::shared_ptr<const VisitedGraph> graph;
   };
 

@@ -71,6 +71,7 @@ class Scheduler {
     // The search writes many plans, and would spend much of its time on growing this.
     plan_.buffers.reserve((request_.ascent ? 2 : 1) * kBuffersPerStorage * graph_->storages.size());
     plan_.rank = request_.rank;
+    plan_.vocab_rows = request_.vocab_rows_under(policy_);
     plan_.batch = {{}, request_.batch_size, micro_batch, request_.length};
     int64_t totals = sizeof(StepTotals) / sizeof(double);
     for (const Storage& storage : graph_->storages) {

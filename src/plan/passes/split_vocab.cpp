@@ -196,8 +196,8 @@ class VocabSplitter {
 
 }  // namespace
 
-Graph graph_for_rank(const Request& request, int64_t sequences, Mode mode) {
-  Graph graph = request.record(mode, sequences);
+Graph graph_for_rank(const Request& request, int64_t sequences, int64_t vocab_rows, Mode mode) {
+  Graph graph = request.record(mode, sequences, vocab_rows);
   if (request.split_vocab && request.rank.has_collectives) VocabSplitter(graph, request.rank).split();
   return graph;
 }

@@ -10,6 +10,6 @@ namespace snug {
 // With a split vocab, each rank holds some rows of the vocab projection and applies them to the hidden states of all
 // ranks. What travels is hidden states, their gradients, ids, and two numbers a token; never logits, and never the
 // table or its gradient. A tied embedding is looked up where its rows are.
-Graph graph_for_rank(const Request& request, int64_t sequences, Mode mode = Mode::training);
+Graph graph_for_rank(const Request& request, int64_t sequences, int64_t vocab_rows, Mode mode = Mode::training);
 
 }  // namespace snug

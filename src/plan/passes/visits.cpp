@@ -13,7 +13,14 @@ VisitedGraph::VisitedGraph(Graph graph) : Graph(std::move(graph)), uses(storages
   for (int visit = 0; visit < std::ssize(visits); ++visit) {
     visits[visit].for_each_op(*this, [&](const Op& op) {
       for (const auto& operand : operands(op)) {
-        Uses& of_storage = uses[operand.span().buffer];
+        const Span& span = operand.span();
+        Uses& of_storage = uses[span.buffer];
+        if (const Storage& storage = storages[span.buffer]; storage.parameter >= 0 && of_storage.last != visit) {
+          const bool is_gradient = storage.role == Role::gradient;
+          const bool sums_all = is_gradient && &span == accumulator_of(op) && span.bytes == storage.bytes();
+          parameter_uses.push_back(
+              {static_cast<size_t>(visit), storage.parameter, is_gradient, sums_all ? span.elements() : 0});
+        }
         if (of_storage.first < 0) of_storage.first = visit;
         of_storage.last = visit;
       }

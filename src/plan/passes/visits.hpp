@@ -36,8 +36,17 @@ struct VisitedGraph : Graph {
     int first = -1, last = -1;
   };
 
+  // The first use of a weight or a gradient in a visit.
+  struct ParameterUse {
+    size_t visit;
+    int parameter;
+    bool is_gradient;
+    int64_t summed_elements;  // all of the gradient's, if this use is a matmul that adds to them all; else 0
+  };
+
   std::vector<Visit> visits;
-  std::vector<Uses> uses;  // of each storage
+  std::vector<Uses> uses;                    // of each storage
+  std::vector<ParameterUse> parameter_uses;  // in the order of the ops
 };
 
 }  // namespace snug

@@ -1,5 +1,7 @@
 #include "plan/passes/writer.hpp"
 
+#include <utility>
+
 namespace snug {
 
 Span PlanWriter::add_buffer(Buffer buffer) {
@@ -63,10 +65,7 @@ void PlanWriter::emit(Op&& op, Stream stream) {
 
   notes_->lifetimes.note(op, next_instruction());
   add_to_loops();
-  const OuterLoop& outer = plan_.loops.back();
-  if (outer.mode == plan_.loops.front().mode) {
-    notes_->estimator.add(plan_, op, stream, outer.count * outer.inner_loops.back().count);
-  }
+  if (mode_ == plan_.loops.front().mode) notes_->estimator.add(plan_, op, stream);
 }
 
 void PlanWriter::append(Instruction instruction) {

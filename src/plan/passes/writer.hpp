@@ -1,7 +1,8 @@
 #pragma once
 
 #include "plan/passes/lifetimes.hpp"
-#include "plan/search/estimate.hpp"
+#include "plan/request.hpp"
+#include "plan/timeline.hpp"
 
 namespace snug {
 

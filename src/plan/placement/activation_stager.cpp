@@ -1,5 +1,7 @@
 #include "plan/placement/activation_stager.hpp"
 
+#include <utility>
+
 namespace snug {
 
 ActivationStager::ActivationStager(PlanWriter& writer, const Policy& policy, const VisitedGraph& graph, int64_t count)

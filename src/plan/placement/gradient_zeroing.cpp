@@ -5,18 +5,11 @@ namespace snug {
 GradientZeroing::GradientZeroing(const VisitedGraph& graph, const std::vector<ParameterPlace>& places, size_t groups)
     : overwritten_(groups), awaits_overwrite_(places.size()) {
   std::vector<bool> is_touched(places.size());
-  for (const Visit& visit : graph.visits) {
-    visit.for_each_op(graph, [&](const Op& op) {
-      for (const auto& operand : operands(op)) {
-        const Span& span = operand.span();
-        const Storage& storage = graph.storages[span.buffer];
-        if (storage.role != Role::gradient || is_touched[storage.parameter]) continue;
-        is_touched[storage.parameter] = true;
-        if (&span != accumulator_of(op) || span.bytes != storage.bytes()) continue;
-        const ParameterPlace& place = places[storage.parameter];
-        overwritten_[place.group][place.offset] = {storage.parameter, span.elements()};
-      }
-    });
+  for (const VisitedGraph::ParameterUse& use : graph.parameter_uses) {
+    if (!use.is_gradient || is_touched[use.parameter]) continue;
+    is_touched[use.parameter] = true;
+    const ParameterPlace& place = places[use.parameter];
+    if (use.summed_elements > 0) overwritten_[place.group][place.offset] = {use.parameter, use.summed_elements};
   }
 }
 
@@ -32,6 +25,12 @@ void GradientZeroing::start(PlanWriter& writer, size_t group, const Span& gradie
     awaits_overwrite_[matrix.parameter] = true;
   }
   zero_up_to(gradient.elements());
+}
+
+int64_t GradientZeroing::overwritten_elements(size_t group) const {
+  int64_t elements = 0;
+  for (const auto& [first, matrix] : overwritten_[group]) elements += matrix.elements;
+  return elements;
 }
 
 void GradientZeroing::before_op(Op& op, const Graph& graph) {

@@ -21,6 +21,7 @@ class GradientZeroing {
 
   // An op that is repeated for several micro-batches cannot overwrite, and then all of the gradient is zeroed.
   void start(PlanWriter& writer, size_t group, const Span& gradient, bool repeats_first_op);
+  int64_t overwritten_elements(size_t group) const;
   // Makes the op overwrite its accumulator, if start() skipped zeroing it.
   void before_op(Op& op, const Graph& graph);
 

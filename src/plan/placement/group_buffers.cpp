@@ -5,14 +5,15 @@
 namespace snug {
 namespace {
 
-Placement placement_of(const ParameterGroup& group, bool is_trained, Offload offload, Shard shard, DType compute) {
+Placement placement_of(const ParameterGroup& group, bool is_trained, Offload offload, const Policy& policy,
+                       DType compute) {
+  const Shard shard = policy.shard;
   // A group that is only read has no optimizer state to offload or shard, so only `all` moves it.
   const bool is_offloaded = is_trained ? offload != Offload::none : offload == Offload::all;
   const bool is_sharded = !group.is_split && (is_trained ? shard != Shard::none : shard == Shard::all);
   const Home state{is_offloaded ? Tier::host : Tier::device, is_sharded, DType::f32};
   Home weights = state;
-  // The host keeps no second copy of trained weights: converting them on the way out saves an eighth of its memory.
-  if (!is_trained || !is_offloaded) weights.dtype = compute;
+  if (!is_trained || !is_offloaded || policy.keeps_rounded_weights) weights.dtype = compute;
   return {weights, state, state, offload == Offload::all || (is_sharded && shard == Shard::all)};
 }
 
@@ -50,7 +51,7 @@ std::vector<GroupBuffers> place_groups(PlanWriter& writer, const Policy& policy,
   for (const ParameterGroup& group : groups) {
     const bool is_trained = request.trains() && !group.is_frozen;
     const Placement placement =
-        placement_of(group, is_trained, policy.offload_of(placed.size()), policy.shard, request.targets.device.dtype);
+        placement_of(group, is_trained, policy.offload_of(placed.size()), policy, request.targets.device.dtype);
     GroupBuffers& kept = placed.emplace_back(GroupBuffers{group, placement, {}, {0, group.elements}});
     std::vector<int64_t>& bounds = kept.bounds;
     if (group.is_split) bounds = graph.parameters[group.members[0].parameter].split;

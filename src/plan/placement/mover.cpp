@@ -1,5 +1,7 @@
 #include "plan/placement/mover.hpp"
 
+#include <utility>
+
 namespace snug {
 
 Buffer buffer_for(const PlanWriter& writer, const ParameterGroup& group, const char* what, Kind kind,

@@ -3,17 +3,6 @@
 #include "plan/placement/mover.hpp"
 
 namespace snug {
-namespace {
-
-std::vector<ParameterPlace> places_in(const std::vector<GroupBuffers>& groups, size_t parameters) {
-  std::vector<ParameterPlace> places(parameters);
-  for (size_t group = 0; group < groups.size(); ++group) {
-    for (const auto& member : groups[group].group.members) places[member.parameter] = {group, member.offset};
-  }
-  return places;
-}
-
-}  // namespace
 
 PassBuffers buffers_at_home(const std::vector<GroupBuffers>& groups) {
   PassBuffers buffers{[&groups](size_t group) { return groups[group].weights; }};
@@ -30,34 +19,12 @@ ParameterStager::ParameterStager(PlanWriter& writer, const std::vector<GroupBuff
       totals_(totals),
       places_(places_in(groups, graph.parameters.size())),
       zeroing_(graph, places_, groups.size()),
+      residencies_(find_residencies(graph, places_, [&](size_t group) { return groups[group].placement.is_streamed; })),
+      on_the_way_(residencies_.size()),
+      gradients_ending_(graph.visits.size()),
       in_use_(groups.size()) {
-  find_residencies(graph);
-}
-
-void ParameterStager::find_residencies(const VisitedGraph& graph) {
-  std::map<std::pair<size_t, bool>, size_t> latest;
-  const auto use = [&](size_t group, bool is_gradient, size_t visit) {
-    const auto [entry, is_first] = latest.try_emplace({group, is_gradient}, residencies_.size());
-    size_t earliest = 0;
-    if (!is_first) {
-      Residency& before = residencies_[entry->second];
-      if (!groups_[group].placement.is_streamed || visit <= before.last + 1) {
-        before.last = visit;
-        return;
-      }
-      before.is_last = false;
-      if (is_gradient) earliest = before.last + 1;  // it must have gone home first
-      entry->second = residencies_.size();
-    }
-    residencies_.push_back({group, is_gradient, visit, visit, earliest, is_first, true});
-  };
-  for (size_t visit = 0; visit < graph.visits.size(); ++visit) {
-    graph.visits[visit].for_each_op(graph, [&](const Op& op) {
-      for (const auto& operand : operands(op)) {
-        const Storage& storage = graph.storages[operand.span().buffer];
-        if (storage.parameter >= 0) use(places_[storage.parameter].group, storage.role == Role::gradient, visit);
-      }
-    });
+  for (const Residency& residency : residencies_) {
+    if (residency.is_gradient) gradients_ending_[residency.last].push_back(residency);
   }
 }
 
@@ -77,9 +44,11 @@ bool ParameterStager::is_fetched(const Residency& residency) const {
 }
 
 void ParameterStager::before_visit(size_t visit) {
-  for (Residency& residency : residencies_) {
-    if (residency.first < visit) continue;
-    if (residency.first > visit + prefetch_ + 1) break;
+  const auto has_begun = [&](const Residency& residency) { return residency.first < visit; };
+  size_t index = std::partition_point(residencies_.begin(), residencies_.end(), has_begun) - residencies_.begin();
+  for (; index < residencies_.size() && residencies_[index].first <= visit + prefetch_ + 1; ++index) {
+    const Residency& residency = residencies_[index];
+    Span& span = on_the_way_[index];
     const auto is_due = [&](size_t lead) {
       return is_fetched(residency) && visit == std::max(residency.earliest + lead, residency.first) - lead;
     };
@@ -88,18 +57,18 @@ void ParameterStager::before_visit(size_t visit) {
     const DType dtype = residency.is_gradient ? home.dtype : writer_.request().targets.device.dtype;
     // The host converts one stage further ahead, so that the upload need not wait for it.
     if (is_due(prefetch_ > 0 ? prefetch_ + 1 : 0)) {
-      residency.span = move_to(writer_, kept.group, source_of(residency), {home.tier, home.is_sharded, dtype});
+      span = move_to(writer_, kept.group, source_of(residency), {home.tier, home.is_sharded, dtype});
     }
-    if (is_due(prefetch_)) residency.span = move_to(writer_, kept.group, residency.span, {.dtype = dtype});
-    if (residency.first == visit) begin(residency);
+    if (is_due(prefetch_)) span = move_to(writer_, kept.group, span, {.dtype = dtype});
+    if (residency.first == visit) begin(residency, span);
   }
 }
 
-void ParameterStager::begin(const Residency& residency) {
+void ParameterStager::begin(const Residency& residency, const Span& fetched) {
   const GroupBuffers& kept = groups_[residency.group];
   Span& current = residency.is_gradient ? in_use_[residency.group].gradient : in_use_[residency.group].weights;
   if (is_fetched(residency)) {
-    current = residency.span;
+    current = fetched;
   } else if (residency.is_gradient && wave_.is_first) {
     const Home& home = kept.placement.gradient;
     current =
@@ -117,9 +86,7 @@ Span ParameterStager::bind(const Storage& storage) const {
 }
 
 void ParameterStager::after_visit(size_t visit) {
-  for (const Residency& residency : residencies_) {
-    if (residency.is_gradient && residency.last == visit) end_gradient(residency);
-  }
+  for (const Residency& residency : gradients_ending_[visit]) end_gradient(residency);
 }
 
 void ParameterStager::end_gradient(const Residency& residency) {

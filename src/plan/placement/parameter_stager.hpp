@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "plan/placement/gradient_zeroing.hpp"
+#include "plan/placement/residencies.hpp"
 
 namespace snug {
 
@@ -35,24 +35,14 @@ class ParameterStager {
   void after_visit(size_t visit);
 
  private:
-  // The visits, both included, for which a group's weights or gradient stay on the device.
-  struct Residency {
-    size_t group;
-    bool is_gradient;
-    size_t first, last;
-    size_t earliest;         // the visit before which it cannot be fetched
-    bool is_first, is_last;  // of the group's residencies of this kind in a wave
-    Span span;               // on its way to the device
-  };
   struct InUse {
     Span source;             // of the weights, from PassBuffers
     Span weights, gradient;  // whole, on the device
   };
 
-  void find_residencies(const VisitedGraph& graph);
   Span source_of(const Residency& residency);
   bool is_fetched(const Residency& residency) const;
-  void begin(const Residency& residency);
+  void begin(const Residency& residency, const Span& fetched);
   void end_gradient(const Residency& residency);
 
   PlanWriter& writer_;
@@ -62,8 +52,10 @@ class ParameterStager {
   Span totals_;
   std::vector<ParameterPlace> places_;  // of each parameter
   GradientZeroing zeroing_;
-  std::vector<Residency> residencies_;  // by their first visit
-  std::vector<InUse> in_use_;           // of each group
+  std::vector<Residency> residencies_;                    // by their first visit
+  std::vector<Span> on_the_way_;                          // to the device, of each residency
+  std::vector<std::vector<Residency>> gradients_ending_;  // at each visit
+  std::vector<InUse> in_use_;                             // of each group
   Wave wave_{};
 };
 

@@ -1,55 +1,73 @@
 #include "plan/search/candidates.hpp"
 
-#include "base/units.hpp"
 #include "plan/passes/lifetimes.hpp"
 #include "plan/passes/packing.hpp"
-#include "plan/passes/split_vocab.hpp"
 #include "plan/planner.hpp"
+#include "plan/timeline.hpp"
 
 namespace snug {
 
-Candidates::Candidates(const Request& request, int64_t prefetch, Shard shard)
-    : request_(request), drafted_(request), graphs_(request), prefetch_(prefetch), shard_(shard) {
+Candidates::Candidates(const Request& request)
+    : request_(request), drafted_(request), graphs_(request), bounds_(request) {
   if (request.trains()) drafted_.purpose = Purpose::train;
-  const Graph graph = graph_for_rank(request, 1);
-  stages_ = std::ssize(graph.stages);
-  for (const ParameterGroup& group : group_parameters(graph)) {
-    if (graph.parameters[group.members[0].parameter].use != Parameter::Use::adapter) ++groups_;
-    groups_up_to_.push_back(groups_);
+  int64_t count = 0;
+  for (const ParameterGroup& group : bounds_.groups()) {
+    if (bounds_.graph().parameters[group.members[0].parameter].use != Parameter::Use::adapter) ++count;
+    groups_up_to_.push_back(count);
   }
+}
+
+bool Candidates::has_frozen_groups() const {
+  const std::vector<ParameterGroup>& all = bounds_.groups();
+  return std::any_of(all.begin(), all.end(), [](const ParameterGroup& group) { return group.is_frozen; });
 }
 
 Policy Candidates::policy(const Knobs& knobs) const {
   Policy policy{.micro_batch = knobs.micro_batch,
-                .offloads_activation_gradients = knobs.offloaded_stages > stages_,
-                .prefetch = prefetch_,
-                .shard = shard_};
-  for (int64_t stage = 0; stage < stages_; ++stage) {
-    policy.recompute.push_back(stage < knobs.recomputed - stages_ ? Recompute::all
-                               : stage < knobs.recomputed         ? Recompute::cheap
-                                                                  : Recompute::none);
-    policy.offloads_activations.push_back(stage < knobs.offloaded_stages);
-  }
-  for (const int64_t count : groups_up_to_) {
-    policy.offload.push_back(count > groups_ - knobs.offloaded_groups ? knobs.offload : Offload::none);
-  }
-  if (knobs.waves > 0 || shard_ == Shard::all) {
-    policy.wave = ceil_div(ceil_div(request_.batch_size, knobs.micro_batch), std::max<int64_t>(1, knobs.waves));
-  }
+                .recompute = std::vector(stages(), Recompute::none),
+                .offload = std::vector(groups_up_to_.size(), knobs.offload),
+                .wave = knobs.wave,
+                .offloads_activations = std::vector(stages(), false),
+                .offloads_activation_gradients = knobs.offloaded_stages > stages(),
+                .prefetch = knobs.prefetch,
+                .shard = knobs.shard,
+                .vocab_rows = knobs.vocab_rows,
+                .keeps_rounded_weights = knobs.keeps_rounded_weights};
+  std::fill_n(policy.recompute.begin(), std::min(knobs.recomputed, stages()), Recompute::cheap);
+  std::fill_n(policy.recompute.begin(), std::max<int64_t>(0, knobs.recomputed - stages()), Recompute::all);
+  std::fill_n(policy.offloads_activations.begin(), std::min(knobs.offloaded_stages, stages()), true);
+  const auto first_offloaded =
+      std::upper_bound(groups_up_to_.begin(), groups_up_to_.end(), groups() - knobs.offloaded_groups);
+  std::fill_n(policy.offload.begin(), first_offloaded - groups_up_to_.begin(), Offload::none);
   return policy;
 }
 
-Candidates::Candidate& Candidates::candidate(Knobs knobs) {
-  if (knobs.offloaded_groups == 0) knobs.offload = Offload::none;  // the same policy
-  if (const auto found = candidates_.find(knobs); found != candidates_.end()) return found->second;
-  const auto [estimate, plan] = cost_of(drafted_, policy(knobs), graphs_);
-  const Bytes live{peak_live_bytes(plan, Space::device),
-                   peak_live_bytes(plan, Space::pinned) + peak_live_bytes(plan, Space::pageable)};
-  return candidates_[knobs] = {estimate, live};
+Bytes Candidates::least_bytes(const Knobs& knobs) {
+  std::optional<Bytes>& bytes = candidates_[knobs].least_bytes;
+  if (!bytes) bytes = bounds_.least_bytes(policy(knobs));
+  return *bytes;
+}
+
+double Candidates::least_seconds(const Knobs& knobs) {
+  std::optional<double>& seconds = candidates_[knobs].least_seconds;
+  if (!seconds)
+    seconds = bounds_.least_seconds(policy(knobs)) + price_of_host_memory(static_cast<double>(least_bytes(knobs).host));
+  return *seconds;
+}
+
+const Needs& Candidates::scheduled(const Knobs& knobs) {
+  std::optional<Needs>& needs = candidates_[knobs].scheduled;
+  if (!needs) {
+    const auto [seconds, plan] = cost_of(drafted_, policy(knobs), graphs_);
+    needs = {seconds,
+             {peak_live_bytes(plan, Space::device),
+              peak_live_bytes(plan, Space::pinned) + peak_live_bytes(plan, Space::pageable)}};
+  }
+  return *needs;
 }
 
 Bytes Candidates::packed(const Knobs& knobs) {
-  std::optional<Bytes>& packed = candidate(knobs).packed;
+  std::optional<Bytes>& packed = candidates_[knobs].packed;
   if (!packed) {
     Plan plan = cost_of(request_, policy(knobs), graphs_).plan;
     pack_buffers(plan);

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <limits>
-#include <map>
 #include <memory>
 #include <optional>
-#include <utility>
 
+#include "plan/plan.hpp"
 #include "plan/policy.hpp"
-#include "plan/search/estimate.hpp"
+#include "plan/request.hpp"
 
 namespace snug {
 
@@ -31,7 +30,7 @@ struct Fixed {
 struct Choice {
   Policy policy;
   Plan plan;
-  Estimate estimate;
+  double seconds;  // of a step, as estimated
 };
 
 class Candidates;
@@ -55,10 +54,8 @@ class PolicyFinder {
   std::optional<int64_t> least_limit(const Fixed& fixed, Limits limits, int64_t Limits::*limit);
 
  private:
-  std::vector<Candidates*> candidates_of_each_shard(const Fixed& fixed);
-
   Request request_;
-  std::map<std::pair<int64_t, Shard>, std::unique_ptr<Candidates>> candidates_;  // by prefetch and shard
+  std::unique_ptr<Candidates> candidates_;
 };
 
 }  // namespace snug

@@ -1,0 +1,154 @@
+#include "plan/search/ranges.hpp"
+
+#include "base/units.hpp"
+
+namespace snug {
+namespace {
+
+// Two micro-batch sizes that are closer than this ratio give about the same time, so one of them will do.
+constexpr double kCloseEnough = 1.02;
+
+// Each chunk reads the vocab's weights twice and rewrites their gradient. Past 8,192 rows that is a small part of its
+// time on any card, and its logits take gigabytes.
+constexpr std::array<int64_t, 4> kVocabRows = {512, kUsualVocabRows, 4096, 8192};
+
+}  // namespace
+
+// From large to small, each splitting the batch as evenly as it can.
+std::vector<int64_t> Ranges::micro_batches() const {
+  const int64_t batch = request_.batch_size;
+  if (fixed_.micro_batch) return {std::min(*fixed_.micro_batch, batch)};
+  const Rates& rates = request_.targets.device.rates;
+  const auto seconds = [&](int64_t size) {
+    return candidates_.least_compute_seconds(start_with(size, kVocabRows.back(), Shard::none));
+  };
+  int64_t most = ceil_div(rates.enough_tokens, request_.length);
+  // A small model needs more tokens to keep a card busy. A CPU would only lose the use of its caches.
+  while (rates.has_own_cores && most < batch && seconds(most) > kCloseEnough * seconds(batch)) most *= 2;
+  std::vector<int64_t> sizes;
+  for (; most > 0; most = static_cast<int64_t>(static_cast<double>(sizes.back()) / kCloseEnough))
+    sizes.push_back(ceil_div(batch, ceil_div(batch, most)));
+  return sizes;
+}
+
+// From small to large, up to the first that takes the whole micro-batch.
+std::vector<int64_t> Ranges::vocab_rows(int64_t micro_batch) const {
+  if (request_.vocab_rows) return {*request_.vocab_rows};
+  const int64_t tokens = micro_batch * request_.length;
+  std::vector<int64_t> sizes;
+  for (const int64_t rows : kVocabRows) {
+    if (rows >= tokens && rows < kUsualVocabRows) continue;
+    sizes.push_back(rows);
+    if (rows >= tokens) break;
+  }
+  return sizes;
+}
+
+std::vector<Shard> Ranges::shardings() const {
+  if (!request_.rank.has_collectives) return {Shard::none};
+  return fixed_.shard ? std::vector{*fixed_.shard} : std::vector{Shard::none, Shard::optimizer, Shard::all};
+}
+
+// The micro-batches in a wave, from all of them down to one.
+std::vector<int64_t> Ranges::waves(int64_t micro_batch) const {
+  const int64_t all = ceil_div(request_.batch_size, micro_batch);
+  std::vector<int64_t> sizes = {all};
+  for (int64_t count = 2; sizes.back() > 1; count += count / 2) {
+    if (ceil_div(all, count) < sizes.back()) sizes.push_back(ceil_div(all, count));
+  }
+  return sizes;
+}
+
+int64_t Ranges::most_recomputed() const {
+  return request_.trains() && fixed_.recompute != Recompute::none ? 2 * candidates_.stages() : 0;
+}
+
+Knobs Ranges::start_with(int64_t micro_batch, int64_t vocab_rows, Shard shard) const {
+  return {.micro_batch = micro_batch,
+          .vocab_rows = vocab_rows,
+          .prefetch = fixed_.prefetch,
+          .shard = shard,
+          .recomputed = fixed_.recompute == Recompute::all ? most_recomputed() : 0};
+}
+
+std::vector<Knobs> Ranges::starts() const {
+  std::vector<Knobs> all;
+  for (const int64_t size : micro_batches()) {
+    for (const int64_t rows : vocab_rows(size)) {
+      for (const Shard shard : shardings()) all.push_back(start_with(size, rows, shard));
+    }
+  }
+  return all;
+}
+
+// For one size of wave, and one answer to whether the host keeps rounded weights.
+void Ranges::add_ranges(const Knobs& knobs, std::vector<KnobRange>& ranges) const {
+  const int64_t groups = candidates_.groups(), all_stages = candidates_.stages() + 1;
+  const auto with = [&](Offload offload, int64_t offloaded_groups, int64_t offloaded_stages = 0) {
+    Knobs changed = knobs;
+    changed.offload = offload;
+    changed.offloaded_groups = offloaded_groups;
+    changed.offloaded_stages = offloaded_stages;
+    return changed;
+  };
+  const auto add_recompute = [&](const Knobs& others) {
+    ranges.push_back({others, &Knobs::recomputed, knobs.recomputed, most_recomputed()});
+  };
+  // There are too many pairs to try, so beside these knobs recompute takes only its three even settings.
+  const auto add_offload = [&](Knobs others, int64_t Knobs::*knob, int64_t highest) {
+    for (; others.recomputed <= most_recomputed(); others.recomputed += candidates_.stages())
+      ranges.push_back({others, knob, 1, highest});
+  };
+  const bool may_mix = !fixed_.offload;
+
+  // Waves matter only to weights that are streamed or gathered.
+  if (knobs.wave == 1 || knobs.shard == Shard::all) {
+    if (may(Offload::none) && !knobs.keeps_rounded_weights) add_recompute(knobs);
+    if (may_mix && !knobs.keeps_rounded_weights) add_offload(knobs, &Knobs::offloaded_stages, all_stages);
+    if (may(Offload::optimizer)) add_recompute(with(Offload::optimizer, groups));
+    if (may_mix) add_offload(with(Offload::optimizer, 0), &Knobs::offloaded_groups, groups);
+  }
+  if (!may(Offload::all)) return;
+  add_recompute(with(Offload::all, groups));
+  add_offload(with(Offload::all, groups), &Knobs::offloaded_stages, all_stages);
+  if (!may_mix) return;
+  add_offload(with(Offload::all, 0), &Knobs::offloaded_groups, groups);
+  add_offload(with(Offload::all, 0, all_stages), &Knobs::offloaded_groups, groups);
+}
+
+std::vector<KnobRange> Ranges::from(const Knobs& start) const {
+  const bool host_rounds = request_.trains() && request_.targets.device.dtype != request_.targets.host.dtype;
+  std::vector<KnobRange> ranges;
+  for (const bool keeps_rounded_weights : {false, true}) {
+    if (keeps_rounded_weights && !host_rounds) continue;
+    Knobs knobs = start;
+    knobs.keeps_rounded_weights = keeps_rounded_weights;
+    for (const int64_t wave : waves(start.micro_batch)) {
+      knobs.wave = wave;
+      add_ranges(knobs, ranges);
+    }
+  }
+  // Adapters are so small that their rounded copy is always worth its memory.
+  if (host_rounds && candidates_.has_frozen_groups()) {
+    std::erase_if(ranges, [](const KnobRange& range) {
+      return range.knobs.offload != Offload::none && !range.knobs.keeps_rounded_weights;
+    });
+  }
+  return ranges;
+}
+
+// One wave fetches no gradients back to the device. Waves of one micro-batch keep the fewest activations.
+std::vector<KnobRange> Ranges::most_frugal() const {
+  const int64_t size = fixed_.micro_batch ? micro_batches().back() : 1;
+  std::vector<KnobRange> ranges;
+  for (const Shard shard : shardings()) {
+    Knobs knobs = start_with(size, vocab_rows(size).front(), shard);
+    knobs.recomputed = most_recomputed();
+    add_ranges(knobs, ranges);
+    knobs.wave = waves(size).front();
+    if (knobs.wave > 1) add_ranges(knobs, ranges);
+  }
+  return ranges;
+}
+
+}  // namespace snug

@@ -1,0 +1,46 @@
+// What each visit of a model takes, for any micro-batch. Times and sizes grow linearly with the sequences, so three
+// recordings of the model give them all.
+#pragma once
+
+#include "plan/passes/visits.hpp"
+#include "plan/request.hpp"
+
+namespace snug {
+
+// Some micro-batches, and their sequences together.
+struct MicroBatches {
+  double count = 0, sequences = 0;
+
+  MicroBatches operator-(const MicroBatches& some) const { return {count - some.count, sequences - some.sequences}; }
+};
+
+// A cost that each micro-batch has.
+struct Linear {
+  double fixed = 0, per_sequence = 0;
+
+  double operator()(const MicroBatches& some) const { return fixed * some.count + per_sequence * some.sequences; }
+};
+
+// With the loss in one chunk.
+struct VisitCosts {
+  Linear seconds;
+  // The seconds from the first and from the last op that may need an offloaded activation, to the visit's end.
+  Linear after_first_fetch, after_last_fetch;
+
+  // Bytes of the activations that the visit touches, at their peak; and of those among them that no other visit does.
+  Linear touched, own;
+  Linear received;  // from the visit before
+  // In a backward visit: what its stage's forward visit saved for it, and that stage's input if it is needed.
+  Linear saved, saved_input;
+};
+
+struct ModelCosts {
+  std::vector<Visit> visits;
+  std::array<std::vector<VisitCosts>, 3> by_recompute;  // of each visit
+  // In the head's visit: the time for each further chunk of the loss, and the bytes for each row of a chunk.
+  double chunk_seconds, row_bytes;
+};
+
+ModelCosts model_costs(const Request& request);
+
+}  // namespace snug
