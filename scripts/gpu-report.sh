@@ -214,14 +214,16 @@ check() {
   if wanted "$1"; then SNUG_CACHE=$work/cache-$1 in_background part "$1" "$checks_limit" "${@:2}"; fi
 }
 
+qwen_1_5b=(configs/qwen2.5-0.5b.toml --set train.micro_batch=8 --set model.from=Qwen/Qwen2.5-1.5B --set model.layers=28
+  --set model.width=1536 --set model.heads=12 --set model.inner=8960)
+
 # for_each_model FUNCTION calls it with NAME SECONDS and bench.py's arguments. Both sides get a micro-batch with which
 # PyTorch fits in 80 GB. Compiling the three deep models whole would take most of the report's time.
 for_each_model() {
   "$1" gpt2-124m 40 configs/gpt2-124m.toml --set train.micro_batch=32
   "$1" gpt2-xl 65 configs/gpt2-xl.toml --set train.micro_batch=8 --by-block
   "$1" qwen-0.5b 55 configs/qwen2.5-0.5b.toml --set train.micro_batch=16 --by-block "${qwen_sizes[@]}"
-  "$1" qwen-1.5b 65 configs/qwen2.5-0.5b.toml --set train.micro_batch=8 --by-block --set model.from=Qwen/Qwen2.5-1.5B \
-    --set model.layers=28 --set model.width=1536 --set model.heads=12 --set model.inner=8960 "${qwen_sizes[@]}"
+  "$1" qwen-1.5b 65 "${qwen_1_5b[@]}" --by-block "${qwen_sizes[@]}"
 }
 
 # Fills torch.compile's cache during the checks. Two blocks make all the graphs of a model that is compiled by block.
@@ -253,6 +255,17 @@ best_kernels() {
   else
     echo sm80
   fi
+}
+
+has_fp8() {
+  $simulated || nvidia-smi --query-gpu=compute_cap --format=csv,noheader | awk '$1 < 8.9 { exit 1 }'
+}
+
+# in_fp8 timed|extra NAME SECONDS ARGUMENT... times a job with FP8 and without.
+in_fp8() {
+  local timing=("$python" scripts/peer/fp8.py "${snug[@]}" --steps "$steps" --rounds "$rounds" "${@:4}" "${on_card[@]}")
+  if $smoke; then timing+=("${tiny[@]}" "${qwen_sizes[@]}"); fi
+  if has_fp8; then "$1" "$2" "$3" "${timing[@]}"; else skip "$2" "This card has no FP8." "${timing[*]}"; fi
 }
 
 can_fine_tune() {
@@ -297,6 +310,7 @@ timed expert-layer 10 "${launcher[@]}" "$build/tests/expert_layer" cuda "${exper
 # Its trials are those of GPT-2 124M, which finds their results in the cache.
 timed doctor 25 "${launcher[@]}" "$build/snug" doctor
 for_each_model versus
+in_fp8 timed qwen-1.5b-fp8 30 "${qwen_1_5b[@]}"
 
 # The config can name only `all` or `none`, so `all` is how both sides get the same recompute.
 large=("${xl[@]}" --set train.batch_size="$large_batch" --set memory.recompute=all)
@@ -312,6 +326,8 @@ if wanted xl-256k-7gib || wanted xl-256k-resident; then
 fi
 
 extra profile 20 "${bench[@]}" "${gpt2[@]}" --profile --steps $steps
+in_fp8 extra qwen-0.5b-fp8 25 configs/qwen2.5-0.5b.toml --set train.micro_batch=16
+in_fp8 extra qwen-7b-fp8 240 configs/qwen2.5-7b.toml --set train.batch_size=512 --steps 1 --rounds 1
 if ((cards > 1)); then
   extra nccl-all-cards 80 "${ranks[@]}" --ranks "$cards"
   extra scaling-vs-pytorch 180 "$python" scripts/peer/scaling.py "${snug[@]}" "${gpt2[@]}" "${peer_sizes[@]}" \

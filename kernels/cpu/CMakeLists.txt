@@ -6,7 +6,7 @@ snug_find_library(dnnl oneapi/dnnl/dnnl.h libdnnl-dev)
 
 snug_library(snug_cpu_kernels
   SOURCES adafactor.cpp add.cpp attention.cpp balance.cpp block_diagonal.cpp blocked_matmul.cpp cached_attention.cpp
-    embedding.cpp gelu.cpp grouped_matmul.cpp guard.cpp matmul.cpp muon.cpp norm.cpp optimizer.cpp rotary.cpp
+    embedding.cpp fp8.cpp gelu.cpp grouped_matmul.cpp guard.cpp matmul.cpp muon.cpp norm.cpp optimizer.cpp rotary.cpp
     routing.cpp rows.cpp split_vocab.cpp swiglu.cpp threads.cpp token_rows.cpp vocab.cpp
   PUBLIC snug_base
   PRIVATE OpenMP::OpenMP_CXX hwy::hwy ${SNUG_LIBRARY_dnnl})

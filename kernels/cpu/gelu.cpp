@@ -2,6 +2,7 @@
 // gelu'(x) = s + x s (1 - s) 2 u'.
 // One pass in even shares; bound by memory bandwidth, at 8 bytes an element forward and 12 backward.
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/maximum.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "ops/elementwise.hpp"
 
@@ -51,6 +52,7 @@ void run(Context& context, const op::Gelu<float>& args) {
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
     HWY_DYNAMIC_DISPATCH(gelu_share)(args, share);
   });
+  take_maximum(context, args.out, args.count, args.maximum);
 }
 
 template <>
@@ -58,6 +60,7 @@ void run(Context& context, const op::GeluBackward<float>& args) {
   for_each_share(split_elements(context.machine.threads, args.count), [&](Share share) {
     HWY_DYNAMIC_DISPATCH(gelu_backward_share)(args, share);
   });
+  take_maximum(context, args.d_x, args.count, args.maximum);
 }
 
 }  // namespace snug::cpu

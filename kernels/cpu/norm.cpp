@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/maximum.hpp"
 #include "kernels/cpu/paired_sums.hpp"
 #include "kernels/cpu/rows.hpp"
 #include "kernels/cpu/threads.hpp"
@@ -83,6 +84,7 @@ void run(Context& context, const op::Norm<float>& args) {
   for_each_share(split_rows(context.machine.threads, args.shape.rows, args.shape.width), [&](Share rows) {
     HWY_DYNAMIC_DISPATCH(norm_rows)(args, rows);
   });
+  take_maximum(context, args.out, args.shape.rows * args.shape.width, args.maximum);
 }
 
 template <>
@@ -97,6 +99,7 @@ void run(Context& context, const op::NormBackward<float>& args) {
   sum_over_shares(split, sums, [&](Share rows, float* d_weight, float* d_bias) {
     HWY_DYNAMIC_DISPATCH(norm_backward_rows)(args, rows, d_weight, d_bias);
   });
+  take_maximum(context, args.d_x, args.shape.rows * args.shape.width, args.maximum);
 }
 
 }  // namespace snug::cpu

@@ -2,6 +2,7 @@
 // d_gate = d * up * (s + gate s (1 - s));  d_up = d * gate s;  d_scale = the row's sum of d_out * gate s * up.
 // A thread takes whole rows, in one pass. Bound by memory bandwidth, at 12 bytes an output forward and 20 backward.
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/maximum.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "ops/elementwise.hpp"
 
@@ -62,6 +63,7 @@ void run(Context& context, const op::SwiGlu<float>& args) {
   for_each_share(split_rows(context.machine.threads, args.shape.rows, args.shape.columns), [&](Share rows) {
     HWY_DYNAMIC_DISPATCH(swiglu_rows)(args, rows);
   });
+  take_maximum(context, args.out, args.shape.rows * args.shape.columns, args.maximum);
 }
 
 template <>
@@ -69,6 +71,7 @@ void run(Context& context, const op::SwiGluBackward<float>& args) {
   for_each_share(split_rows(context.machine.threads, args.shape.rows, args.shape.columns), [&](Share rows) {
     HWY_DYNAMIC_DISPATCH(swiglu_backward_rows)(args, rows);
   });
+  take_maximum(context, args.d_x, 2 * args.shape.rows * args.shape.columns, args.maximum);
 }
 
 }  // namespace snug::cpu

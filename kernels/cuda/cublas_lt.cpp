@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/fp8.hpp"
 #include "ops/matmul.hpp"
 
 namespace snug::cuda {
@@ -92,12 +93,17 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
   check(api().cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, sizeof(T)), "limiting its search");
 }
 
+cudaDataType type_of(DType dtype) {
+  if (is_fp8(dtype)) return dtype == DType::e4m3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
+  return dtype == DType::f32 ? CUDA_R_32F : CUDA_R_16BF;
+}
+
 // Of a row-major matrix that stands for [rows, columns], stored as [columns, rows] if transposed.
 Owned<cublasLtMatrixLayout_t> layout(DType dtype, int64_t rows, int64_t columns, bool transposed) {
   ensure(std::max(rows, columns) <= std::numeric_limits<int32_t>::max(), "a matrix's sides fit in 32 bits");
   if (transposed) std::swap(rows, columns);
-  return create(api().cublasLtMatrixLayoutCreate, api().cublasLtMatrixLayoutDestroy,
-                dtype == DType::f32 ? CUDA_R_32F : CUDA_R_16BF, columns, rows, columns);
+  return create(api().cublasLtMatrixLayoutCreate, api().cublasLtMatrixLayoutDestroy, type_of(dtype), columns, rows,
+                columns);
 }
 
 // The search assumes 256 bytes unless told less, and has no use for more.
@@ -107,7 +113,7 @@ uint32_t alignment(const void* pointer) { return 1U << std::countr_zero(reinterp
 struct Problem {
   int64_t m, n, k;
   bool a_transposed, b_transposed;
-  DType dtype;
+  DType a_dtype, b_dtype, dtype;
   uint32_t a_alignment, b_alignment, addend_alignment, out_alignment;
   uint32_t bias_alignment;  // 0 without a bias
   CublasLt::Epilogue epilogue;
@@ -147,7 +153,11 @@ cublasLtEpilogue_t epilogue_of(const CublasLt::Matmul& matmul) {
 }
 
 // The search reads the alignment of these pointers, and each matmul has its own.
-void point_epilogue(cublasLtMatmulDesc_t operation, const CublasLt::Matmul& matmul) {
+void set_pointers(cublasLtMatmulDesc_t operation, const CublasLt::Matmul& matmul) {
+  if (matmul.a.scale != nullptr) {
+    set(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, matmul.b.scale);
+    set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, matmul.a.scale);
+  }
   if (matmul.bias != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias);
   if (matmul.side == nullptr) return;
   set(operation,
@@ -159,14 +169,14 @@ struct Recipe {
   Recipe(cublasLtHandle_t handle, const Problem& problem, const CublasLt::Matmul& matmul)
       : operation(
             create(api().cublasLtMatmulDescCreate, api().cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F)),
-        a(layout(DType::bf16, problem.m, problem.k, problem.a_transposed)),
-        b(layout(DType::bf16, problem.k, problem.n, problem.b_transposed)),
+        a(layout(problem.a_dtype, problem.m, problem.k, problem.a_transposed)),
+        b(layout(problem.b_dtype, problem.k, problem.n, problem.b_transposed)),
         out(layout(problem.dtype, problem.m, problem.n, false)) {
     set(operation.get(), CUBLASLT_MATMUL_DESC_TRANSA, problem.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation.get(), CUBLASLT_MATMUL_DESC_TRANSB, problem.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(matmul));
     if (has_gelu(matmul.epilogue)) set(operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.n);
-    point_epilogue(operation.get(), matmul);
+    set_pointers(operation.get(), matmul);
     algorithms = search(handle, problem);
   }
 
@@ -235,9 +245,11 @@ bool CublasLt::try_multiply(const Context& context, const Matmul& matmul) {
                         .k = shape.k,
                         .a_transposed = shape.a_transposed,
                         .b_transposed = shape.b_transposed,
+                        .a_dtype = matmul.a.dtype,
+                        .b_dtype = matmul.b.dtype,
                         .dtype = matmul.dtype,
-                        .a_alignment = alignment(matmul.a),
-                        .b_alignment = alignment(matmul.b),
+                        .a_alignment = alignment(matmul.a.data),
+                        .b_alignment = alignment(matmul.b.data),
                         .addend_alignment = alignment(addend),
                         .out_alignment = alignment(matmul.out),
                         .bias_alignment = matmul.bias != nullptr ? alignment(matmul.bias) : 0,
@@ -247,13 +259,13 @@ bool CublasLt::try_multiply(const Context& context, const Matmul& matmul) {
                         .candidate = shape.kernel.tiling};
   cublasLtHandle_t handle = state_->handle.get();
   Recipe& recipe = state_->recipes.try_emplace(problem, handle, problem, matmul).first->second;
-  point_epilogue(recipe.operation.get(), matmul);
+  set_pointers(recipe.operation.get(), matmul);
   // cublasLtMatmul may still refuse an algorithm that the heuristic returned.
   for (auto& algorithms = recipe.algorithms; !algorithms.empty(); algorithms.erase(algorithms.begin())) {
     const cublasStatus_t status =
-        api().cublasLtMatmul(handle, recipe.operation.get(), &alpha, matmul.b, recipe.b.get(), matmul.a, recipe.a.get(),
-                             &beta, addend, recipe.out.get(), matmul.out, recipe.out.get(), &algorithms.front(),
-                             matmul.workspace, problem.workspace_bytes, context.stream);
+        api().cublasLtMatmul(handle, recipe.operation.get(), &alpha, matmul.b.data, recipe.b.get(), matmul.a.data,
+                             recipe.a.get(), &beta, addend, recipe.out.get(), matmul.out, recipe.out.get(),
+                             &algorithms.front(), matmul.workspace, problem.workspace_bytes, context.stream);
     if (is_refusal(status, problem)) continue;
     check(status, "enqueueing a matmul");
     return true;
@@ -265,9 +277,10 @@ void CublasLt::multiply(const Context& context, const Matmul& matmul) {
   if (try_multiply(context, matmul)) return;
   const MatmulShape& shape = matmul.shape;
   run_failed(
-      "cuBLASLt {} has no algorithm on this card for a matmul of [{}, {}] and [{}, {}] into {}. Sizes that are "
+      "cuBLASLt {} has no algorithm on this card for a matmul of {} [{}, {}] and {} [{}, {}] into {}. Sizes that are "
       "multiples of 8 have the widest support; a newer cuBLAS may also help.",
-      version(), shape.m, shape.k, shape.k, shape.n, name_of(matmul.dtype));
+      version(), name_of(matmul.a.dtype), shape.m, shape.k, name_of(matmul.b.dtype), shape.k, shape.n,
+      name_of(matmul.dtype));
 }
 
 }  // namespace snug::cuda

@@ -21,10 +21,21 @@ class CublasLt {
     b_sums          // or those of b
   };
 
-  // out = a * b + bias + addend, with a, b and the bias in bf16.
+  // A matrix in bf16, or in FP8 with its scale.
+  struct Input {
+    Input(const Bf16* elements) : data(elements) {}
+    Input(const TypedPointer& elements, const float* its_scale)
+        : data(elements.data), dtype(elements.dtype), scale(its_scale) {}
+
+    const void* data;
+    DType dtype = DType::bf16;
+    const float* scale = nullptr;
+  };
+
+  // out = a * b + bias + addend
   struct Matmul {
     MatmulShape shape;
-    const Bf16 *a, *b;
+    Input a, b;
     const Bf16* bias;    // optional
     DType dtype;         // of the addend and the output
     const void* addend;  // optional; may be the output itself

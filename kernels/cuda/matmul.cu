@@ -9,6 +9,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
 #include "ops/elementwise.hpp"
+#include "ops/fp8.hpp"
 #include "ops/matmul.hpp"
 
 namespace snug::cuda {
@@ -34,13 +35,11 @@ void apply_bias(const Context& context, const op::Matmul<Bf16>& args) {
          grid_size(args.shape.m * args.shape.n, kBf16Pack), kBlockThreads, args);
 }
 
-}  // namespace
-
-template <>
-void run(Context& context, const op::Matmul<Bf16>& args) {
+// `a` and `b` stand in for those of `args`.
+void multiply(Context& context, const op::Matmul<Bf16>& args, const CublasLt::Input& a, const CublasLt::Input& b) {
   CublasLt& cublas = *context.cublas;
   const auto matmul_with = [&](const Bf16* bias, const Bf16* addend) {
-    return CublasLt::Matmul{args.shape, args.a, args.b, bias, DType::bf16, addend, args.out, args.scratch};
+    return CublasLt::Matmul{args.shape, a, b, bias, DType::bf16, addend, args.out, args.scratch};
   };
   if (args.bias == nullptr) return cublas.multiply(context, matmul_with(nullptr, args.addend));
   if (cublas.try_multiply(context, matmul_with(args.bias, args.addend))) return;
@@ -52,6 +51,42 @@ void run(Context& context, const op::Matmul<Bf16>& args) {
     cublas.multiply(context, matmul_with(nullptr, nullptr));
     apply_bias(context, args);
   }
+}
+
+// The zeros that pad the rows of FP8 matrices add nothing to the sum.
+MatmulShape with_padded_k(MatmulShape shape) {
+  shape.k = padded_for_fp8(shape.k);
+  return shape;
+}
+
+}  // namespace
+
+template <>
+void run(Context& context, const op::Matmul<Bf16>& args) {
+  multiply(context, args, args.a, args.b);
+}
+
+template <>
+void run(Context& context, const op::Fp8Matmul<Bf16>& args) {
+  multiply(context,
+           {.shape = with_padded_k(args.shape),
+            .bias = args.bias,
+            .addend = args.addend,
+            .out = args.out,
+            .scratch = args.scratch},
+           {args.a, args.a_scale}, {args.b, args.b_scale});
+}
+
+template <>
+void run(Context& context, const op::Fp8MatmulAdd<Bf16>& args) {
+  context.cublas->multiply(context, {with_padded_k(args.shape),
+                                     {args.a, args.a_scale},
+                                     {args.b, args.b_scale},
+                                     nullptr,
+                                     DType::f32,
+                                     args.sum.overwrites ? nullptr : args.sum.data,
+                                     args.sum.data,
+                                     args.scratch});
 }
 
 template <>

@@ -4,6 +4,7 @@
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/partials.hpp"
 #include "ops/experts.hpp"
+#include "ops/fp8.hpp"
 #include "ops/matmul.hpp"
 
 namespace snug::cuda {
@@ -13,6 +14,11 @@ int64_t cublas_workspace_bytes(const Machine& machine) { return machine.architec
 
 template <>
 int64_t scratch_bytes(const Machine& machine, const op::Matmul<>&) {
+  return cublas_workspace_bytes(machine);
+}
+
+template <>
+int64_t scratch_bytes(const Machine& machine, const op::Fp8Matmul<>&) {
   return cublas_workspace_bytes(machine);
 }
 

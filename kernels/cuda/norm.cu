@@ -7,6 +7,7 @@
 // forward and 6 backward, or 8 each way with a residual.
 #include "kernels/cuda/column_sum.hpp"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/maximum.cuh"
 #include "kernels/cuda/norm_rows.cuh"
 #include "kernels/cuda/partials.hpp"
 #include "ops/norm.hpp"
@@ -36,6 +37,7 @@ __global__ void __launch_bounds__(kNormThreads, kForwardBlocksPerMultiprocessor)
     return has_residual ? round_to_bf16(to_float(in.x) += to_float(in.residual)) : in.x;
   };
 
+  RunningMaximum maximum;
   for_own_rows<N>(args.shape, fetch, add, [&](int64_t row, auto pass) {
     float total = 0;
     pass([&](int, Span<N> at, const Bf16s<N>& s) {
@@ -56,10 +58,12 @@ __global__ void __launch_bounds__(kNormThreads, kForwardBlocksPerMultiprocessor)
 
     pass([&](int, Span<N> at, const Bf16s<N>& s) {
       const Bf16s<N> w = load(weight, at), b = centres ? load(bias, at) : Bf16s<N>{};
-      store(args.out + row * width, at, map(at, [&](int i) { return (s[i] - mean) * rstd * w[i] + b[i]; }));
+      store(args.out + row * width, at,
+            maximum.round(map(at, [&](int i) { return (s[i] - mean) * rstd * w[i] + b[i]; })));
     });
     if (threadIdx.x == 0 && row < args.shape.rows) store(args.statistics, Span<2>{2 * row}, Floats<2>{{mean, rstd}});
   });
+  maximum.finish(args.maximum);
 }
 
 template <int N>
@@ -83,6 +87,7 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(op::Norm
   };
   const auto unchanged = [](const Inputs& in) { return in; };
 
+  RunningMaximum maximum;
   Floats<2> statistics = fetch_statistics(first_own_row());
   for_own_rows<N>(args.shape, fetch, unchanged, [&](int64_t row, auto pass) {
     const float mean = statistics[0], rstd = statistics[1];
@@ -104,11 +109,12 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(op::Norm
 
     pass([&](int, Span<N> at, const Inputs& in) {
       const Bf16s<N> w = load(weight, at);
-      store(args.d_x + row * width, at, map(at, [&](int i) {
-              return (in.d_out[i] * w[i] - mean_g - normalised(in, i) * mean_g_n) * rstd + in.d_residual[i];
-            }));
+      store(args.d_x + row * width, at, maximum.round(map(at, [&](int i) {
+        return (in.d_out[i] * w[i] - mean_g - normalised(in, i) * mean_g_n) * rstd + in.d_residual[i];
+      })));
     });
   });
+  maximum.finish(args.maximum);
   d_weight.finish();
   d_bias.finish();
 }
@@ -118,6 +124,7 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(op::Norm
 template <>
 void run(Context& context, const op::Norm<Bf16>& args) {
   const NormTiling tiling(args.shape, kForwardBlocksPerMultiprocessor * context.multiprocessors);
+  clear_maximum(context, args.maximum);
   launch(context, "launching a norm", tiling.held ? norm_kernel<kBf16Pack> : norm_kernel<1>, tiling.blocks,
          tiling.block, args);
 }
@@ -125,6 +132,7 @@ void run(Context& context, const op::Norm<Bf16>& args) {
 template <>
 void run(Context& context, const op::NormBackward<Bf16>& args) {
   const NormTiling tiling(args.shape, std::min<int64_t>(context.multiprocessors, most_norm_parts(args.shape.rows)));
+  clear_maximum(context, args.maximum);
   launch(context, "launching a norm's backward pass",
          tiling.held ? norm_backward_kernel<kBf16Pack> : norm_backward_kernel<1>, tiling.blocks, tiling.block, args);
   if (args.d_weight == nullptr) return;

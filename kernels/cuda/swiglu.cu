@@ -5,6 +5,7 @@
 // A block takes a row, and a thread has two 16-byte packs of each input in flight. Bound by memory: 6 bytes an output
 // forward, 10 backward.
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/maximum.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "ops/elementwise.hpp"
 
@@ -25,10 +26,12 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(op::SwiGlu<Bf16> 
   const Bf16* x = args.x + 2 * row * columns;
   const float scale = args.scales != nullptr ? args.scales[row] : 1;
   const auto fetch = [&]<int N>(Span<N> at) { return Inputs<N>{load(x, at), load(x + columns, at), {}}; };
+  RunningMaximum maximum;
   for_each_span<kBf16Pack, kInFlight>(whole_block(), columns, fetch, [&](auto at, const auto& in) {
     store(args.out + row * columns, at,
-          map(at, [&](int i) { return in.gate[i] * sigmoid(in.gate[i]) * in.up[i] * scale; }));
+          maximum.round(map(at, [&](int i) { return in.gate[i] * sigmoid(in.gate[i]) * in.up[i] * scale; })));
   });
+  maximum.finish(args.maximum);
 }
 
 __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiGluBackward<Bf16> args) {
@@ -40,6 +43,7 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiG
     return Inputs<N>{load(x, at), load(x + columns, at), load(args.d_out + row * columns, at)};
   };
   float d_scale = 0;
+  RunningMaximum maximum;
   for_each_span<kBf16Pack, kInFlight>(whole_block(), columns, fetch, [&]<int N>(Span<N> at, const Inputs<N>& in) {
     Floats<N> d_gate, d_up;
 #pragma unroll
@@ -50,9 +54,10 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiG
       d_up[i] = in.d_out[i] * silu * scale;
       d_scale += d_silu * silu;
     }
-    store(d_x, at, d_gate);
-    store(d_x + columns, at, d_up);
+    store(d_x, at, maximum.round(d_gate));
+    store(d_x + columns, at, maximum.round(d_up));
   });
+  maximum.finish(args.maximum);
   if (args.d_scales == nullptr) return;
   d_scale = sum_team(d_scale);
   if (threadIdx.x == 0) args.d_scales[row] = d_scale;
@@ -62,12 +67,14 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiG
 
 template <>
 void run(Context& context, const op::SwiGlu<Bf16>& args) {
+  clear_maximum(context, args.maximum);
   launch(context, "launching SwiGLU", swiglu_kernel, args.shape.rows,
          threads_for_a_row(args.shape.columns, kBf16Pack * kInFlight), args);
 }
 
 template <>
 void run(Context& context, const op::SwiGluBackward<Bf16>& args) {
+  clear_maximum(context, args.maximum);
   launch(context, "launching SwiGLU's backward pass", swiglu_backward_kernel, args.shape.rows,
          threads_for_a_row(args.shape.columns, kBf16Pack * kInFlight), args);
 }

@@ -18,7 +18,8 @@ enum class Role : uint8_t {
   scratch,
   weight,
   gradient,
-  input,  // the batch's array of that name
+  fp8_weight,  // made from a weight alone, and so the same for every micro-batch
+  input,       // the batch's array of that name
   scalars,
   totals,
   metric,     // fp64 sums that start each step at zero, and are read with its totals

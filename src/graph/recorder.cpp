@@ -1,6 +1,7 @@
 #include "graph/recorder.hpp"
 
 #include "base/error.hpp"
+#include "graph/fp8.hpp"
 #include "graph/fusion.hpp"
 
 namespace snug {
@@ -88,10 +89,12 @@ Graph Recorder::finish() {
     entry->second();
   }
   ops_ = nullptr;
+  if (settings_.fp8) use_fp8_matmuls(graph_);
   for (Stage& stage : graph_.stages) {
     stage.forward = with_fused_matmuls(stage.forward);
     stage.backward = with_fused_matmuls(stage.backward);
   }
+  fuse_maxima(graph_);  // last, because a SwiGLU or GELU that became part of a matmul takes none
   return std::move(graph_);
 }
 

@@ -37,6 +37,7 @@ struct RecordSettings {
   Lora lora;
   Mode mode = Mode::training;
   int64_t cache_length = 0;  // in generation: the tokens that the KV cache holds
+  bool fp8 = false;          // for the matmuls of the linear layers
 };
 
 // Each of several joined parameters starts on a multiple of this many elements.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/units.hpp"
+#include "job/fp8.hpp"
 #include "plan/planner.hpp"
 
 namespace snug {
@@ -123,6 +124,7 @@ std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, c
       fmt::format("memory: {} on the device, {} on the host{}", of_budget(plan.device_bytes(), fit.device_budget),
                   of_budget(plan.host_bytes(), fit.host_budget), job.rank.count > 1 ? ", for each rank" : ""),
       "why: " + describe_reason(job, device, fit)};
+  if (job.trains_in_fp8()) lines.insert(lines.begin() + 3, "fp8: " + describe_fp8(job));
   if (job.rank.has_collectives) lines.insert(lines.begin() + 3, "ranks: " + describe_ranks(job, policy, plan.batch));
   return lines;
 }

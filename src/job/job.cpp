@@ -141,7 +141,8 @@ Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length,
                      .packed = packed,
                      .target_share = target_share,
                      .lora = lora,
-                     .mode = mode});
+                     .mode = mode,
+                     .fp8 = mode == Mode::training && trains_in_fp8()});
   objective->record(model->record(recorder));
   return recorder.finish();
 }

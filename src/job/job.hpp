@@ -29,6 +29,8 @@ struct Job {
   int64_t tokens_per_step() const { return config.train.batch_size * config.data.seq_len; }
   // How many of a step's first sequences take the ascent of sharpness-aware minimization; 0 without it.
   int64_t ascent_sequences() const;
+  // Evaluation never uses FP8, so the validation loss is that of the exported model.
+  bool trains_in_fp8() const { return config.train.matmul_dtype && purpose != Purpose::evaluate; }
   int64_t parameter_count() const { return record(DType::f32, 1).parameter_count(); }
 
   Config config;

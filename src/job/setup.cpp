@@ -57,7 +57,11 @@ DeviceInfo device_to_plan_for(const Job& job) {
         "--set memory.budget=7GiB.",
         job.config.blame("memory.budget"), why_not);
   }
-  return {.is_cuda = true, .name = "an sm_80 card", .details = why_not, .target = target_of_absent_card(job, 80)};
+  const int architecture = job.trains_in_fp8() ? kOldestArchitectureWithFp8 : 80;
+  return {.is_cuda = true,
+          .name = fmt::format("an sm_{} card", architecture),
+          .details = why_not,
+          .target = target_of_absent_card(job, architecture)};
 }
 
 DeviceInfo device_to_plan_for(const Job& job, const Card& card) {

@@ -29,6 +29,7 @@ struct Gelu {
   int64_t count;
   In<T> x;
   Out<T> out;
+  Out<T, float> maximum;  // of |out|, optional
 };
 
 template <class T = Planned>
@@ -37,6 +38,7 @@ struct GeluBackward {
   int64_t count;
   In<T> d_out, x;
   Out<T> d_x;
+  Out<T, float> maximum;  // of |d_x|, optional
 };
 
 // out = silu(gate) * up * scale. A row of x holds the gate's columns, then as many of up: a multiple of 8.
@@ -47,6 +49,7 @@ struct SwiGlu {
   In<T> x;
   In<T, float> scales;  // [rows], optional
   Out<T> out;
+  Out<T, float> maximum;  // of |out|, optional
 };
 
 template <class T = Planned>
@@ -57,6 +60,7 @@ struct SwiGluBackward {
   In<T, float> scales;  // optional
   Out<T> d_x;
   Out<T, float> d_scales;  // [rows]; only with scales
+  Out<T, float> maximum;   // of |d_x|, optional
 };
 
 }  // namespace snug::op

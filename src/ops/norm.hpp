@@ -26,6 +26,7 @@ struct Norm {
   Out<T> sum;          // only with a residual
   Out<T> out;
   Out<T, float> statistics;  // [rows, 2]: mean, rstd
+  Out<T, float> maximum;     // of |out|, optional
 };
 
 // d_x = the norm's gradient + d_residual
@@ -41,6 +42,7 @@ struct NormBackward {
   Out<T> d_x;
   InOut<T, float> d_weight, d_bias;  // +=, optional: a frozen norm has neither
   Scratch<T> scratch;
+  Out<T, float> maximum;  // of |d_x|, optional
 };
 
 }  // namespace op

@@ -8,6 +8,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/embedding.hpp"
 #include "ops/experts.hpp"
+#include "ops/fp8.hpp"
 #include "ops/lora.hpp"
 #include "ops/matmul.hpp"
 #include "ops/muon.hpp"
@@ -31,7 +32,7 @@ using Op =
               op::AdafactorAverages, op::AdafactorApply, op::Ascend, op::AllReduce, op::ReduceScatter, op::AllGather,
               op::Fill, op::Copy, op::LoadBatch, op::ReadTotals, op::GuardCheck, op::GuardReport, op::VocabStatistics,
               op::LossSum, op::VocabGradients, op::SliceIds, op::VocabMerge, op::MuonMomentum, op::NewtonSchulz,
-              op::MuonApply>;
+              op::MuonApply, op::Maximum, op::Quantize, op::Fp8Matmul, op::Fp8MatmulAdd>;
 
 // The operands of an op that are in use, in the order of their declaration.
 template <class SpanType>
@@ -72,6 +73,9 @@ Op with_variant(Op op, KernelVariant variant);
 std::string_view name_of(const Op& op);
 OpKind kind_of(const Op& op);
 inline bool is_collective(const Op& op) { return kind_of(op) == OpKind::collective; }
+inline bool is_fp8_matmul(const Op& op) {
+  return std::holds_alternative<op::Fp8Matmul<>>(op) || std::holds_alternative<op::Fp8MatmulAdd<>>(op);
+}
 // As in "sm90", or "sm90/1" for its second tiling.
 std::string name_of(KernelVariant variant);
 

@@ -6,6 +6,7 @@ namespace snug {
 
 // For a card of compute capability architecture / 10. It needs no card, and no CUDA in the build.
 Target cuda_target(int architecture, int cudnn_version = 0);
+inline constexpr int kOldestArchitectureWithFp8 = 89;
 // For a machine that a plan only describes.
 inline constexpr int kNewestCudnn = 99999;
 

@@ -55,7 +55,8 @@ Target cuda_target(int architecture, int cudnn_version) {
                 check_limits(op);
                 return scratch_bytes_on(machine, op);
               },
-          .variants = [machine](const Op& op) { return variants_on(machine, op); }};
+          .variants = [machine](const Op& op) { return variants_on(machine, op); },
+          .has_fp8 = architecture >= kOldestArchitectureWithFp8};
 }
 
 }  // namespace snug

@@ -15,6 +15,7 @@ const One& sized_as(const One& op) {
 }
 inline op::Matmul<> sized_as(const op::MatmulGelu<>& op) { return {op.shape}; }
 inline op::Matmul<> sized_as(const op::MatmulGeluBackward<>& op) { return {op.shape}; }
+inline op::Fp8Matmul<> sized_as(const op::Fp8MatmulAdd<>& op) { return {op.shape}; }
 inline op::GroupedMatmul<> sized_as(const op::GroupedMatmulAdd<>& op) { return {op.shape}; }
 
 template <class Machine>

@@ -56,12 +56,15 @@ std::string choice_key(const Op& op) {
   const auto all = operands(op);
   const auto count =
       std::count_if(all.begin(), all.end(), [&](const auto& one) { return &one.span() != scratch_of(op); });
-  return fmt::format("{} {}, {} operands", name_of(op), describe_shape(op), count);
+  std::string key = fmt::format("{} {}, {} operands", name_of(op), describe_shape(op), count);
+  if (!is_fp8_matmul(op)) return key;
+  return fmt::format("{}, {} by {}", key, name_of(all.begin()[0].span().dtype), name_of(all.begin()[1].span().dtype));
 }
 
 std::string signature_of(const Op& op) {
   std::string signature = choice_key(op) + describe_shape(op);
-  for (const auto& operand : operands(op)) signature += " " + std::to_string(operand.span().bytes);
+  for (const auto& operand : operands(op))
+    signature += fmt::format(" {} {}", name_of(operand.span().dtype), operand.span().bytes);
   return signature;
 }
 

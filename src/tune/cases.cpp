@@ -100,6 +100,11 @@ void for_each_real_graph(const Plan& plan, Request request, const std::function<
   for (int offset = 0; offset < (request.split_vocab ? own.count : 1); ++offset) {
     request.rank.index = (own.index + offset) % own.count;
     for (const int64_t sequences : micro_batch_sizes(plan)) use(graph_for_rank(request, sequences, plan.vocab_rows));
+    // Where training is in FP8, evaluation has matmuls of its own.
+    if (plan.loops_of(Mode::evaluation).empty()) continue;
+    for (const int64_t sequences :
+         {plan.batch.sequences_in(0), plan.batch.sequences_in(plan.batch.micro_batches() - 1)})
+      use(graph_for_rank(request, sequences, plan.vocab_rows, Mode::evaluation));
   }
 }
 

@@ -22,6 +22,8 @@ Matmuls matmuls_of(const op::Matmul<>& o) { return {{o, o.shape, o.a, o.b, o.out
 Matmuls matmuls_of(const op::MatmulGelu<>& o) { return {{o, o.shape, o.a, o.b, o.inner}}; }
 Matmuls matmuls_of(const op::MatmulGeluBackward<>& o) { return {{o, o.shape, o.a, o.b, o.d_inner, o.inner}}; }
 Matmuls matmuls_of(const op::MatmulAdd<>& o) { return {{o, o.shape, o.a, o.b, o.sum}}; }
+Matmuls matmuls_of(const op::Fp8Matmul<>& o) { return {{o, o.shape, o.a, o.b, o.out, {}, o.a_scale, o.b_scale}}; }
+Matmuls matmuls_of(const op::Fp8MatmulAdd<>& o) { return {{o, o.shape, o.a, o.b, o.sum, {}, o.a_scale, o.b_scale}}; }
 
 // The shapes are those of kernels/cuda/vocab.cu.
 Matmuls matmuls_of(const op::VocabGradients<>& o) {

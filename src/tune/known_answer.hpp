@@ -13,7 +13,8 @@ struct KnownMatmul {
   Op op;  // its other inputs are to be zeros
   MatmulShape shape;
   Span a, b, out;
-  Span slope_at;  // optional: GELU's input, which must be large enough for a derivative of 1
+  Span slope_at;          // optional: GELU's input, which must be large enough for a derivative of 1
+  Span a_scale, b_scale;  // only in FP8
 };
 
 // The matmuls that an op gives to cuBLASLt, on the op's own operands. Empty if there are none.

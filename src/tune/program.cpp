@@ -80,6 +80,8 @@ void pieces_of(const Slot& slot, uint64_t key, const std::function<void(int64_t,
     const double value = starting_value(slot, random_bits(key, index), index);
     if constexpr (std::is_same_v<T, Bf16>) {
       piece[index] = to_bf16(static_cast<float>(value));
+    } else if constexpr (Fp8<T>) {
+      piece[index] = to_fp8<T>(static_cast<float>(value));
     } else {
       piece[index] = static_cast<T>(value);
     }
@@ -118,6 +120,7 @@ void for_each_piece(const Program& program, size_t slot, DType dtype,
                     const std::function<void(int64_t first, std::span<const std::byte> piece)>& use) {
   const uint64_t key = random_key(slot, "kernel check");
   if (dtype == DType::bf16) return pieces_of<Bf16>(program.slots[slot], key, use);
+  if (is_fp8(dtype)) return with_fp8_type(dtype, [&]<class T>(T) { pieces_of<T>(program.slots[slot], key, use); });
   if (dtype == DType::f32) return pieces_of<float>(program.slots[slot], key, use);
   if (dtype == DType::f64) return pieces_of<double>(program.slots[slot], key, use);
   pieces_of<int32_t>(program.slots[slot], key, use);

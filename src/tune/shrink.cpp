@@ -75,6 +75,17 @@ void shrink_one(op::MatmulGeluBackward<>& o) {
   reduce(o.shape.k, o.a, o.b);
 }
 
+void shrink_one(op::Maximum<>& o) {
+  reduce(o.shape.rows, o.x);
+  reduce(o.shape.columns, o.x);
+}
+
+void shrink_one(op::Quantize<>& o) {
+  reduce(o.shape.rows, o.x, o.out);
+  reduce(o.shape.columns, o.x, o.out);
+  o.transposed.bytes = o.shape.columns * padded_for_fp8(o.shape.rows);
+}
+
 void shrink_one(op::GroupedMatmul<>& o) {
   reduce(o.shape.n, o.b, o.out);
   reduce(o.shape.k, o.a, o.b);

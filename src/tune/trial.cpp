@@ -32,16 +32,33 @@ Numbers decode(std::span<const std::byte> bytes, DType dtype) {
       std::memcpy(&value, &bytes[i * sizeof(T)], sizeof(T));
       if constexpr (std::is_same_v<T, Bf16>) {
         numbers[i] = to_float(value);
+      } else if constexpr (Fp8<T>) {
+        numbers[i] = from_fp8(value);
       } else {
         numbers[i] = value;
       }
     }
   };
-  dtype == DType::bf16  ? read_as(Bf16{})
-  : dtype == DType::f32 ? read_as(float{})
-  : dtype == DType::f64 ? read_as(double{})
-                        : read_as(int32_t{});
+  is_fp8(dtype)          ? with_fp8_type(dtype, read_as)
+  : dtype == DType::bf16 ? read_as(Bf16{})
+  : dtype == DType::f32  ? read_as(float{})
+  : dtype == DType::f64  ? read_as(double{})
+                         : read_as(int32_t{});
   return numbers;
+}
+
+// In bf16, fp32 or FP8.
+std::vector<std::byte> encode(const std::vector<float>& numbers, DType dtype) {
+  std::vector<std::byte> bytes(numbers.size() * size_of(dtype));
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    const auto write = [&](auto value) { std::memcpy(&bytes[i * sizeof(value)], &value, sizeof(value)); };
+    if (is_fp8(dtype)) {
+      with_fp8_type(dtype, [&]<class T>(T) { write(to_fp8<T>(numbers[i])); });
+    } else {
+      dtype == DType::bf16 ? write(to_bf16(numbers[i])) : write(numbers[i]);
+    }
+  }
+  return bytes;
 }
 
 // Which slots some ops take their first values from, and which they write.
@@ -84,15 +101,14 @@ class Tensors {
   }
   void fill(int32_t slot, std::byte value) { device_.fill(at(slot), value, bytes(slot)); }
 
-  // Fills a bf16 tensor with copies of `pattern`, from element `first` to its end.
-  void repeat(int32_t slot, const std::vector<Bf16>& pattern, int64_t first = 0) {
-    const int64_t end = program_.slots[slot].elements;
-    std::vector<Bf16> piece;
-    while (std::ssize(piece) < std::min(kMiB, end - first)) piece.insert(piece.end(), pattern.begin(), pattern.end());
-    for (; first < end; first += std::ssize(piece)) {
-      device_.copy(at(slot) + first * sizeof(Bf16), piece.data(),
-                   std::min(std::ssize(piece), end - first) * size_of(DType::bf16));
-    }
+  // Fills a tensor with copies of `pattern`, from element `first` to its end.
+  void repeat(int32_t slot, const std::vector<float>& pattern, int64_t first = 0) {
+    const std::vector<std::byte> once = encode(pattern, dtype(slot));
+    const int64_t begin = first * size_of(dtype(slot)), end = bytes(slot);
+    std::vector<std::byte> piece;
+    while (std::ssize(piece) < std::min(kMiB, end - begin)) piece.insert(piece.end(), once.begin(), once.end());
+    for (int64_t done = begin; done < end; done += std::ssize(piece))
+      device_.copy(at(slot) + done, piece.data(), std::min(std::ssize(piece), end - done));
   }
 
   std::vector<std::byte> fetch(int32_t slot, int64_t first, int64_t count) {
@@ -257,18 +273,24 @@ std::optional<std::string> fault_against_known_answer(const KnownMatmul& matmul,
   constexpr int64_t kTail = 64;
   constexpr float kWhereGeluIsLinear = 16;
   const MatmulShape& shape = matmul.shape;
-  const Bf16 one = to_bf16(1);
+  // In FP8 a one is stored as the inverse of its scale, so that a scale that is left out or used twice shows.
+  const bool is_scaled = is_fp8(matmul.a.dtype);
+  const float one_in_a = is_scaled ? 2 : 1, one_in_b = is_scaled ? 4 : 1;
   for (const int64_t ones : std::set{shape.k, std::min(shape.k, kTail)}) {
     for (const auto& operand : operands(matmul.op)) tensors.fill(operand.span().buffer, std::byte{0});
-    tensors.repeat(matmul.a.buffer, {one});
+    tensors.repeat(matmul.a.buffer, {one_in_a});
     if (shape.b_transposed) {
-      std::vector<Bf16> row(shape.k - ones, to_bf16(0));
-      row.resize(shape.k, one);
+      std::vector<float> row(is_scaled ? padded_for_fp8(shape.k) : shape.k);
+      std::fill_n(row.begin() + shape.k - ones, ones, one_in_b);
       tensors.repeat(matmul.b.buffer, row);
     } else {
-      tensors.repeat(matmul.b.buffer, {one}, (shape.k - ones) * shape.n);
+      tensors.repeat(matmul.b.buffer, {one_in_b}, (shape.k - ones) * shape.n);
     }
-    if (matmul.slope_at) tensors.repeat(matmul.slope_at.buffer, {to_bf16(kWhereGeluIsLinear)});
+    if (matmul.slope_at) tensors.repeat(matmul.slope_at.buffer, {kWhereGeluIsLinear});
+    if (is_scaled) {
+      tensors.repeat(matmul.a_scale.buffer, {1 / one_in_a});
+      tensors.repeat(matmul.b_scale.buffer, {1 / one_in_b});
+    }
     tensors.run({&matmul.op, 1});
     if (const auto wrong = wrong_element(tensors, matmul.out, static_cast<double>(ones)))
       return fmt::format("at {} a sum of {} ones gave {}", describe_shape(matmul.op), ones, *wrong);

@@ -129,6 +129,18 @@ void run_swiglu(Bench& b, const Sizes& sizes) {
                                           scales != nullptr ? b.output<float>(shape.rows) : nullptr});
 }
 
+// rows, columns
+void run_quantize(Bench& b, const Sizes& sizes) {
+  const MatrixShape shape{sizes.at(0), sizes.at(1)};
+  const Bf16* x = b.values(shape.rows * shape.columns);
+  auto* maximum = b.output<float>(1);
+  const auto copy = [&] {
+    return TypedPointer{b.output<E4m3>(padded_for_fp8(shape.rows) * shape.columns), DType::e4m3};
+  };
+  run(b.context, op::Maximum<Bf16>{shape, x, maximum});
+  run(b.context, op::Quantize<Bf16>{shape, x, maximum, copy(), copy(), b.output<float>(1)});
+}
+
 // tokens, heads, KV heads, head size, 1 for the heads' norms. The tokens are one packed sequence.
 op::Rotary<Bf16> rotary_args(Bench& b, const Sizes& sizes) {
   const AttentionShape qkv{1, sizes.at(0), sizes.at(1), sizes.at(2), sizes.at(3)};
@@ -317,6 +329,7 @@ void run_named(const std::vector<std::string>& words) {
       {"add", run_add},
       {"gelu", run_gelu},
       {"swiglu", run_swiglu},
+      {"quantize", run_quantize},
       {"rotary", run_rotary},
       {"rotary_backward", run_rotary_backward},
       {"column_sum", run_column_sum},

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-BF16, FP32 = 2, 4
+FP8, BF16, FP32 = 1, 2, 4
 TOKENS, LENGTH, WIDTH, XL_WIDTH, VOCAB = 16384, 1024, 768, 1600, 50257
 BLOCK_PARAMETERS = 12 * WIDTH * WIDTH + 13 * WIDTH
 
@@ -58,6 +58,15 @@ def swiglu(columns: int, *, scales: bool) -> Workload:
         Op(f"swiglu backward {shape}", ("swiglu_backward_kernel",), 5 * tensor + 2 * scale),
     )
     return Workload("swiglu", (rows, columns, int(scales)), ops)
+
+
+def quantize(columns: int) -> Workload:
+    rows = 1024
+    ops = (
+        Op(f"maximum {rows} x {columns}", ("maximum_kernel",), rows * columns * BF16),
+        Op(f"quantize and transpose {rows} x {columns}", ("quantize_kernel",), rows * columns * (BF16 + 2 * FP8)),
+    )
+    return Workload("quantize", (rows, columns), ops)
 
 
 def attention(head_size: int, *, sm90: bool) -> Workload:
@@ -202,6 +211,7 @@ WORKLOADS = (
     *rotary(16, 8, 128, norms=True),  # Qwen3 0.6B
     swiglu(14336, scales=False),  # Llama 3 8B
     swiglu(768, scales=True),  # an expert of Qwen3 30B
+    quantize(896),  # Qwen2.5 0.5B
     embedding(),
     add(),
     gelu(),

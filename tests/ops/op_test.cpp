@@ -163,6 +163,9 @@ using Cuda = ::testing::TestWithParam<OpCase>;
 TEST_P(Cuda, MatchesTheCpu) {
   SNUG_NEEDS_CUDA();
   const Case::Recorded twin = record(GetParam(), DType::f32);
+  if (std::ranges::any_of(twin.graph.stages[0].forward, is_fp8_matmul) &&
+      !cuda_for_tests().device->info().target.has_fp8)
+    GTEST_SKIP() << "this card has no FP8";
   const Values expected = run_on_device(*open_cpu(kCpuThreads), twin.graph, twin.start, Allocations::bare);
 
   for_each_variant(record(GetParam(), DType::bf16), [&](const Case::Recorded& recorded) {
@@ -264,7 +267,7 @@ TEST(CpuConvert, GivesTheBitsOfToBf16) {
 std::vector<OpCase> all_cases() {
   std::vector<OpCase> all;
   for (const auto& family :
-       {adapter_cases(), attention_cases(), fusion_cases(), grouped_cases(), layer_cases(), muon_cases(),
+       {adapter_cases(), attention_cases(), fp8_cases(), fusion_cases(), grouped_cases(), layer_cases(), muon_cases(),
         optimizer_cases(), rotary_cases(), routing_cases(), split_vocab_cases(), vocab_cases()}) {
     all.insert(all.end(), family.begin(), family.end());
   }

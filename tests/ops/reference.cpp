@@ -7,6 +7,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "graph/fp8.hpp"
+#include "tests/ops/fp8_reference.hpp"
 #include "tests/ops/routing_reference.hpp"
 
 namespace snug::test {
@@ -417,7 +419,11 @@ class Reference {
 
 Values run_reference(const Graph& graph, Values values) {
   Reference reference(graph, values);
-  for (const Op& op : graph.stages[0].forward) std::visit(reference, op);
+  for (Op op : graph.stages[0].forward) {
+    std::visit(reference, op);
+    if (const auto [tensor, maximum] = maximum_operands(op); maximum != nullptr && *maximum)
+      reference(op::Maximum<>{.x = tensor, .maximum = *maximum});
+  }
   // The loss is computed at the start of the backward pass.
   for (const Op& op : graph.stages[0].backward) {
     if (std::holds_alternative<op::VocabStatistics<>>(op) || std::holds_alternative<op::VocabMerge<>>(op) ||

@@ -102,6 +102,18 @@ TEST(Property, EveryPolicyGivesASoundPlan) {
   }
 }
 
+TEST(Property, EveryPolicyGivesASoundPlanInFp8) {
+  for (int seed = 0; seed < (runs_in_full() ? 2000 : 60); ++seed) {
+    Dice dice(seed);
+    Workload workload = random_workload(dice);
+    workload.fp8 = true;
+    const Policy policy = random_policy(dice, workload, seed % 2 == 1);
+    Request request = workload.request();
+    request.keeps_fp8_weights = dice.one_in(2);
+    ASSERT_EQ(find_fault(make_plan(request, policy)), "") << "seed " << seed;
+  }
+}
+
 TEST(Property, AllRanksGetSoundPlansWithTheSameCollectives) {
   for (int seed = 0; seed < (runs_in_full() ? 3000 : 200); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
@@ -170,6 +182,7 @@ TEST(Property, AnEvaluationHoldsNoMoreThanTheTrainingBesideIt) {
     Dice dice(seed);
     Workload workload = random_workload(dice);
     workload.poison = false;  // which counts the damage of each buffer
+    workload.fp8 = seed % 5 == 0;
     const Policy policy = random_policy(dice, workload, seed % 2 == 1);
     const auto peaks = [&](Purpose purpose) {
       workload.purpose = purpose;

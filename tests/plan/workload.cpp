@@ -43,7 +43,14 @@ Request Workload::request() const {
   if (on_cuda && card != nullptr) std::tie(target.rates, host.rates) = std::pair(card->rates.device, card->rates.host);
   // This keeps the optimizer alive for as long as the request.
   const auto record = [*this, rule, dtype = target.dtype](Mode mode, int64_t sequences, int64_t rows) {
-    Recorder recorder({dtype, sequences, sizes.context, rows, packed, lora_of(*this), mode});
+    Recorder recorder({.dtype = dtype,
+                       .sequences = sequences,
+                       .length = sizes.context,
+                       .vocab_rows = rows,
+                       .packed = packed,
+                       .lora = lora_of(*this),
+                       .mode = mode,
+                       .fp8 = fp8 && mode == Mode::training});
     NextToken().record(llama ? record_decoder(recorder, *llama) : gpt2_of(*this)->record(recorder));
     return recorder.finish();
   };

@@ -34,6 +34,7 @@ struct Workload {
   std::optional<Ascent> ascent;
   bool varies_lora = false;    // adapters on a few layers only, and trained rows in each table
   const Card* card = nullptr;  // or else an sm_80 card with no rates of its own
+  bool fp8 = false;
 
   Request request() const;
   // The same for every stage and group.

@@ -37,6 +37,7 @@ class Trainer {
     Request request = job_.request(device.info().target);
     request.poison = poison;
     request.purpose = purpose;
+    request.keeps_fp8_weights = policy.prefetch % 2 == 1;
     return make_plan(request, policy);
   }
 
@@ -54,7 +55,7 @@ class Trainer {
       std::optional<SummedLoss> evaluated;
       if (!plan.loops_of(Mode::evaluation).empty()) evaluated = engine.evaluate(batch);
       const StepResult result = take_step(engine, step, job_.config.optimizer.lr, batch);
-      if (evaluated && job_.config.optimizer.sam_fraction == 1) {
+      if (evaluated && job_.config.optimizer.sam_fraction == 1 && !job_.trains_in_fp8()) {
         EXPECT_EQ(evaluated->loss / static_cast<double>(evaluated->terms), result.loss);
       }
       trained.results.insert(trained.results.end(), {result.loss, result.grad_norm});
@@ -103,6 +104,17 @@ TEST(MixedPolicies, ChangeNothingForOtherFamiliesAndMethods) {
       expect_the_same_training(seed, *cpu, *open_hostile_cpu(seed), 1e-5, subject);
     }
   }
+}
+
+// A weight that differs in its last place can round to another FP8 number, so the later steps agree only roughly.
+TEST(MixedPolicies, ChangeNothingInFp8) {
+  const std::unique_ptr<Device> cpu = open_cpu(1);
+  const Words fp8 = {"train.matmul_dtype=fp8"};
+  const Subject subjects[] = {{"fp8", "", fp8},
+                              {"gpt2", "fp8_sam", fp8 + Words{"optimizer.sam_rho=0.05"}},
+                              {"qwen3_moe", "fp8_lora", fp8 + Words{"model.lora_rank=4"}}};
+  for (int seed = 0; seed < (runs_in_full() ? 300 : 24); ++seed)
+    expect_the_same_training(seed, *cpu, *open_hostile_cpu(seed), 0x1p-4, subjects[seed % 3]);
 }
 
 TEST(MixedPolicies, ChangeNothingOnCuda) {

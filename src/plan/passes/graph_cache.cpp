@@ -14,7 +14,7 @@ std::shared_ptr<const VisitedGraph> GraphCache::graph(int64_t sequences, Mode mo
   }
   if (entries_.size() == kMostEntries) entries_.pop_back();
   auto made = std::make_shared<const VisitedGraph>(
-      with_recompute(graph_for_rank(request_, sequences, vocab_rows, mode), policy));
+      with_recompute(graph_for_rank(request_, sequences, vocab_rows, mode), policy, request_.keeps_fp8_weights));
   if (groups_.empty()) groups_ = group_parameters(*made, request_.rank.count);
   return entries_.emplace_front(Entry{key, std::move(made)}).graph;
 }

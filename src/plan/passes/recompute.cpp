@@ -1,18 +1,24 @@
 #include "plan/passes/recompute.hpp"
 
+#include <algorithm>
 #include <map>
 #include <utility>
+
+#include "graph/fp8.hpp"
 
 namespace snug {
 namespace {
 
 class StageRewriter {
  public:
-  StageRewriter(Graph& graph, Stage& stage, Recompute recompute) : graph_(graph), stage_(stage) {
-    for (const Op& op : stage.forward) {
-      if (recompute == Recompute::cheap && matmul_flops(op) > 0) continue;
+  StageRewriter(Graph& graph, Stage& stage, Recompute recompute, bool keeps_fp8_weights)
+      : graph_(graph), stage_(stage) {
+    for (Op& op : stage.forward) {
+      const bool is_kept = recompute == Recompute::none || (recompute == Recompute::cheap && matmul_flops(op) > 0);
+      if (quantizes_a_weight(op, graph) ? keeps_fp8_weights : is_kept) continue;
+      const Span* maximum = maximum_operands(op).maximum;  // four bytes, which are always kept
       for (const auto& operand : operands(op)) {
-        if (operand.writes()) dropped_[operand.span().buffer].producers.push_back(&op);
+        if (operand.writes() && &operand.span() != maximum) dropped_[operand.span().buffer].producers.push_back(&op);
       }
     }
   }
@@ -21,11 +27,16 @@ class StageRewriter {
     const std::vector<Op> ops = std::exchange(stage_.backward, {});
     // The first recomputation is the longest. It goes ahead of the backward ops that need none, or their results would
     // have to stay alive throughout it.
-    for (auto op = ops.begin(); op != ops.end() && stage_.backward.empty(); ++op) with_recomputed_inputs(*op);
+    for (auto op = ops.begin(); op != ops.end() && !recomputes_activations(); ++op) with_recomputed_inputs(*op);
     for (const Op& op : ops) stage_.backward.push_back(with_recomputed_inputs(op));
   }
 
  private:
+  bool recomputes_activations() const {
+    return !std::all_of(stage_.backward.begin(), stage_.backward.end(),
+                        [&](const Op& op) { return quantizes_a_weight(op, graph_); });
+  }
+
   Op with_recomputed_inputs(Op op) {
     for (const auto& operand : operands(op)) {
       const auto found = dropped_.find(operand.span().buffer);
@@ -40,6 +51,7 @@ class StageRewriter {
 
   void run_again(const Op& producer) {
     Op again = with_recomputed_inputs(producer);
+    if (Span* maximum = maximum_operands(again).maximum) *maximum = {};
     for (const auto& operand : operands(again)) {
       if (!operand.writes()) continue;
       int32_t& storage = operand.span().buffer;
@@ -66,12 +78,16 @@ class StageRewriter {
 
 }  // namespace
 
-Graph with_recompute(Graph graph, const Policy& policy) {
+Graph with_recompute(Graph graph, const Policy& policy, bool keeps_fp8_weights) {
+  const bool has_fp8 = std::any_of(graph.storages.begin(), graph.storages.end(),
+                                   [](const Storage& storage) { return storage.role == Role::fp8_weight; });
   // The last stage's backward pass follows its forward pass at once, so it has nothing to gain.
   for (size_t stage = 0; stage + 1 < graph.stages.size(); ++stage) {
     const Recompute recompute = policy.recompute_of(stage);
-    if (recompute != Recompute::none) StageRewriter(graph, graph.stages[stage], recompute).rewrite();
+    if (recompute != Recompute::none || has_fp8)
+      StageRewriter(graph, graph.stages[stage], recompute, keeps_fp8_weights).rewrite();
   }
+  if (has_fp8) drop_unread_fp8_copies(graph);
   return graph;
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "base/units.hpp"
+#include "graph/fp8.hpp"
 #include "plan/passes/sam.hpp"
 #include "plan/passes/update.hpp"
 #include "plan/placement/activation_stager.hpp"
@@ -55,6 +56,7 @@ class Scheduler {
     const BatchLayout& layout;
     std::string prefix;  // of the names of its parts
     ParameterStager parameters;
+    std::map<std::string, Span> fp8_weights;  // by name, because the graph of a shorter micro-batch has other ids
   };
 
   Span add_persistent(const char* name, DType dtype, int64_t elements, Space space) {
@@ -171,22 +173,41 @@ class Scheduler {
     for (size_t visit = 0; visit < graph_->visits.size(); ++visit) {
       writer_.begin_part(pass.prefix + graph_->visits[visit].name(*graph_));
       pass.parameters.before_visit(visit);
+      if (first_wave == 0 || !request_.keeps_fp8_weights) quantize_weights(pass, visit, runs.front());
       for (Run& run : runs) write_visit(pass, visit, run);
       pass.parameters.after_visit(visit);
       writer_.end_visit();
     }
   }
 
+  // Ahead of the loop over the wave's micro-batches, which all read the same copies.
+  void quantize_weights(Pass& pass, size_t visit, Run& run) {
+    run.graph.visits[visit].for_each_op(run.graph, [&](const Op& op) {
+      if (!quantizes_a_weight(op, run.graph)) return;
+      for (const auto& operand : operands(op)) {
+        if (!operand.writes()) continue;
+        const Storage& made = run.graph.storages[operand.span().buffer];
+        pass.fp8_weights[made.name] =
+            writer_.add_buffer({writer_.name({made.name}), Kind::weights, made.dtype, made.rows, made.columns});
+      }
+      write_op(pass, run, op);
+    });
+  }
+
+  void write_op(Pass& pass, Run& run, Op op) {
+    pass.parameters.before_op(op, run.graph);
+    for (const auto& operand : operands(op)) {
+      Span& span = operand.span();
+      span = bind(pass, run, span.buffer).part(span.offset, span.bytes);
+    }
+    writer_.emit(Op(op));
+  }
+
   void write_visit(Pass& pass, size_t visit, Run& run) {
     writer_.begin_inner_loop(run.count);
     run.activations.begin_visit(visit);
-    run.graph.visits[visit].for_each_op(run.graph, [&](Op op) {
-      pass.parameters.before_op(op, run.graph);
-      for (const auto& operand : operands(op)) {
-        Span& span = operand.span();
-        span = bind(pass, run, span.buffer).part(span.offset, span.bytes);
-      }
-      writer_.emit(Op(op));
+    run.graph.visits[visit].for_each_op(run.graph, [&](const Op& op) {
+      if (!quantizes_a_weight(op, run.graph)) write_op(pass, run, op);
     });
     run.activations.end_visit();
     writer_.begin_inner_loop(1);
@@ -202,6 +223,8 @@ class Scheduler {
       case Role::weight:
       case Role::gradient:
         return pass.parameters.bind(storage);
+      case Role::fp8_weight:
+        return pass.fp8_weights.at(storage.name);
       case Role::input:
         return {batch_.device.buffer,
                 storage.dtype,

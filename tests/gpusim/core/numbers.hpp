@@ -1,4 +1,4 @@
-// The 16-bit float formats, and the simulator's source of chance.
+// The 8- and 16-bit float formats, and the simulator's source of chance.
 #pragma once
 
 #include <bit>
@@ -29,6 +29,13 @@ inline uint16_t to_f16(float value) {
   if (magnitude < 0x1p-14F) return sign | static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F));
   const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - (112U << 23);
   return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+inline float from_e5m2(uint8_t bits) { return from_f16(bits << 8); }
+
+// It has no infinity, and one NaN of each sign.
+inline float from_e4m3(uint8_t bits) {
+  return (bits & 0x7f) == 0x7f ? NAN : from_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 0x1p8F;
 }
 
 constexpr uint64_t round_up(uint64_t value, uint64_t multiple) { return (value + multiple - 1) / multiple * multiple; }

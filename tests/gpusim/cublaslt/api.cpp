@@ -15,6 +15,8 @@ namespace {
 
 constexpr uint32_t kAssumedAlignment = 256;
 constexpr uint32_t kBiasAlignment = 16;
+constexpr uint32_t kFp8Alignment = 16;
+constexpr int kOldestArchitectureWithFp8 = 89;
 constexpr uint64_t kAlgorithmMagic = 0x6770'7573'696d;
 constexpr std::array kOperandNames{"A", "B", "C", "D", "the bias", "the epilogue's operand"};
 
@@ -27,6 +29,7 @@ struct Operation {
   uint64_t bias = 0;
   uint64_t aux = 0;
   int64_t aux_leading = 0;
+  uint64_t a_scale = 0, b_scale = 0;
 };
 
 struct Preference {
@@ -110,7 +113,9 @@ void set(T& field, const void* value, size_t bytes) {
 }
 
 uint64_t element_bytes(int type) {
-  if (type != CUDA_R_16BF && type != CUDA_R_32F) fail("unknown data type {}: the stand-in has bf16 and fp32", type);
+  if (type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2) return 1;
+  if (type != CUDA_R_16BF && type != CUDA_R_32F)
+    fail("unknown data type {}: the stand-in has FP8, bf16 and fp32", type);
   return type == CUDA_R_16BF ? 2 : 4;
 }
 
@@ -147,6 +152,24 @@ void describe_epilogue(const Operation& operation, Gemm& gemm) {
 // What an algorithm may rely on, having seen the pointer.
 uint32_t seen_alignment(const Matrix& matrix) { return 1U << std::countr_zero(matrix.address | kBiasAlignment); }
 
+bool is_fp8(const Gemm& gemm) { return gemm.a.element_bytes == 1; }
+
+// The rules that sm_89, sm_90 and sm_120 share.
+void check_fp8(const Gemm& gemm) {
+  require(gemm.transpose_a && !gemm.transpose_b, "FP8 takes only the TN layout");
+  require(!gemm.a.is_e5m2 || !gemm.b.is_e5m2, "A and B are both E5M2");
+  const std::array operands{gemm.a, gemm.b, gemm.c, gemm.d};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Matrix& matrix = operands[i];
+    require((matrix.rows | matrix.leading) * matrix.element_bytes % kFp8Alignment == 0,
+            "in FP8, {}'s {} rows and leading dimension of {} must be multiples of {} bytes", kOperandNames[i],
+            matrix.rows, matrix.leading, kFp8Alignment);
+  }
+  require((gemm.a_scale | gemm.b_scale) % kFp8Alignment == 0, "a scale is not {}-byte aligned", kFp8Alignment);
+  if (gemm.epilogue != Epilogue::none || (gemm.bias.address != 0 && gemm.d.element_bytes != 2))
+    fail("unknown epilogue: in FP8 the stand-in has only BIAS, into bf16");
+}
+
 // The product that the descriptors describe, without its addresses and factors.
 Gemm describe(cublasLtMatmulDesc_t descriptor, const std::array<cublasLtMatrixLayout_t, 4>& layouts) {
   const auto& operation = unwrap<Operation>(descriptor);
@@ -159,7 +182,8 @@ Gemm describe(cublasLtMatmulDesc_t descriptor, const std::array<cublasLtMatrixLa
             operation.transpose_b != CUBLAS_OP_N};
   if (operation.pointer_mode != CUBLASLT_POINTER_MODE_HOST)
     fail("unknown pointer mode: the stand-in takes host factors");
-  if (gemm.a.element_bytes != 2 || gemm.b.element_bytes != 2) fail("unknown type mix: the stand-in takes bf16 A and B");
+  if (gemm.a.element_bytes > 2 || gemm.b.element_bytes != gemm.a.element_bytes || gemm.d.element_bytes < 2)
+    fail("unknown type mix: the stand-in takes A and B both in bf16 or both in FP8, and D in bf16 or fp32");
   require(gemm.c.element_bytes == gemm.d.element_bytes, "C and D differ in type");
   const auto [m, k] =
       gemm.transpose_a ? std::pair(gemm.a.columns, gemm.a.rows) : std::pair(gemm.a.rows, gemm.a.columns);
@@ -169,6 +193,10 @@ Gemm describe(cublasLtMatmulDesc_t descriptor, const std::array<cublasLtMatrixLa
           "op(A) is {} x {}, op(B) {} x {}, C {} x {} and D {} x {}", m, k, b_k, n, gemm.c.rows, gemm.c.columns,
           gemm.d.rows, gemm.d.columns);
   describe_epilogue(operation, gemm);
+  gemm.a_scale = operation.a_scale;
+  gemm.b_scale = operation.b_scale;
+  require(is_fp8(gemm) || (gemm.a_scale | gemm.b_scale) == 0, "only FP8 matrices have scales");
+  if (is_fp8(gemm)) check_fp8(gemm);
   return gemm;
 }
 
@@ -176,7 +204,8 @@ uint64_t fingerprint(const Gemm& gemm) {
   uint64_t hash = (gemm.transpose_a ? 1 : 0) + (gemm.transpose_b ? 2 : 0) + (gemm.bias.address != 0 ? 4 : 0) +
                   8 * static_cast<uint64_t>(gemm.epilogue);
   for (const Matrix& matrix : {gemm.a, gemm.b, gemm.c, gemm.d, gemm.side}) {
-    for (const uint64_t field : {matrix.element_bytes, matrix.rows, matrix.columns, matrix.leading})
+    for (const uint64_t field :
+         {matrix.element_bytes, matrix.rows, matrix.columns, matrix.leading, uint64_t{matrix.is_e5m2}})
       hash = hash * 0x100000001b3 ^ field;
   }
   return hash;
@@ -211,6 +240,8 @@ void check_operands(const Gemm& gemm, const Algorithm& algorithm, const Matrix& 
     const uint64_t alignment = std::max<uint64_t>(alignments[i], matrix.element_bytes);
     require(matrix.address % alignment == 0, "{} at {:#x} lacks the {}-byte alignment promised to the heuristic", name,
             matrix.address, alignment);
+    require(!is_fp8(gemm) || matrix.address % kFp8Alignment == 0, "in FP8, {} must be {}-byte aligned", name,
+            kFp8Alignment);
     if (i == 2 && gemm.beta == 0) continue;
     memory.require(matrix.address, matrix.span(), name);
     require(i == 3 || (i == 2 && matrix == gemm.d) || !overlap(matrix, gemm.d), "{} overlaps D", name);
@@ -264,6 +295,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t descriptor, c
     if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return set(operation.bias, value, bytes);
     if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return set(operation.aux, value, bytes);
     if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return set(operation.aux_leading, value, bytes);
+    if (attribute == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) return set(operation.a_scale, value, bytes);
+    if (attribute == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) return set(operation.b_scale, value, bytes);
     if (attribute == CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE) return set(operation.bias_type, value, bytes);
     fail("unknown attribute {}", static_cast<int>(attribute));
   });
@@ -277,7 +310,8 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
             columns);
     require(leading >= static_cast<int64_t>(rows) && leading <= kLargest, "a leading dimension of {} for {} rows",
             leading, rows);
-    create(layout, Matrix{0, element_bytes(type), rows, columns, static_cast<uint64_t>(leading)});
+    create(layout,
+           Matrix{0, element_bytes(type), rows, columns, static_cast<uint64_t>(leading), type == CUDA_R_8F_E5M2});
   });
 }
 
@@ -328,6 +362,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     if (!settings().epilogues && unwrap<Operation>(descriptor).epilogue != CUBLASLT_EPILOGUE_DEFAULT)
       return status_of_refused_epilogue();
     const Gemm gemm = describe(descriptor, {a, b, c, d});
+    if (is_fp8(gemm) && settings().card.architecture < kOldestArchitectureWithFp8) return CUBLAS_STATUS_NOT_SUPPORTED;
     const auto& preference = unwrap<Preference>(wishes);
     require(gemm.d.element_bytes == 4 || (preference.reduction_schemes & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0,
             "a bf16 result may be summed in bf16; restrict the reduction scheme mask to the compute type");

@@ -29,6 +29,7 @@ auto touch_matrix(const Matrix& matrix, Touch touch) {
 
 float element(const Matrix& matrix, const std::byte* data, uint64_t row, uint64_t column) {
   const std::byte* at = data + (column * matrix.leading + row) * matrix.element_bytes;
+  if (matrix.element_bytes == 1) return (matrix.is_e5m2 ? from_e5m2 : from_e4m3)(static_cast<uint8_t>(*at));
   if (matrix.element_bytes == 2) return from_bf16(*reinterpret_cast<const uint16_t*>(at));
   return *reinterpret_cast<const float*>(at);
 }
@@ -99,6 +100,10 @@ void run_gemm(const Gemm& gemm, Memory& memory) {
   const std::byte* b = read(gemm.b, "read of B");
   const std::byte* c = gemm.beta != 0 ? read(gemm.c, "read of C") : nullptr;
   const std::byte* bias = gemm.bias.address != 0 ? read(gemm.bias, "read of the bias") : nullptr;
+  const auto read_scale = [&](uint64_t address) {
+    return address != 0 ? memory.read(address, sizeof(float), "read of a scale") : nullptr;
+  };
+  const std::array scales{read_scale(gemm.a_scale), read_scale(gemm.b_scale)};
   const bool reads_side = gemm.epilogue == Epilogue::gelu_slope;
   const std::byte* slope_at = reads_side ? read(gemm.side, "read of GELU's input") : nullptr;
   const auto write = [&](const Matrix& matrix, const char* what) {
@@ -112,8 +117,10 @@ void run_gemm(const Gemm& gemm, Memory& memory) {
   if (gemm.epilogue == Epilogue::sums_of_a) sum_over_depth(gemm.a, a, gemm.transpose_a, gemm.side, side);
   if (gemm.epilogue == Epilogue::sums_of_b) sum_over_depth(gemm.b, b, !gemm.transpose_b, gemm.side, side);
 
+  float alpha = gemm.alpha;
+  for (const std::byte* scale : scales) alpha *= scale != nullptr ? *reinterpret_cast<const float*>(scale) : 1;
   const auto finish = [&](float sum, uint64_t row, uint64_t column) {
-    float value = gemm.alpha * sum;
+    float value = alpha * sum;
     if (c != nullptr) value += gemm.beta * element(gemm.c, c, row, column);
     if (bias != nullptr) value += element(gemm.bias, bias, row, 0);
     // Of the sum before it is rounded, so that GELU of the stored input has other bits, as it may on a card.

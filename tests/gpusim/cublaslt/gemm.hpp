@@ -10,10 +10,11 @@ namespace gpusim {
 // A column-major matrix, in its stored shape.
 struct Matrix {
   uint64_t address = 0;
-  uint64_t element_bytes = 0;  // 2 is bf16, 4 is fp32
+  uint64_t element_bytes = 0;  // 1 is FP8, 2 is bf16, 4 is fp32
   uint64_t rows = 0;
   uint64_t columns = 0;
   uint64_t leading = 0;
+  bool is_e5m2 = false;  // and not E4M3
 
   uint64_t span() const { return ((columns - 1) * leading + rows) * element_bytes; }
   bool operator==(const Matrix&) const = default;
@@ -36,7 +37,8 @@ struct Gemm {
   float alpha, beta;
   Epilogue epilogue = Epilogue::none;
   Matrix side;
-  uint64_t dropped_depth = 0;  // the last values of k, which a faulty algorithm leaves out
+  uint64_t dropped_depth = 0;         // the last values of k, which a faulty algorithm leaves out
+  uint64_t a_scale = 0, b_scale = 0;  // the addresses of the floats that FP8 matrices are multiplied by, if any
 };
 
 // Each sum runs over k in order, so an element's bits depend on nothing but its own row and column.

@@ -55,9 +55,10 @@ struct Product {
     describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias_pointer);
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspace);
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes);
-    auto* const a_layout = layout(CUDA_R_16BF, kM, kK, transpose_a);
-    auto* const b_layout = layout(CUDA_R_16BF, depth_of_b, kN, transpose_b);
-    auto* const d_layout = layout(sizeof(T) == 2 ? CUDA_R_16BF : CUDA_R_32F, kM, kN, false);
+    describe(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, a_scale);
+    auto* const a_layout = layout(input_type, rows_of_d, depth_of_a, transpose_a);
+    auto* const b_layout = layout(input_type, depth_of_b, kN, transpose_b);
+    auto* const d_layout = layout(sizeof(T) == 2 ? CUDA_R_16BF : CUDA_R_32F, rows_of_d, kN, false);
     cublasLtMatmulHeuristicResult_t found{};
     int count = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle, operation, a_layout, b_layout, d_layout,
@@ -100,7 +101,9 @@ struct Product {
   size_t workspace_bytes = kWorkspace;
   uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
   int leading = kLeading;
-  int depth_of_b = kK;
+  int rows_of_d = kM, depth_of_a = kK, depth_of_b = kK;
+  cudaDataType input_type = CUDA_R_16BF;
+  const void* a_scale = nullptr;
   cudaStream_t stream = nullptr;
   cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_BIAS;
   DeviceArray<T> aux{stored<T>(values(5))};
@@ -173,6 +176,30 @@ TEST(CublasLt, BadOperands) {
     p.run();
     p.workspace.read();
   });
+}
+
+TEST(CublasLt, Fp8Rules) {
+  const auto make_fp8 = [](Bf16Product& p) {
+    p.input_type = CUDA_R_8F_E4M3;
+    p.transpose_a = true;
+    p.rows_of_d = p.depth_of_a = p.depth_of_b = p.leading = 32;
+  };
+  const auto expect_fp8_refused = [&](const char* message, void (*spoil)(Bf16Product&)) {
+    expect_caught(message, [&](bool planted) {
+      Bf16Product product;
+      make_fp8(product);
+      if (planted) spoil(product);
+      EXPECT_EQ(product.run(), CUBLAS_STATUS_NOT_SUPPORTED) << "the default card has no FP8";
+    });
+  };
+  expect_fp8_refused("only the TN layout", [](Bf16Product& p) { p.transpose_a = false; });
+  expect_fp8_refused("only the TN layout", [](Bf16Product& p) { p.transpose_b = true; });
+  expect_fp8_refused("both E5M2", [](Bf16Product& p) { p.input_type = CUDA_R_8F_E5M2; });
+  expect_fp8_refused("A's 24 rows", [](Bf16Product& p) { p.depth_of_a = p.depth_of_b = 24; });
+  expect_fp8_refused("leading dimension of 40", [](Bf16Product& p) { p.leading = kLeading; });
+  expect_fp8_refused("C's 28 rows", [](Bf16Product& p) { p.rows_of_d = 28; });
+  expect_fp8_refused("a scale is not 16-byte aligned", [](Bf16Product& p) { p.a_scale = p.c_pointer + 2; });
+  expect_refused("only FP8 matrices have scales", [](Bf16Product& p) { p.a_scale = p.c_pointer; });
 }
 
 TEST(CublasLt, MayHaveNoEpilogues) {
