@@ -83,7 +83,7 @@ facts() {
   "$SNUG_PYTHON" -c '
 import importlib.metadata
 for package in sorted(importlib.metadata.distributions(), key=lambda package: package.name):
-    if package.name.startswith(("torch", "transformers", "triton", "nvidia-cublas", "nvidia-cudnn", "nvidia-nccl")):
+    if package.name.startswith(("torch", "transformers", "peft", "triton", "nvidia-cublas", "nvidia-cudnn", "nvidia-nccl")):
         print(package.name, package.version)'
 }
 export -f facts has
@@ -324,6 +324,9 @@ fi
 if wanted xl-256k-7gib || wanted xl-256k-resident; then
   part xl-summary 10 "$python" scripts/peer/offload_table.py "$out"/xl-256k-{resident,7gib}.log
 fi
+# PyTorch keeps its 15 GiB of weights on the card during snug's turn.
+versus lora-8b 90 configs/llama3-8b-lora-8gb.toml --set memory.budget=50GiB --set data.seq_len=2048 \
+  --set train.batch_size=16 --set train.micro_batch=2 --by-block "${qwen_sizes[@]}"
 
 extra profile 20 "${bench[@]}" "${gpt2[@]}" --profile --steps $steps
 in_fp8 extra qwen-0.5b-fp8 25 configs/qwen2.5-0.5b.toml --set train.micro_batch=16

@@ -1,5 +1,5 @@
-// Lays the B matrices of several adapters out as the blocks of one, and takes their gradients back out of it.
-// A thread has one element of the stacked matrix, so any rank will do. Both are bound by launch latency.
+// Lays the B matrices of several adapters out as the blocks of one.
+// A thread has one element of the stacked matrix, so any rank will do. Bound by launch latency.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
 #include "ops/lora.hpp"
@@ -38,26 +38,12 @@ __global__ void __launch_bounds__(kBlockThreads) block_diagonal_kernel(op::Block
   }
 }
 
-__global__ void __launch_bounds__(kBlockThreads) block_diagonal_backward_kernel(op::BlockDiagonalBackward<Bf16> args) {
-  const BlockDiagonalShape& shape = args.shape;
-  const int element = whole_grid().rank;
-  if (element >= stacked_elements(shape)) return;
-  const Place place = place_of(shape, element);
-  args.d_stacked[element] += shape.scale * args.d_out[place.first + place.block * shape.columns];
-}
-
 }  // namespace
 
 template <>
 void run(Context& context, const op::BlockDiagonal<Bf16>& args) {
   launch(context, "laying out adapters", block_diagonal_kernel, ceil_div(stacked_elements(args.shape), kBlockThreads),
          kBlockThreads, args);
-}
-
-template <>
-void run(Context& context, const op::BlockDiagonalBackward<Bf16>& args) {
-  launch(context, "collecting the adapters' gradients", block_diagonal_backward_kernel,
-         ceil_div(stacked_elements(args.shape), kBlockThreads), kBlockThreads, args);
 }
 
 }  // namespace snug::cuda

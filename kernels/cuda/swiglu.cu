@@ -1,12 +1,11 @@
-// Forward:  out = silu * up * scale, with silu = gate * s and s = sigmoid(gate).
-// Backward: d_gate = d_out * scale * up * (s + silu * (1 - s));  d_up = d_out * scale * silu;
-//           d_scale = the row's sum of d_out * silu * up.
+// SwiGLU and its gradient (swiglu.cuh), times a scale for each row. d_scale is the row's sum of d_out * silu * up.
 //
 // A block takes a row, and a thread has two 16-byte packs of each input in flight. Bound by memory: 6 bytes an output
 // forward, 10 backward.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/maximum.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/swiglu.cuh"
 #include "ops/elementwise.hpp"
 
 namespace snug::cuda {
@@ -19,8 +18,6 @@ struct Inputs {
   Bf16s<N> gate, up, d_out;
 };
 
-__device__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
-
 __global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(op::SwiGlu<Bf16> args) {
   const int64_t row = blockIdx.x, columns = args.shape.columns;
   const Bf16* x = args.x + 2 * row * columns;
@@ -29,7 +26,7 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(op::SwiGlu<Bf16> 
   RunningMaximum maximum;
   for_each_span<kBf16Pack, kInFlight>(whole_block(), columns, fetch, [&](auto at, const auto& in) {
     store(args.out + row * columns, at,
-          maximum.round(map(at, [&](int i) { return in.gate[i] * sigmoid(in.gate[i]) * in.up[i] * scale; })));
+          maximum.round(map(at, [&](int i) { return swiglu(in.gate[i], in.up[i]) * scale; })));
   });
   maximum.finish(args.maximum);
 }
@@ -48,11 +45,10 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiG
     Floats<N> d_gate, d_up;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const float s = sigmoid(in.gate[i]), silu = in.gate[i] * s;
-      const float d_silu = in.d_out[i] * in.up[i];
-      d_gate[i] = d_silu * (s + silu * (1 - s)) * scale;
-      d_up[i] = in.d_out[i] * silu * scale;
-      d_scale += d_silu * silu;
+      const SwiGluGradients d = swiglu_gradients(in.d_out[i], in.gate[i], in.up[i]);
+      d_gate[i] = d.gate * scale;
+      d_up[i] = d.up * scale;
+      d_scale += d.up * in.up[i];
     }
     store(d_x, at, maximum.round(d_gate));
     store(d_x + columns, at, maximum.round(d_up));

@@ -3,7 +3,8 @@
 
 PyTorch gets snug's model, batch, micro-batch, threads, clipping and optimizer; its attention and its AdamW are fused.
 On the CPU it runs both eager and compiled; on CUDA compiled, under bf16 autocast, with a padded vocab. Each side has a
-process of its own. PyTorch's stay alive between rounds, idle, so that they compile once.
+process of its own. PyTorch's stay alive between rounds, idle, so that they compile once. Under LoRA, PyTorch adapts
+every linear layer of the blocks, with peft if that is installed.
 """
 
 import argparse

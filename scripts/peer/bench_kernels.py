@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Sets snug's kernels beside their peers: attention beside cuDNN and PyTorch, the norms beside a plain copy, and the
-vocab loss beside torch.compile.
+"""Sets snug's kernels beside their peers: attention beside cuDNN and PyTorch, the norms beside a plain copy, the
+vocab loss beside torch.compile, and the fused matmuls beside cuBLASLt.
 
 tests/benchmarks/kernel_times.cpp times snug and cuDNN. PyTorch then gets the same shapes, in bf16 on a card.
 """
@@ -146,6 +146,20 @@ def report_vocab(lines: list[Line], peer: Torch) -> list[str]:
     ]
 
 
+def report_fused_matmuls(lines: list[Line]) -> list[str]:
+    print(f"\n{'fused matmuls':60}{'ms':>14}{'TFLOP/s':>14}")
+    ratios: dict[str, list[float | None]] = {}
+    for (op, shape), group in itertools.groupby(lines, lambda line: (line["op"], line["shape"])):
+        variants = list(group)
+        for line in variants:
+            cells = shown(over(line["seconds"], 1e-3), ".3f"), shown(over(line["flops"] / 1e12, line["seconds"]), ".3g")
+            print(f"{f'{op} {shape}: ' + line['variant']:60}{cells[0]:>14}{cells[1]:>14}")
+        library = fastest(line for line in variants if line["variant"] == "library")
+        own = fastest(line for line in variants if line["variant"].startswith(OWN_FAMILIES))
+        ratios.setdefault("SwiGLU" if "swiglu" in op else "LoRA", []).append(over(library, own))
+    return [f"{name} matmuls against cuBLASLt: {spread(values, '.2f')}" for name, values in ratios.items()]
+
+
 def lines_of(command: list[str], seconds: int) -> tuple[list[Line], str]:
     """What the program printed, and why it stopped short if it did: one kernel's crash must not cost all times."""
     try:
@@ -184,15 +198,16 @@ def main() -> None:
         if "error" in line:
             print(f"{line['op']} as {line.get('variant', 'it is')} failed: {line['error']}")
 
-    reports: dict[str, Callable[[list[Line]], list[str]]] = {
-        "norm": lambda own: report_norms(own, copy_rate),
-        "vocab": lambda own: report_vocab(own, peer),
-        "attention": lambda own: report_attention(own, peer),
+    reports: dict[tuple[str, ...], Callable[[list[Line]], list[str]]] = {
+        ("norm",): lambda own: report_norms(own, copy_rate),
+        ("vocab",): lambda own: report_vocab(own, peer),
+        ("attention",): lambda own: report_attention(own, peer),
+        ("matmul", "adapter"): report_fused_matmuls,
     }
-    for op, report in reports.items():
-        own = [line for line in lines if line["op"].startswith(op)]
+    for prefixes, report in reports.items():
+        own = [line for line in lines if line["op"].startswith(prefixes)]
         if own and fault and own[-1] is lines[-1]:
-            print(f"\n{op} gets no ratio, as its worst shape may be missing", *map(json.dumps, own), sep="\n")
+            print(f"\n{prefixes[0]} gets no ratio, as its worst shape may be missing", *map(json.dumps, own), sep="\n")
         elif own:
             print(*report(own), sep="\n")
     if fault:

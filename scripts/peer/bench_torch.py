@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from bench_models import make_loss, make_model
+from bench_models import describe_adapters, make_loss, make_model
 from job import Optimizer
 from torch_optimizers import make_optimizer
 
@@ -47,7 +47,9 @@ def make_step(settings: dict[str, Any], mode: str) -> Callable[[], None]:
     vocab = settings["vocab"] + (-settings["vocab"] % CUDA_VOCAB_MULTIPLE if device == "cuda" else 0)
     with torch.device(device):
         loss_of: torch.nn.Module = Loss(settings, vocab, mode)
-    parameters = list(loss_of.parameters())
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()  # frozen weights were made in fp32
+    parameters = [parameter for parameter in loss_of.parameters() if parameter.requires_grad]
     optimizer = make_optimizer(parameters, Optimizer(name=settings["optimizer"]), fused=True)
     without_sum: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
     if torch.distributed.is_initialized():
@@ -93,9 +95,9 @@ def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     settings = json.loads(sys.argv[2])
-    if unmatched := settings.keys() & {"experts", "lora_rank", "sam_fraction"}:
+    if unmatched := settings.keys() & {"experts", "lora_targets", "sam_fraction"}:
         sys.exit(
-            f"PyTorch's side trains whole dense models in one pass, and the job has {', '.join(sorted(unmatched))}"
+            f"PyTorch's side trains or adapts all of a dense model in one pass, and the job has {', '.join(sorted(unmatched))}"
         )
     cuda = settings["device"] == "cuda"
     if not cuda:
@@ -105,7 +107,8 @@ def main() -> None:
     step = make_step(settings, sys.argv[1])
     for _ in range(WARMUP_STEPS):
         step()
-    print(json.dumps({"version": torch.__version__}), file=replies, flush=True)
+    version = torch.__version__ + (f", {describe_adapters()}," if "lora_rank" in settings else "")
+    print(json.dumps({"version": version}), file=replies, flush=True)
 
     for line in sys.stdin:
         tokens_per_s = settings["batch_size"] * settings["seq_len"] / mean_seconds(step, int(line), cuda)

@@ -118,7 +118,7 @@ Findings kernel_findings(const std::vector<TunedCase>& tuned_cases) {
     if (tuned.shape.empty() && tuned.results.front().outcome == TrialResult::Outcome::passed) {
       others.insert(tuned.op);
     } else if (const std::string results = describe_results(tuned, ranking); !results.empty()) {
-      found.lines.push_back(fmt::format("{:<22}{:<30}{}", tuned.op, tuned.shape, results));
+      found.lines.push_back(fmt::format("{:<24}{:<30}{}", tuned.op, tuned.shape, results));
     }
   }
   if (!others.empty()) found.lines.push_back(fmt::format("passed too: {}", fmt::join(others, ", ")));

@@ -1,5 +1,6 @@
 #include "graph/linear.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -21,7 +22,7 @@ Weight declare_parts(const Scope& scope, std::string_view name, const std::vecto
 }
 
 Tensor project(const Scope& scope, const Tensor& x, const Weight& weight, const Weight& bias,
-               const LinearOptions& options, bool overwrites_gradient = false) {
+               const LinearOptions& options) {
   Recorder& r = scope.recorder();
   const bool inputs_first = options.inputs_first;
   const int64_t rows = x.rows;
@@ -41,8 +42,7 @@ Tensor project(const Scope& scope, const Tensor& x, const Weight& weight, const 
     if (bias.gradient) r.record(op::ColumnSum<>{{rows, outputs}, d_out, bias.gradient});
     // The weight's gradient comes first: it is the last reader of x, whose bytes d_x can then take.
     if (weight.gradient) {
-      AccumulatorOperand sum = weight.gradient;
-      sum.overwrites = overwrites_gradient;
+      const AccumulatorOperand sum = weight.gradient;
       r.record(inputs_first ? op::MatmulAdd<>{{inputs, outputs, rows, true, false}, x, d_out, sum}
                             : op::MatmulAdd<>{{outputs, inputs, rows, true, false}, d_out, x, sum});
     }
@@ -57,17 +57,11 @@ Tensor project(const Scope& scope, const Tensor& x, const Weight& weight, const 
 
 // Lays out the parts' B matrices as one block-diagonal matrix, with a row for each output of all the parts. The rows of
 // a part without an adapter are zero. Adjacent parts that have adapters share one op.
-Weight lay_out_blocks(const Scope& scope, const Weight& b, const std::vector<LinearPart>& parts, int64_t columns) {
-  Recorder& r = scope.recorder();
+void lay_out_blocks(Recorder& r, const Tensor& b, const std::vector<LinearPart>& parts, const Tensor& blocks) {
   const Lora& lora = r.settings().lora;
-  int64_t outputs = 0;
-  for (const LinearPart& part : parts) outputs += part.outputs;
-  const Weight blocks{r.activation(scope.name("lora_B.blocks"), outputs, columns),
-                      r.tensor(scope.name("lora_B.blocks.grad"), Role::scratch, DType::f32, outputs, columns)};
-
   int64_t row = 0, stacked_row = 0, block = 0;
   for (auto part = parts.begin(); part != parts.end();) {
-    BlockDiagonalShape shape{.blocks = columns / lora.rank, .columns = lora.rank, .scale = lora.scale};
+    BlockDiagonalShape shape{.blocks = blocks.columns / lora.rank, .columns = lora.rank, .scale = lora.scale};
     const bool adapts = lora.adapts(part->name);
     int64_t rows = 0;
     for (; part != parts.end() && lora.adapts(part->name) == adapts; ++part) {
@@ -75,26 +69,36 @@ Weight lay_out_blocks(const Scope& scope, const Weight& b, const std::vector<Lin
       rows += part->outputs;
     }
     if (adapts) {
-      r.record(op::BlockDiagonal<>{shape, b.value.row_range(stacked_row, rows), blocks.value.row_range(row, rows)});
-      const op::BlockDiagonalBackward<> backward{shape, blocks.gradient.row_range(row, rows),
-                                                 b.gradient.row_range(stacked_row, rows)};
-      r.on_backward([&r, backward] { r.record(backward); });
+      r.record(op::BlockDiagonal<>{shape, b.row_range(stacked_row, rows), blocks.row_range(row, rows)});
       stacked_row += rows;
     } else {
-      r.record(op::Fill<>{std::byte{0}, blocks.value.row_range(row, rows)});
+      r.record(op::Fill<>{std::byte{0}, blocks.row_range(row, rows)});
     }
     row += rows;
   }
-  return blocks;
 }
 
-// scale * x * transpose(B * A), initialised as peft does it. The parts' A matrices run as one matmul, and so do their B
-// matrices, as one block-diagonal matrix. These matmuls are memory-bound, so the zeros cost next to nothing.
-Tensor adapter(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts) {
-  const Lora& lora = scope.recorder().settings().lora;
+AdapterShape adapter_shape(const Lora& lora, int64_t rows, const std::vector<LinearPart>& parts) {
+  AdapterShape shape{.rows = rows, .rank = lora.rank, .scale = lora.scale};
+  for (const LinearPart& part : parts) {
+    if (lora.adapts(part.name)) {
+      shape.first[shape.blocks] = shape.columns;
+      shape.count[shape.blocks++] = part.outputs;
+    }
+    shape.columns += part.outputs;
+  }
+  return shape;
+}
+
+// The layer's own output plus scale * x * transpose(B * A), with A and B initialised as peft does it. The parts' A
+// matrices run as one matmul, and so do their B matrices, as one block-diagonal matrix. In each direction the thin
+// matmul that adds to the main one's result is recorded next to it, so that the two can be fused.
+Tensor project_with_adapters(const Scope& scope, const Tensor& x, const Weight& weight, const Weight& bias,
+                             const std::vector<LinearPart>& parts, LinearOptions options) {
+  Recorder& r = scope.recorder();
+  const Lora& lora = r.settings().lora;
   std::vector<LinearPart> adapted = parts;
   std::erase_if(adapted, [&](const LinearPart& part) { return !lora.adapts(part.name); });
-  if (adapted.empty()) return {};
   const Init init = uniform(1 / std::sqrt(static_cast<float>(x.columns)));
   const Weight a = declare_parts(scope, kAdapterA, adapted, [&](int64_t) {
     return Parameter{.shape = {lora.rank, x.columns}, .init = init, .use = Parameter::Use::adapter};
@@ -102,9 +106,31 @@ Tensor adapter(const Scope& scope, const Tensor& x, const std::vector<LinearPart
   const Weight b = declare_parts(scope, kAdapterB, adapted, [&](int64_t outputs) {
     return Parameter{.shape = {outputs, lora.rank}, .init = constant(0), .use = Parameter::Use::adapter};
   });
-  const Tensor low_rank = project(scope / "lora_A", x, a, {}, {});
-  const Weight blocks = lay_out_blocks(scope, b, parts, low_rank.columns);
-  return project(scope / "lora_B", low_rank, blocks, {}, {}, /*overwrites_gradient=*/true);
+
+  const AdapterShape shape = adapter_shape(lora, x.rows, parts);
+  const int64_t ranks = shape.blocks * shape.rank;
+  const Tensor low = r.activation(scope.name("lora_A.out"), x.rows, ranks);
+  const Tensor blocks = r.activation(scope.name("lora_B.blocks"), shape.columns, ranks);
+  const Tensor change = r.activation(scope.name("lora_B.out"), x.rows, shape.columns);
+  r.record(op::Matmul<>{.shape = {x.rows, ranks, x.columns, false, true}, .a = x, .b = a.value, .out = low});
+  lay_out_blocks(r, b.value, parts, blocks);
+  r.record(op::Matmul<>{.shape = {x.rows, shape.columns, ranks, false, true}, .a = low, .b = blocks, .out = change});
+  r.on_backward([=, &r] {
+    r.record(op::Matmul<>{.shape = {x.rows, x.columns, ranks},
+                          .a = r.gradient(low),
+                          .b = a.value,
+                          .addend = r.gradient(x),
+                          .out = r.replace_gradient(x)});
+  });
+
+  options.residual = change;
+  const Tensor out = project(scope, x, weight, bias, options);
+  r.on_backward([=, &r] {
+    const Tensor d_low = r.first_gradient(low);
+    r.record(op::AdapterBackward<>{shape, r.gradient(out), b.value, low, d_low, b.gradient});
+    r.record(op::MatmulAdd<>{{ranks, x.columns, x.rows, true, false}, d_low, x, a.gradient});
+  });
+  return out;
 }
 
 Tensor add_residual(const Scope& scope, const Tensor& x, const Tensor& residual) {
@@ -118,7 +144,8 @@ Tensor add_residual(const Scope& scope, const Tensor& x, const Tensor& residual)
   return sum;
 }
 
-Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts, LinearOptions options) {
+Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts,
+                    const LinearOptions& options) {
   const Weight weight = declare_parts(scope, "weight", parts, [&](int64_t outputs) {
     return Parameter{.shape = options.inputs_first ? std::vector{x.columns, outputs} : std::vector{outputs, x.columns},
                      .init = options.init,
@@ -126,13 +153,13 @@ Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<Linea
   });
   const auto zeros = [](int64_t outputs) { return Parameter{.shape = {outputs}, .init = constant(0)}; };
   const Weight bias = options.bias ? declare_parts(scope, "bias", parts, zeros) : Weight{};
-  const Tensor change = options.adapts ? adapter(scope, x, parts) : Tensor{};
-  if (!change) return project(scope, x, weight, bias, options);
+  const auto adapts = [&](const LinearPart& part) { return scope.recorder().settings().lora.adapts(part.name); };
+  if (!options.adapts || std::none_of(parts.begin(), parts.end(), adapts))
+    return project(scope, x, weight, bias, options);
   // The adapter's small output would round away if added straight to a bf16 residual, so it is added to the layer's own
   // output first.
-  const Tensor residual = std::exchange(options.residual, change);
-  const Tensor out = project(scope, x, weight, bias, options);
-  return residual ? add_residual(scope, out, residual) : out;
+  const Tensor out = project_with_adapters(scope, x, weight, bias, parts, options);
+  return options.residual ? add_residual(scope, out, options.residual) : out;
 }
 
 }  // namespace

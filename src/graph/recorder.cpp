@@ -90,10 +90,7 @@ Graph Recorder::finish() {
   }
   ops_ = nullptr;
   if (settings_.fp8) use_fp8_matmuls(graph_);
-  for (Stage& stage : graph_.stages) {
-    stage.forward = with_fused_matmuls(stage.forward);
-    stage.backward = with_fused_matmuls(stage.backward);
-  }
+  fuse_matmuls(graph_);
   fuse_maxima(graph_);  // last, because a SwiGLU or GELU that became part of a matmul takes none
   return std::move(graph_);
 }

@@ -12,8 +12,13 @@ namespace snug {
 Target with_allowed_kernels(Target target, const Config& config) {
   target.variants = [all = target.variants, &config](const Op& op) {
     std::vector<KernelVariant> variants = all(op);
-    const auto asked = kind_of(op) == OpKind::attention ? config.kernels.attention : config.kernels.vocab;
-    if (variants.empty() || (!asked && config.kernels.tune)) return variants;
+    if (variants.empty()) return variants;
+    const bool is_matmul = is_fused_by_snug(op);
+    const auto asked = kind_of(op) == OpKind::attention ? config.kernels.attention
+                       : is_matmul                      ? config.kernels.matmul
+                                                        : config.kernels.vocab;
+    if (!asked && config.kernels.tune) return variants;
+    if (is_matmul && variants.size() == 1) return variants;  // only the library takes this shape
     std::erase_if(variants, [&](KernelVariant variant) {
       return (variant.family == KernelVariant::Family::library) != (asked == KernelChoice::library);
     });

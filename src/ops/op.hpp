@@ -9,6 +9,7 @@
 #include "ops/embedding.hpp"
 #include "ops/experts.hpp"
 #include "ops/fp8.hpp"
+#include "ops/fused_matmul.hpp"
 #include "ops/lora.hpp"
 #include "ops/matmul.hpp"
 #include "ops/muon.hpp"
@@ -26,13 +27,14 @@ using Op =
     VariantOf<op::Rotary, op::RotaryBackward, op::Attention, op::AttentionBackward, op::CachedAttention, op::Add,
               op::Convert, op::Gelu, op::GeluBackward, op::SwiGlu, op::SwiGluBackward, op::Embedding,
               op::EmbeddingBackward, op::Route, op::RouteBackward, op::GroupedMatmul, op::GroupedMatmulAdd, op::Combine,
-              op::RouterStats, op::BalanceLoss, op::ExpertLoad, op::BlockDiagonal, op::BlockDiagonalBackward,
-              op::PutRows, op::FindIds, op::Matmul, op::MatmulGelu, op::MatmulGeluBackward, op::MatmulAdd,
-              op::ColumnSum, op::Norm, op::NormBackward, op::SquareSum, op::LatchFailure, op::AdamW, op::AdafactorSums,
-              op::AdafactorAverages, op::AdafactorApply, op::Ascend, op::AllReduce, op::ReduceScatter, op::AllGather,
-              op::Fill, op::Copy, op::LoadBatch, op::ReadTotals, op::GuardCheck, op::GuardReport, op::VocabStatistics,
-              op::LossSum, op::VocabGradients, op::SliceIds, op::VocabMerge, op::MuonMomentum, op::NewtonSchulz,
-              op::MuonApply, op::Maximum, op::Quantize, op::Fp8Matmul, op::Fp8MatmulAdd>;
+              op::RouterStats, op::BalanceLoss, op::ExpertLoad, op::BlockDiagonal, op::AdapterBackward, op::PutRows,
+              op::FindIds, op::Matmul, op::MatmulGelu, op::MatmulGeluBackward, op::MatmulLowRank, op::MatmulSwiGlu,
+              op::MatmulSwiGluBackward, op::MatmulAdd, op::ColumnSum, op::Norm, op::NormBackward, op::SquareSum,
+              op::LatchFailure, op::AdamW, op::AdafactorSums, op::AdafactorAverages, op::AdafactorApply, op::Ascend,
+              op::AllReduce, op::ReduceScatter, op::AllGather, op::Fill, op::Copy, op::LoadBatch, op::ReadTotals,
+              op::GuardCheck, op::GuardReport, op::VocabStatistics, op::LossSum, op::VocabGradients, op::SliceIds,
+              op::VocabMerge, op::MuonMomentum, op::NewtonSchulz, op::MuonApply, op::Maximum, op::Quantize,
+              op::Fp8Matmul, op::Fp8MatmulAdd>;
 
 // The operands of an op that are in use, in the order of their declaration.
 template <class SpanType>

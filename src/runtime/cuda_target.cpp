@@ -1,5 +1,6 @@
 #include "base/overloaded.hpp"
 #include "kernels/cuda/cublas_lt.hpp"
+#include "kernels/cuda/fused_variants.hpp"
 #include "kernels/cuda/hopper_checks.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "runtime/cuda_device.hpp"
@@ -28,6 +29,10 @@ std::vector<KernelVariant> variants_on(const cuda::Machine& m, const Op& op) {
           },
           [&](const op::VocabStatistics<>& o) { return vocab_variants(m, o.shape); },
           [](const op::VocabGradients<>& o) { return cuda::vocab_gradients_variants(o.shape); },
+          [&](const op::MatmulLowRank<>& o) { return fused_matmul_variants(m, o.shape, o.rank); },
+          [&](const op::MatmulSwiGlu<>& o) { return fused_matmul_variants(m, o.shape, o.rank); },
+          [&](const op::MatmulSwiGluBackward<>& o) { return fused_matmul_variants(m, o.shape, o.rank); },
+          [](const op::AdapterBackward<>& o) { return cuda::adapter_backward_variants(o.shape); },
           [](const auto&) { return std::vector<KernelVariant>(); },
       },
       op);

@@ -11,7 +11,27 @@ namespace {
 
 bool is_library(KernelVariant variant) { return variant.family == KernelVariant::Family::library; }
 
+// What decides the speed of a matmul that snug can fuse, other than its rows. Empty for other ops.
+std::string describe_fused(const Op& op) {
+  return std::visit(
+      []<class One>(const One& o) {
+        std::string text;
+        if constexpr (std::is_same_v<One, op::AdapterBackward<>>) {
+          const AdapterShape& s = o.shape;
+          text = fmt::format("{} of {} columns, {} of rank {}", s.adapted_columns(), s.columns, s.blocks, s.rank);
+        } else if constexpr (requires { o.low_a; }) {
+          text = fmt::format("{}x{} N{}, rank {}", o.shape.n, o.shape.k, o.shape.b_transposed ? 'T' : 'N', o.rank);
+          if constexpr (requires { o.bias; }) text += o.bias ? ", bias" : "";
+          if constexpr (requires { o.residual; }) text += o.residual ? ", residual" : "";
+        }
+        return text;
+      },
+      op);
+}
+
 }  // namespace
+
+bool is_fused_by_snug(const Op& op) { return !describe_fused(op).empty(); }
 
 bool has_epilogue(const Op& op) {
   if (const auto* adding = std::get_if<op::MatmulAdd<>>(&op)) return adding->a_sums || adding->b_sums;
@@ -23,7 +43,8 @@ std::vector<KernelVariant> candidates_for(const Op& op, const Target& target) {
   std::erase_if(variants, [&](KernelVariant variant) {
     return target.scratch_bytes(with_variant(op, variant)) > scratch_of(op)->bytes;
   });
-  if (kind_of(op) == OpKind::matmul && std::none_of(variants.begin(), variants.end(), is_library))
+  if (kind_of(op) == OpKind::matmul && !is_fused_by_snug(op) &&
+      std::none_of(variants.begin(), variants.end(), is_library))
     variants.push_back({KernelVariant::Family::library});
   if (kind_of(op) != OpKind::attention && std::any_of(variants.begin(), variants.end(), is_library)) {
     for (uint8_t algorithm = 1; algorithm <= cuda_unsplit_algorithm(); ++algorithm)
@@ -38,6 +59,7 @@ std::string describe_shape(const Op& op) {
       [](const MatmulShape& s) {
         return fmt::format("{}x{}x{} {}{}", s.m, s.n, s.k, s.a_transposed ? 'T' : 'N', s.b_transposed ? 'T' : 'N');
       },
+      [](const AdapterShape& s) { return fmt::format("{}x{}, {} of rank {}", s.rows, s.columns, s.blocks, s.rank); },
       [](const VocabShape& s) { return fmt::format("{}x{}x{}", s.rows, s.vocab, s.width); },
       [](const AttentionShape& s) {
         return fmt::format("{}x{}, {}/{} heads of {}", s.sequences, s.length, s.heads, s.kv_heads, s.head_size);
@@ -52,6 +74,8 @@ std::string describe_shape(const Op& op) {
 
 std::string choice_key(const Op& op) {
   if (kind_of(op) != OpKind::matmul) return std::string(name_of(op));
+  // All micro-batches share the choice, and so do evaluation and recompute: a kernel that fails its check runs in none.
+  if (is_fused_by_snug(op)) return fmt::format("{} {}", name_of(op), describe_fused(op));
   // A bias or an addend makes it another problem for the library.
   const auto all = operands(op);
   const auto count =

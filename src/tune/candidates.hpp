@@ -14,6 +14,9 @@ namespace snug {
 // snug's own kernel does the epilogue.
 bool has_epilogue(const Op& op);
 
+// Whether the op is a matmul that snug has kernels of its own for, beside a library variant that takes several steps.
+bool is_fused_by_snug(const Op& op);
+
 // For an op of a plan: the target's variants that fit the op's scratch, followed by cuBLASLt's other algorithms.
 std::vector<KernelVariant> candidates_for(const Op& op, const Target& target);
 

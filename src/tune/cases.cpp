@@ -139,7 +139,8 @@ std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& reques
                        candidates_for(*planned.at(key), request.targets.device),
                        {},
                        {isolate(real, request.length, {}, {op})}});
-      if (!has_epilogue(op)) continue;
+      cases.back().prefers_library = is_fused_by_snug(op);
+      if (!has_epilogue(op) && !is_fused_by_snug(op)) continue;
       shrink(op);
       cases.back().reduced = isolate(real, request.length, {}, {op});
     }

@@ -14,8 +14,9 @@ struct TuningCase {
   std::string key;  // as choice_key gives it
   std::string op, shape;
   std::vector<KernelVariant> variants;
-  Program reduced;            // small enough for the CPU to be the reference
-  std::vector<Program> real;  // at each shape that the choice will run at, the largest first
+  Program reduced;               // small enough for the CPU to be the reference
+  std::vector<Program> real;     // at each shape that the choice will run at, the largest first
+  bool prefers_library = false;  // where the variants are timed, snug's own must be clearly faster
 };
 
 // `request` is the one that the plan was made for.

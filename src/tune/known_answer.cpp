@@ -25,6 +25,18 @@ Matmuls matmuls_of(const op::MatmulAdd<>& o) { return {{o, o.shape, o.a, o.b, o.
 Matmuls matmuls_of(const op::Fp8Matmul<>& o) { return {{o, o.shape, o.a, o.b, o.out, {}, o.a_scale, o.b_scale}}; }
 Matmuls matmuls_of(const op::Fp8MatmulAdd<>& o) { return {{o, o.shape, o.a, o.b, o.sum, {}, o.a_scale, o.b_scale}}; }
 
+Matmuls matmuls_of(const op::MatmulLowRank<>& o) { return {{o, o.shape, o.a, o.b, o.out}}; }
+
+Matmuls matmuls_of(const op::MatmulSwiGlu<>& o) {
+  return o.inner ? Matmuls{{o, o.shape, o.a, o.b, o.inner}} : Matmuls{};
+}
+
+// The op does not store its sum, so the library's matmul runs by itself, into the first half of d_inner.
+Matmuls matmuls_of(const op::MatmulSwiGluBackward<>& o) {
+  if (!runs_in_steps(o.shape.kernel)) return {};
+  return {plain_matmul(o.shape, o.a, o.b, o.d_inner.slice(0, o.shape.m * o.shape.n))};
+}
+
 // The shapes are those of kernels/cuda/vocab.cu.
 Matmuls matmuls_of(const op::VocabGradients<>& o) {
   const VocabShape& s = o.shape;

@@ -78,6 +78,12 @@ void require_agreement(std::span<TrialResult> results) {
   for (size_t shape = 0; shape < shapes; ++shape) require_agreement_at(shape, results);
 }
 
+void prefer_timed_library(std::span<TrialResult> results) {
+  std::stable_partition(results.begin(), results.end(), [](const TrialResult& result) {
+    return result.seconds && result.variant.family == KernelVariant::Family::library;
+  });
+}
+
 void order_as(std::span<const std::string> earlier, std::vector<std::string>& names) {
   std::stable_sort(names.begin(), names.end(), [&](const std::string& a, const std::string& b) {
     return std::find(earlier.begin(), earlier.end(), a) < std::find(earlier.begin(), earlier.end(), b);

@@ -43,6 +43,9 @@ std::string_view name_of(TrialResult::Outcome outcome);
 // Marks as wrong the variants whose outputs differ from the majority's. A tie trusts the library most, and sm90 least.
 void require_agreement(std::span<TrialResult> results);
 
+// Lists the library's variants that have a time first, so that another must be clearly faster to be chosen.
+void prefer_timed_library(std::span<TrialResult> results);
+
 // Moves the names that `earlier` has to the front, in its order.
 void order_as(std::span<const std::string> earlier, std::vector<std::string>& names);
 

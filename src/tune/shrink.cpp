@@ -86,6 +86,26 @@ void shrink_one(op::Quantize<>& o) {
   o.transposed.bytes = o.shape.columns * padded_for_fp8(o.shape.rows);
 }
 
+void shrink_one(op::MatmulLowRank<>& o) {
+  reduce(o.shape.m, o.a, o.low_a, o.residual, o.out);
+  reduce(o.shape.n, o.b, o.low_b, o.residual, o.out, o.bias);
+  reduce(o.shape.k, o.a, o.b);
+}
+
+void shrink_one(op::MatmulSwiGlu<>& o) {
+  reduce(o.shape.m, o.a, o.low_a, o.inner, o.out);
+  reduce(o.shape.n, o.b, o.low_b, o.inner, o.out, o.bias);
+  reduce(o.shape.k, o.a, o.b);
+}
+
+void shrink_one(op::MatmulSwiGluBackward<>& o) {
+  reduce(o.shape.m, o.a, o.low_a, o.inner, o.d_inner);
+  reduce(o.shape.n, o.b, o.low_b, o.inner, o.d_inner);
+  reduce(o.shape.k, o.a, o.b);
+}
+
+void shrink_one(op::AdapterBackward<>& o) { reduce(o.shape.rows, o.d_out, o.low, o.d_low); }
+
 void shrink_one(op::GroupedMatmul<>& o) {
   reduce(o.shape.n, o.b, o.out);
   reduce(o.shape.k, o.a, o.b);

@@ -39,6 +39,14 @@ void mark_repeats(std::vector<TrialResult>& results, const std::vector<TrialResu
     results[index].is_repeated = results[index].crashed_or_hung() && before[index].crashed_or_hung();
 }
 
+std::vector<TunedCase> in_order_of_preference(std::vector<TunedCase> tuned_cases,
+                                              const std::vector<TuningCase>& cases) {
+  for (size_t index = 0; index < cases.size(); ++index) {
+    if (cases[index].prefers_library) prefer_timed_library(tuned_cases[index].results);
+  }
+  return tuned_cases;
+}
+
 void warn_of_change(std::string_view op, std::string_view before, std::string_view now, std::string_view remedy = "") {
   log::warn(
       "the checkpoint ran {} on {} and this runs it on {}, so the results will differ from an unbroken run's by "
@@ -66,7 +74,7 @@ std::vector<TunedCase> run_tuning_cases(const std::vector<TuningCase>& cases, co
         {tuning_case.key, tuning_case.op, tuning_case.shape, is_cached ? *cached : std::vector<TrialResult>()});
     if (!is_cached) add_trials(tuning_case, trials);
   }
-  if (trials.empty()) return tuned_cases;
+  if (trials.empty()) return in_order_of_preference(std::move(tuned_cases), cases);
 
   log::info("checking and timing the kernels on {}, once for these shapes", card.name);
   const std::optional<std::vector<TrialResult>> results = run_in_workers(trials, timeout_s);
@@ -83,7 +91,7 @@ std::vector<TunedCase> run_tuning_cases(const std::vector<TuningCase>& cases, co
     is_cacheable(own) ? cache.put(cases[index], own) : cache.forget(cases[index]);
   }
   if (results) cache.save();
-  return tuned_cases;
+  return in_order_of_preference(std::move(tuned_cases), cases);
 }
 
 KernelChoices choose_variants(const std::vector<TunedCase>& tuned_cases, const DeviceInfo& card,

@@ -1,5 +1,5 @@
-// kernel_times cpu|cuda [tiny]: times each variant of attention, the norms and the vocab loss on their own, and prints
-// a line of JSON for each. scripts/peer/bench_kernels.py sets them beside their peers.
+// kernel_times cpu|cuda [tiny]: times each variant of attention, the norms, the vocab loss and the fused matmuls on
+// their own, and prints a line of JSON for each. scripts/peer/bench_kernels.py sets them beside their peers.
 #include <fmt/format.h>
 
 #include <cstdio>
@@ -10,10 +10,15 @@
 #include "objectives/next_token.hpp"
 #include "tests/benchmarks/loaded_layer.hpp"
 #include "tests/benchmarks/program.hpp"
+#include "tune/candidates.hpp"
 #include "tune/timing.hpp"
 
 namespace snug {
 namespace {
+
+struct GatedMlp {
+  int64_t rows, width, inner, lora_rank;
+};
 
 struct Sizes {
   int64_t attention_tokens, attention_width;
@@ -21,9 +26,11 @@ struct Sizes {
   int64_t rows;  // of the norms and the loss
   std::vector<std::pair<NormKind, int64_t>> norms;
   int64_t width, vocab;
+  std::vector<GatedMlp> mlps;
 };
 
-// Attention as the FlashAttention papers time it; the norms of the four models in docs/performance.md; GPT-2's head.
+// Attention as the FlashAttention papers time it; the norms of the four models in docs/performance.md; GPT-2's head;
+// and the MLPs of Qwen2.5 0.5B and, with LoRA, of Llama 3 8B.
 const Sizes kFullSizes{
     .attention_tokens = 16384,
     .attention_width = 2048,
@@ -31,8 +38,9 @@ const Sizes kFullSizes{
     .rows = 32768,
     .norms = {{NormKind::layer, 768}, {NormKind::layer, 1600}, {NormKind::rms, 896}, {NormKind::rms, 1536}},
     .width = 768,
-    .vocab = 50257};
-const Sizes kTinySizes{128, 128, {128}, 64, {{NormKind::layer, 64}, {NormKind::rms, 64}}, 64, 257};
+    .vocab = 50257,
+    .mlps = {{16384, 896, 4864, 0}, {8192, 4096, 14336, 16}}};
+const Sizes kTinySizes{128, 128, {128}, 64, {{NormKind::layer, 64}, {NormKind::rms, 64}}, 64, 257, {{64, 128, 128, 8}}};
 
 void print_line(const Json& line) {
   fmt::print("{}\n", line.dump());
@@ -112,6 +120,28 @@ class KernelTimes {
     }
   }
 
+  void time_fused_matmuls(const GatedMlp& mlp) {
+    LoadedLayer layer(device_, {.dtype = dtype(), .length = mlp.rows, .lora = {mlp.lora_rank}}, [&](Recorder& r) {
+      const Scope scope(r, "mlp");
+      const Tensor x = r.activation("x", mlp.rows, mlp.width), residual = r.activation("residual", mlp.rows, mlp.width);
+      const Tensor inner = joined_linear(scope, x, {{"gate", mlp.inner}, {"up", mlp.inner}}, {.bias = false});
+      const Tensor out =
+          linear(scope / "down", swiglu(scope / "act", inner), mlp.width, {.bias = false, .residual = residual});
+      return std::vector{x, residual, r.first_gradient(out)};
+    });
+    for (const Op& op : layer.ops()) {
+      layer.enqueue(op);  // the later ops read its results
+      if (!is_fused_by_snug(op)) continue;
+      for (const KernelVariant variant : variants_of(op)) {
+        print(layer, {with_variant(op, variant)},
+              {{"op", name_of(op)},
+               {"variant", name(variant)},
+               {"shape", describe_shape(op)},
+               {"flops", matmul_flops(op)}});
+      }
+    }
+  }
+
  private:
   DType dtype() const { return device_.info().target.dtype; }
   std::string name(KernelVariant variant) const { return device_.info().is_cuda ? name_of(variant) : "cpu"; }
@@ -155,6 +185,7 @@ void run(const std::vector<std::string>& words) {
   for (const int64_t head_size : {64, 128}) {
     for (const int64_t length : sizes.lengths) times.time_attention(length, head_size);
   }
+  for (const GatedMlp& mlp : sizes.mlps) times.time_fused_matmuls(mlp);
 }
 
 }  // namespace

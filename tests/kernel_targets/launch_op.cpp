@@ -282,6 +282,34 @@ void run_routing(Bench& b, const Sizes& sizes) {
                                    b.output<Bf16>(tokens * width)});
 }
 
+// m, n, k, rank, 1 for sm90, and the epilogue: 0 for a residual, 1 for SwiGLU, 2 for its gradient
+void run_fused_matmul(Bench& bench, const Sizes& sizes) {
+  const int64_t m = sizes.at(0), n = sizes.at(1), k = sizes.at(2), rank = sizes.at(3), epilogue = sizes.at(5);
+  const MatmulShape shape{
+      m, n, k, false, epilogue != 2, {sizes.at(4) != 0 ? KernelVariant::Family::sm90 : KernelVariant::Family::sm80}};
+  const Bf16 *a = bench.values(m * k), *b = bench.values(k * n);
+  const Bf16 *low_a = bench.values(m * rank), *low_b = bench.values(rank * n);
+  if (epilogue == 0) {
+    run(bench.context, op::MatmulLowRank<Bf16>{shape, rank, a, b, low_a, low_b, nullptr, bench.values(m * n),
+                                               bench.output<Bf16>(m * n)});
+  } else if (epilogue == 1) {
+    run(bench.context, op::MatmulSwiGlu<Bf16>{shape, rank, a, b, low_a, low_b, nullptr, bench.output<Bf16>(m * n),
+                                              bench.output<Bf16>(m * n / 2)});
+  } else {
+    run(bench.context, op::MatmulSwiGluBackward<Bf16>{shape, rank, a, b, low_a, low_b, bench.values(2 * m * n),
+                                                      bench.output<Bf16>(2 * m * n)});
+  }
+}
+
+// rows, columns, rank
+void run_adapter_backward(Bench& b, const Sizes& sizes) {
+  const int64_t rows = sizes.at(0), columns = sizes.at(1), rank = sizes.at(2);
+  const AdapterShape shape{rows, columns, rank, 1, {0}, {columns}, 2, {KernelVariant::Family::sm80}};
+  run(b.context, op::AdapterBackward<Bf16>{shape, b.values(rows * columns), b.values(columns * rank),
+                                           b.values(rows * rank), b.output<Bf16>(rows * rank), b.floats(columns * rank),
+                                           b.scratch(op::AdapterBackward<>{shape})});
+}
+
 // count
 void run_square_sum(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
@@ -340,6 +368,8 @@ void run_named(const std::vector<std::string>& words) {
       {"vocab_library", run_vocab_library},
       {"vocab_skipping", run_vocab_skipping},
       {"grouped", run_grouped},
+      {"fused_matmul", run_fused_matmul},
+      {"adapter_backward", run_adapter_backward},
       {"routing", run_routing},
       {"square_sum", run_square_sum},
       {"adamw", run_adamw},

@@ -130,6 +130,33 @@ def grouped() -> Workload:
     return Workload("grouped", (tokens, n, k, experts, top_k), ops)
 
 
+def fused_matmul(*, sm90: bool) -> list[Workload]:
+    # One tile reads each operand once, so its bytes are those that `snug bench --profile` counts.
+    m, n, k, rank = 128, 256 if sm90 else 128, 896, 16  # the depth of Qwen2.5 0.5B
+    kernel = "fused_matmul_kernel_sm90" if sm90 else "fused_matmul_kernel"
+    shape = f"{m} x {n} x {k}, rank {rank}" + (", sm90" if sm90 else "")
+    operands, flops = (m + n) * (k + rank) * BF16, 2 * m * n * (k + rank)
+    columns_moved = {"matmul low rank": 2 * n, "matmul swiglu": n + n // 2, "matmul swiglu backward": 4 * n}
+    return [
+        Workload(
+            "fused_matmul",
+            (m, n, k, rank, int(sm90), epilogue),
+            (Op(f"{name} {shape}", (kernel,), operands + m * columns * BF16, flops),),
+        )
+        for epilogue, (name, columns) in enumerate(columns_moved.items())
+    ]
+
+
+def adapter_backward() -> Workload:
+    # One slab of four strips. The partial sums are written and read, and `snug bench --profile` counts them too.
+    rows, columns, rank, strips = 256, 4096, 16, 4
+    tensors = (rows * columns + 2 * rows * rank + columns * rank) * BF16 + 2 * columns * rank * FP32
+    partial_sums = 2 * (strips * rows + columns) * rank * FP32
+    title = f"adapter backward {rows} x {columns}, rank {rank}, with its partial sums"
+    op = Op(title, ("adapter_backward_kernel", "adapter_sums_kernel"), tensors + partial_sums, 4 * rows * columns * rank)
+    return Workload("adapter_backward", (rows, columns, rank), (op,))
+
+
 def routing() -> Workload:
     sequences, width, experts, top_k = 2, 1024, 8, 2
     tokens = sequences * LENGTH
@@ -202,6 +229,9 @@ WORKLOADS = (
     *vocab(),
     vocab_skipping(),
     grouped(),
+    *fused_matmul(sm90=False),
+    *fused_matmul(sm90=True),
+    adapter_backward(),
     routing(),
     *norm(WIDTH, residual=False),
     *norm(WIDTH, residual=True),

@@ -12,15 +12,15 @@ snug_simulated_test(fp8_ops SIMULATOR --gpu rtx4090 COMMAND op_test --gtest_filt
 snug_simulated_test(fp8_ops_without_epilogues SIMULATOR --gpu rtx5090 --no-epilogues COMMAND op_test --gtest_filter=Cuda*/fp8_matmul*)
 # The tilings for cards with little shared memory.
 snug_simulated_test(ops_on_ada SIMULATOR --gpu rtx4090
-  COMMAND op_test --gtest_filter=Cuda*attention_head_*:Cuda*/grouped*:Cuda*/vocab_masked_long*:Cuda*/vocab_width_past*-*key_tiles_a_block*)
+  COMMAND op_test --gtest_filter=Cuda*attention_head_*:Cuda*/grouped*:Cuda*/fused_swiglu_adapters:Cuda*/vocab_masked_long*:Cuda*/vocab_width_past*-*key_tiles_a_block*)
 
 # Hopper's kernels keep one block on a multiprocessor. With few of those, a block's rings go round many times.
 snug_simulated_test(ops_on_hopper SIMULATOR --gpu h100 --multiprocessors 2
-  COMMAND op_test --gtest_filter=Cuda*ttention*:Cuda*/vocab_width_past*:Cuda*/vocab_uneven*-*key_tiles_a_block*)
+  COMMAND op_test --gtest_filter=Cuda*ttention*:Cuda*/vocab_width_past*:Cuda*/vocab_uneven*:Cuda*/fused*:CudaSwiGlu*-*key_tiles_a_block*)
 if(SNUG_HAS_CUDA)
   foreach(count 1 5 132)
     snug_simulated_test(ops_on_hopper_${count} SIMULATOR --gpu h100 --multiprocessors ${count} --seed ${count}
-      COMMAND op_test --gtest_filter=Cuda*ttention*:Cuda*vocab*:CudaVocab*)
+      COMMAND op_test --gtest_filter=Cuda*ttention*:Cuda*vocab*:CudaVocab*:Cuda*fused*)
     set_tests_properties(ops_on_hopper_${count} PROPERTIES LABELS full)
   endforeach()
 endif()

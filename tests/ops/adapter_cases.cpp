@@ -32,6 +32,7 @@ std::vector<OpCase> adapter_cases() {
       joined_adapter_case("three_blocks", {8, 2}, {{"q", 48}, {"k", 8}, {"v", 16}}),
       joined_adapter_case("outer_two", {3, 2, {"layer.q", "layer.v"}}, {{"q", 48}, {"k", 8}, {"v", 16}}),
       joined_adapter_case("middle_one", {8, 2, {"layer.k"}}, {{"q", 48}, {"k", 8}, {"v", 16}}),
+      joined_adapter_case("fused_two_strips", {16, 0.5f, {"layer.q", "layer.v"}}, {{"q", 1064}, {"k", 8}, {"v", 136}}),
       token_rows_case("few", 3, 37),
       token_rows_case("three_groups", 130, 24),
       skipping(token_rows_case("few", 3, 24)),

@@ -1,4 +1,5 @@
-// Matmuls with what rides on them. The names hold "linear", so that they also run on a cuBLASLt without epilogues.
+// Matmuls with what rides on them. Rows named "linear" also run on a cuBLASLt without epilogues. Those named "fused"
+// are wide enough for snug's own kernels, and also run on Hopper and Ada.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -16,6 +17,39 @@ void record_mlp(Case& t, int64_t width, int64_t inner, LinearOptions options) {
 
 OpCase mlp_case(const std::string& name, int64_t rows, int64_t width, int64_t inner, const LinearOptions& options) {
   return {"linear_gelu_" + name, {.length = rows}, [=](Case& t) { record_mlp(t, width, inner, options); }};
+}
+
+struct GatedMlp {
+  int64_t width, inner;
+  bool bias = false;
+};
+
+Tensor record_gated_mlp(Case& t, const Tensor& x, const GatedMlp& mlp, const Tensor& residual = {}) {
+  const Init init = normal(1 / std::sqrt(static_cast<float>(mlp.width)));
+  const Tensor inner = joined_linear(t.scope(), x, {{"gate", mlp.inner}, {"up", mlp.inner}}, {init, mlp.bias});
+  return linear(t.scope("down"), swiglu(t.scope("act"), inner), mlp.width,
+                {.init = init, .bias = mlp.bias, .residual = residual});
+}
+
+// The input's gradient has been through about eight roundings to bf16, and SwiGLU multiplies rounded numbers.
+constexpr double kGatedMlpError = 1e-2;
+
+OpCase gated_case(const std::string& name, int64_t rows, const GatedMlp& mlp, const Lora& lora = {}) {
+  return {name,
+          {.length = rows, .lora = lora},
+          [=](Case& t) {
+            const Tensor x = t.input(mlp.width);
+            t.output(record_gated_mlp(t, x, mlp, t.input(mlp.width)));
+          },
+          OpCase{}.cpu_error,
+          kGatedMlpError};
+}
+
+// With a rank but no layer to adapt, no weight has a gradient.
+OpCase forward_only_case(const std::string& name, int64_t rows, const GatedMlp& mlp) {
+  return {name, {.length = rows, .lora = {8, 1, {"none"}}, .mode = Mode::evaluation}, [=](Case& t) {
+            record_gated_mlp(t, t.random_matrix("x", t.recorder().settings().dtype, rows, mlp.width), mlp);
+          }};
 }
 
 // The sum holds no numbers at the start.
@@ -48,6 +82,26 @@ TEST(CpuFusion, LeavesAnMlpOnlyProducts) {
   EXPECT_EQ(names_of(stage.backward), (Names{"matmul_add", "matmul_gelu_backward", "matmul_add", "matmul"}));
 }
 
+TEST(CpuFusion, LeavesAGatedMlpOnlyMatmuls) {
+  using Names = std::vector<std::string_view>;
+  const auto stage_of = [](const RecordSettings& settings) {
+    Case t(settings);
+    const Tensor x = t.input(24), out = record_gated_mlp(t, x, {24, 32}, t.input(24));
+    t.output(out);
+    return t.finish().graph.stages[0];
+  };
+  const Stage plain = stage_of({});
+  EXPECT_EQ(names_of(plain.forward), (Names{"matmul_swiglu", "matmul"}));
+  EXPECT_EQ(names_of(plain.backward), (Names{"matmul_add", "matmul_swiglu_backward", "matmul_add", "matmul"}));
+  EXPECT_FALSE(std::get<op::MatmulSwiGlu<>>(stage_of({.mode = Mode::evaluation}).forward[0]).inner);
+
+  const Stage adapted = stage_of({.lora = {4}});
+  EXPECT_EQ(names_of(adapted.forward),
+            (Names{"matmul", "block_diagonal", "matmul_swiglu", "matmul", "block_diagonal", "matmul_low_rank"}));
+  EXPECT_EQ(names_of(adapted.backward), (Names{"adapter_backward", "matmul_add", "matmul_swiglu_backward",
+                                               "adapter_backward", "matmul_add", "matmul_low_rank"}));
+}
+
 }  // namespace
 
 std::vector<OpCase> fusion_cases() {
@@ -58,7 +112,15 @@ std::vector<OpCase> fusion_cases() {
       mlp_case("odd_sizes", 37, 13, 67, {}),  // rows that no GELU epilogue takes
       // From 128 on every side, a CPU with AVX2 takes snug's own matmul.
       mlp_case("large", 131, 130, 264, {.inputs_first = true}),
-      frozen(mlp_case("with_adapters", 63, 24, 72, {})),  // so both matmuls have an addend
+      frozen(mlp_case("with_adapters", 63, 24, 72, {.inputs_first = true})),  // so both matmuls have an addend
+      gated_case("linear_swiglu_one_row", 1, {13, 8}),
+      gated_case("linear_swiglu_bias_and_adapters", 37, {24, 40, true}, {3, 0.5f}),
+      forward_only_case("linear_swiglu_forward_only", 37, {24, 40, true}),
+      gated_case("fused_swiglu_bias", 137, {136, 264, true}),
+      // Three lines of tiles, and two slabs of rows for the adapters' gradients.
+      gated_case("fused_swiglu_adapters", 261, {136, 136, true}, {8, 0.125f}),
+      gated_case("fused_swiglu_ranks_past_a_slice", 9, {136, 128}, {40, 0.125f}),
+      forward_only_case("fused_swiglu_forward_only", 70, {128, 72}),
       overwriting_case("odd_sizes", 37, 67, 13),
       overwriting_case("several_bands_a_thread", 3200, 128, 128),
   };

@@ -198,6 +198,24 @@ TEST(CudaAttention, LaterTokensLeaveEarlierBitsAlone) {
   });
 }
 
+// Recompute runs SwiGLU again without its matmul.
+TEST(CudaSwiGlu, AloneGivesTheBitsOfTheEpilogue) {
+  SNUG_NEEDS_CUDA();
+  Tensor fused, alone;
+  const auto twice = [&](Case& t) {
+    const Tensor inner = linear(t.scope(), t.input(128), 144, {normal(0.5f)});
+    fused = swiglu(t.scope("fused"), inner);
+    alone = swiglu(t.scope("alone"), inner);
+  };
+  for_each_variant(record({"", {.length = 70, .mode = Mode::evaluation}, twice}, DType::bf16),
+                   [&](const Case::Recorded& recorded) {
+                     ASSERT_EQ(name_of(recorded.graph.stages[0].forward.front()), "matmul_swiglu");
+                     const Values values =
+                         run_on_device(*cuda_for_tests().device, recorded.graph, recorded.start, Allocations::bare);
+                     EXPECT_EQ(values.at(fused.buffer), values.at(alone.buffer));
+                   });
+}
+
 Case::Recorded record_vocab(int64_t rows, int64_t vocab, int64_t chunk) {
   constexpr int64_t kWidth = 64;
   const auto head = [=](Case& t) {

@@ -16,6 +16,8 @@ namespace {
 
 double dot(const double* a, const double* b, int64_t count) { return std::inner_product(a, a + count, b, 0.0); }
 
+double silu(double x) { return x / (1 + std::exp(-x)); }
+
 double log_sum_exp(const std::vector<double>& values) {
   const double largest = *std::max_element(values.begin(), values.end());
   double sum = 0;
@@ -45,6 +47,25 @@ class Reference {
   void operator()(const op::MatmulGelu<>& o) {
     (*this)(op::Matmul<>{o.shape, o.a, o.b, o.bias, o.addend, o.inner});
     (*this)(op::Gelu<>{o.shape.m * o.shape.n, Span(o.inner), o.out});
+  }
+
+  void operator()(const op::MatmulLowRank<>& o) {
+    (*this)(op::Matmul<>{o.shape, o.a, o.b, o.bias, o.residual, o.out});
+    if (o.rank > 0) (*this)(op::Matmul<>{low_rank_shape(o.shape, o.rank), o.low_a, o.low_b, {}, Span(o.out), o.out});
+  }
+
+  // A row at a time, since the op may have no `inner` to put gate and up in.
+  void operator()(const op::MatmulSwiGlu<>& o) {
+    const int64_t n = o.shape.n, k = o.shape.k;
+    std::vector<double> inner(n);
+    for (int64_t row = 0; row < o.shape.m; ++row) {
+      for (int64_t j = 0; j < n; ++j) {
+        inner[j] = dot(at(o.a) + row * k, at(o.b) + j * k, k) + (o.bias ? at(o.bias)[j] : 0);
+        if (o.rank > 0) inner[j] += dot(at(o.low_a) + row * o.rank, at(o.low_b) + j * o.rank, o.rank);
+      }
+      if (o.inner) std::copy(inner.begin(), inner.end(), at(o.inner) + row * n);
+      for (int64_t c = 0; c < n / 2; ++c) at(o.out)[row * n / 2 + c] = silu(inner[c]) * inner[n / 2 + c];
+    }
   }
 
   void operator()(const op::MatmulAdd<>& o) {
@@ -120,7 +141,7 @@ class Reference {
       const double *gate = at(o.x) + 2 * row * columns, *up = gate + columns;
       const double scale = o.scales ? at(o.scales)[row] : 1;
       double* out = at(o.out) + row * columns;
-      for (int64_t c = 0; c < columns; ++c) out[c] = gate[c] / (1 + std::exp(-gate[c])) * up[c] * scale;
+      for (int64_t c = 0; c < columns; ++c) out[c] = silu(gate[c]) * up[c] * scale;
     }
   }
 

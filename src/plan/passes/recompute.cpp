@@ -1,6 +1,7 @@
 #include "plan/passes/recompute.hpp"
 
 #include <algorithm>
+#include <list>
 #include <map>
 #include <utility>
 
@@ -13,7 +14,8 @@ class StageRewriter {
  public:
   StageRewriter(Graph& graph, Stage& stage, Recompute recompute, bool keeps_fp8_weights)
       : graph_(graph), stage_(stage) {
-    for (Op& op : stage.forward) {
+    for (Op& whole : stage.forward) {
+      Op& op = recompute == Recompute::cheap ? without_matmul(whole) : whole;
       const bool is_kept = recompute == Recompute::none || (recompute == Recompute::cheap && matmul_flops(op) > 0);
       if (quantizes_a_weight(op, graph) ? keeps_fp8_weights : is_kept) continue;
       const Span* maximum = maximum_operands(op).maximum;  // four bytes, which are always kept
@@ -29,12 +31,25 @@ class StageRewriter {
     // have to stay alive throughout it.
     for (auto op = ops.begin(); op != ops.end() && !recomputes_activations(); ++op) with_recomputed_inputs(*op);
     for (const Op& op : ops) stage_.backward.push_back(with_recomputed_inputs(op));
+    // Only the backward pass reads gate and up, so the forward pass need not write them if they are recomputed.
+    for (Op& op : stage_.forward) {
+      auto* fused = std::get_if<op::MatmulSwiGlu<>>(&op);
+      if (fused != nullptr && dropped_.contains(fused->inner.buffer)) fused->inner = {};
+    }
   }
 
  private:
   bool recomputes_activations() const {
     return !std::all_of(stage_.backward.begin(), stage_.backward.end(),
                         [&](const Op& op) { return quantizes_a_weight(op, graph_); });
+  }
+
+  // SwiGLU by itself gives the bits of the epilogue, so it can run again without its matmul. Other ops are unchanged.
+  Op& without_matmul(Op& op) {
+    const auto* fused = std::get_if<op::MatmulSwiGlu<>>(&op);
+    if (fused == nullptr || !fused->inner) return op;
+    const MatrixShape shape{fused->shape.m, fused->shape.n / 2};
+    return epilogues_.emplace_back(op::SwiGlu<>{.shape = shape, .x = Span(fused->inner), .out = fused->out});
   }
 
   Op with_recomputed_inputs(Op op) {
@@ -73,6 +88,7 @@ class StageRewriter {
 
   Graph& graph_;
   Stage& stage_;
+  std::list<Op> epilogues_;
   std::map<int32_t, Dropped> dropped_;  // by storage
 };
 

@@ -62,7 +62,10 @@ class Sampler {
   // The ops that follow a split vocab's collectives need their results, so nothing overlaps those.
   double seconds_of(const Op& op) const {
     const Rates& rates = request_.targets.device.rates;
-    return is_collective(op) ? collective_seconds(wire_bytes(op, request_.rank.count), rates) : op_seconds(op, rates);
+    if (is_collective(op)) return collective_seconds(wire_bytes(op, request_.rank.count), rates);
+    // A plan runs an op's first variant, which may move fewer bytes than the one that was recorded.
+    const std::vector<KernelVariant> variants = request_.targets.device.variants(op);
+    return variants.empty() ? op_seconds(op, rates) : op_seconds(with_variant(op, variants.front()), rates);
   }
 
   void add_storage(Sample& sample, int visit, int32_t id, const std::vector<double>& starts) const {
