@@ -97,8 +97,8 @@ __global__ __launch_bounds__(kThreads, 2) void project_listed_rows(op::VocabStat
   for (int down = 0; down < kTile; down += kRowsAtOnce) {
     const int row = rows[down / kRowsAtOnce];
     if (row < 0) continue;
-    store_whole(args.logits + row * args.shape.padded_vocab + first_column + own_column,
-                *shared.logits.chunk(down, 0, own_row, own_column));
+    const Chunk chunk = *shared.logits.chunk(down, 0, own_row, own_column);  // by value, or it is read byte by byte
+    store_whole(args.logits + row * args.shape.padded_vocab + first_column + own_column, chunk);
   }
 
   if (first_listed + threadIdx.x >= count) return;
