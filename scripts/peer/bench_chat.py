@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Times one epoch of LoRA on chat rows, on the CPU in fp32, in snug and in each fast setting of TRL's SFTTrainer.
 
-TRL gets the ids and the loss mask that `snug data` prints. The times leave out loading, validating, saving and
-compiling. Exits 1 unless every side learns about as much as snug.
+TRL gets the ids and the loss mask that `snug data` prints. Each side first takes one untimed step that changes no
+weight, in which it touches its memory and compiles. Exits 1 unless every side learns about as much as snug.
 """
 
 import argparse
+import ctypes
 import dataclasses
 import json
 import math
@@ -83,11 +84,12 @@ def write_config(options: argparse.Namespace, work: Path) -> Path:
     config = work / "run.toml"
     config.write_text(f"""
         model = {{ from = "{options.model}", lora_rank = {options.lora_rank}, lora_tokens = false }}
-        data = {{ train = "train.jsonl", val = "val.jsonl", seq_len = {options.seq_len} }}
-        train = {{ epochs = 1, batch_size = {options.batch_size}, device = "cpu", threads = {options.threads} }}
+        data = {{ train = "train.jsonl", val = "val.jsonl", seq_len = {options.seq_len}, shuffle = false }}
+        train = {{ batch_size = {options.batch_size}, device = "cpu", threads = {options.threads} }}
         output = {{ dir = "run" }}
         [optimizer]
         schedule = "constant"
+        warmup_steps = 1
         lr = {LR}
         betas = {list(BETAS)}
         weight_decay = {WEIGHT_DECAY}
@@ -114,11 +116,13 @@ def count_targets(rows: list[Row]) -> int:
 
 def train_snug(options: argparse.Namespace, config: Path) -> tuple[Result, float]:
     """Also returns the validation loss from before the first step."""
-    run(snug_command(options, "train", str(config), settings=[]))
+    sequences = json.loads(run(snug_command(options, "data", str(config), "--json", settings=[])))["train"]["sequences"]
+    # The first step has a rate of 0, and its sequences come again at the end.
+    run(snug_command(options, "train", str(config), settings=[f"train.epochs={1 + options.batch_size / sequences}"]))
     lines = [json.loads(line) for line in (config.parent / "run" / "metrics.jsonl").read_text().splitlines()]
     # A short last step is counted as if it were full, which can only make snug look slower.
-    seconds = sum(options.batch_size * options.seq_len / line["tokens_per_s"] for line in lines)
-    return Result(seconds, len(lines), lines[-1]["val_loss"]), lines[0]["initial_val_loss"]
+    seconds = sum(options.batch_size * options.seq_len / line["tokens_per_s"] for line in lines[1:])
+    return Result(seconds, len(lines) - 1, lines[-1]["val_loss"]), lines[0]["initial_val_loss"]
 
 
 def loss_on_targets(model: Any, inputs: dict[str, Any], **_: object) -> torch.Tensor:
@@ -181,26 +185,35 @@ def train_trl(options: argparse.Namespace, mode: str, rows: list[Row], held_out:
         trainer.remove_callback(transformers.PrinterCallback)
         if mode == "patched":
             trainer.compute_loss = loss_on_targets
-        note = compile_blocks(trainer) if mode in ("compiled", "patched") else ""
+        note = warm_up(trainer, compiles=mode in ("compiled", "patched"))
         start = time.perf_counter()
         trainer.train()
         seconds = time.perf_counter() - start
     return Result(seconds, trainer.state.global_step, validate(trainer.model, held_out), note)
 
 
-def compile_blocks(trainer: Any) -> str:
-    """The blocks share their compiled code. One pass without an update makes it."""
+def warm_up(trainer: Any, compiles: bool) -> str:
+    """The blocks share their compiled code, so one at a time compiles far sooner than the whole model."""
     start = time.perf_counter()
-    for block in trainer.model.get_base_model().model.layers:
+    for block in trainer.model.get_base_model().model.layers if compiles else []:
         block.compile()
     trainer.model.train()
     trainer.compute_loss(trainer.model, next(iter(trainer.get_train_dataloader()))).backward()
     trainer.model.zero_grad()
-    return f"after {time.perf_counter() - start:.0f} s to compile and warm up"
+    return f"after {time.perf_counter() - start:.0f} s of warm-up"
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands large tensors back to the system, and PyTorch pays their page faults in every step."""
+    trim_threshold, most_mappings = -1, -4  # from malloc.h
+    libc = ctypes.CDLL(None)
+    libc.mallopt(most_mappings, 0)
+    libc.mallopt(trim_threshold, -1)
 
 
 def main() -> int:
     options = parse_options()
+    keep_freed_memory()
     torch.set_num_threads(options.threads)
     datasets.disable_progress_bars()
     transformers.logging.disable_progress_bar()
