@@ -41,7 +41,7 @@ trap 'rm -rf -- "$stage"' EXIT
 tree=$stage/snug-bundle
 mkdir -p -- "$tree" "$root/dist"
 
-# All of them, since the sources are also the text that the quickstart and the report train on.
+# All of them, since the sources are also the text that the report trains on.
 project_files . | tar -C "$root" --null --files-from - -cf - | tar -C "$tree" -xf -
 git -C "$root" -c safe.directory="$root" describe --always --dirty >"$tree/REVISION"
 # Most other tests hold their own copy of every kernel, and have nothing to say about a card.

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: scripts/quickstart.sh [TEXT]
 #
-# Installs what is missing, builds snug, trains a small GPT-2 on TEXT, a file or a folder, and prints a sample from it.
-# By default it trains on this repository's own text. Each run gets a new folder under runs/.
+# Installs what is missing, builds snug, trains a small Llama on TEXT, a file or a folder, and prints a sample from it.
+# By default it trains on this repository's manual. Each run gets a new folder under runs/.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
@@ -23,4 +23,4 @@ for ((number = 2; ; number++)); do
   output=$root/runs/quickstart-$number
 done
 "$build/snug" train "$root/configs/quickstart.toml" --set "output.dir=$output" "${settings[@]}"
-exec "$build/snug" sample "$output/final" --prompt "The " --tokens 120
+exec "$build/snug" sample "$output/final" --prompt "The " --tokens 120 --temperature 0.5

@@ -12,4 +12,6 @@ def make_optimizer(parameters: list[torch.Tensor], settings: Optimizer, fused: b
     ]
     if settings.name == "adafactor":
         return torch.optim.Adafactor(groups, lr=settings.lr)
+    if settings.name != "adamw":
+        raise SystemExit(f'the PyTorch side has no optimizer "{settings.name}". Add --set optimizer.name=adamw.')
     return torch.optim.AdamW(groups, lr=settings.lr, betas=settings.betas, eps=settings.eps, fused=fused)

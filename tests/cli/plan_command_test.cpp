@@ -22,7 +22,7 @@ const Settings kEveryPlacement[] = {{},
                                     {"memory.offload=all", "memory.prefetch=0", "train.micro_batch=2"},
                                     {"memory.budget=12MiB"}};
 
-Words command(const char* name, const Settings& settings, const char* config = "configs/quickstart.toml") {
+Words command(const char* name, const Settings& settings, const char* config = "tests/cli/small_gpt2.toml") {
   return Words{name, config} + set(settings);
 }
 
@@ -145,7 +145,7 @@ TEST(Plan, OnlyWarnsOfWhatThisMachineLacks) {
 
     // An allocation that failed would not say "this machine".
     EXPECT_TRUE(ended(run_snug(command("bench", kHuge + budgets)), 3, {"this machine"}));
-    const Training run(kHuge + budgets + Settings{"data.train=docs/memory.md"}, {}, "configs/quickstart.toml");
+    const Training run(kHuge + budgets + Settings{"data.train=docs/memory.md"}, {}, "tests/cli/small_gpt2.toml");
     EXPECT_TRUE(ended(run.outcome, 3, {"this machine"}));
     EXPECT_FALSE(fs::exists(run.path("")));
   }
@@ -165,7 +165,7 @@ TEST(PlanPage, HoldsThePlanAndKeepsNamesAsText) {
   const TempFolder folder;
   const std::string name = "<!--<script>\"'&{{plan}}\u2028\\.toml";
   const std::string hostile = "</script><img src=x onerror=alert(1)>";
-  const fs::path config = folder.write(name, content_of("configs/quickstart.toml"));
+  const fs::path config = folder.write(name, content_of("tests/cli/small_gpt2.toml"));
   // The disk's warning names the folder.
   const Settings settings = kHuge + Settings{"output.dir=" + (folder / (hostile + "\xff")).string()};
   const Json plan = json_of(command("plan", settings, config.c_str()) + Words{"--html", folder / "plan.html"});
@@ -206,7 +206,7 @@ TEST_F(PlanForCuda, StatesTheBytesThatAreAllocated) {
   const TempFolder folder;
   for (const Settings& placement : kEveryPlacement) {
     const Settings settings = kSmall + Settings{"train.device=cuda", "memory.budget=1GiB"} + placement;
-    const Json planned = plan("configs/quickstart.toml", settings);
+    const Json planned = plan("tests/cli/small_gpt2.toml", settings);
     const Words dry = simulator({"--dry", "--counts", folder / "counts.json"});
     ASSERT_TRUE(ended(run_snug(command("bench", settings) + Words{"--steps", "1"}, dry), 0));
     const Json counts = Json::parse(content_of(folder / "counts.json"));

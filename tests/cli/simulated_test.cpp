@@ -14,7 +14,7 @@ TEST_F(Simulated, TrainsOnRealTextWithTheSameBitsInAnyOrder) {
   const Words settings = {"model.layers=2",     "model.width=64",      "model.heads=1", "data.seq_len=72",
                           "train.batch_size=3", "train.micro_batch=2", "train.steps=6", "optimizer.warmup_steps=0"};
   const auto train = [&](const Words& options) {
-    return Training(settings, simulator(options), "configs/quickstart.toml");
+    return Training(settings, simulator(options), "tests/cli/small_gpt2.toml");
   };
   const Training first = train({"--seed", "1"});
   ASSERT_TRUE(ended(first.outcome, 0, {"device: gpusim", "bf16"}));
@@ -49,7 +49,7 @@ TEST_F(Simulated, ACardThatCannotBeUsedIsAnError) {
 }
 
 TEST_F(Simulated, RefusesHeadsThatTheKernelsCannotTake) {
-  const Training run({"model.width=256", "model.heads=1"}, simulator(), "configs/quickstart.toml");
+  const Training run({"model.width=256", "model.heads=1"}, simulator(), "tests/cli/small_gpt2.toml");
   EXPECT_TRUE(ended(run.outcome, 2, {"256", "128"}));
 }
 

@@ -10,7 +10,7 @@ namespace snug::test {
 namespace {
 
 const Words kCpu = {"train.device=cpu"};
-const fs::path kQuickstart = "configs/quickstart.toml";
+const fs::path kSmallGpt2 = "tests/cli/small_gpt2.toml";
 const Words kSmallModel = kCpu + Words{"model.layers=2", "model.width=64", "data.seq_len=32", "train.batch_size=8"};
 
 // A copy of the fixture's model, to change.
@@ -52,7 +52,7 @@ void expect_refused(const Words& settings, const Words& parts, const fs::path& c
 }
 
 TEST(Train, LearnsRealTextFromScratch) {
-  const Training run(kSmallModel + Words{"train.steps=60", "optimizer.warmup_steps=5"}, {}, kQuickstart);
+  const Training run(kSmallModel + Words{"train.steps=60", "optimizer.warmup_steps=5"}, {}, kSmallGpt2);
   ASSERT_TRUE(ended(run.outcome, 0, {"step 60/60", "tokens/s", "left"}));
   EXPECT_EQ(run.outcome.out, run.path("final").string() + "\n");
   EXPECT_NEAR(run.metrics().front().loss, std::log(257), 0.1);
@@ -73,9 +73,9 @@ TEST(Train, LearnsRealTextFromScratch) {
 
 TEST(Train, TheSeedAloneDecidesTheBits) {
   const Words settings = kSmallModel + Words{"train.steps=3", "optimizer.warmup_steps=0"};
-  const Training run(settings, {}, kQuickstart);
-  EXPECT_TRUE(same_bits(run, Training(settings + Words{"debug.poison=true"}, {}, kQuickstart)));
-  EXPECT_NE(run.metrics(), Training(settings + Words{"train.seed=2"}, {}, kQuickstart).metrics());
+  const Training run(settings, {}, kSmallGpt2);
+  EXPECT_TRUE(same_bits(run, Training(settings + Words{"debug.poison=true"}, {}, kSmallGpt2)));
+  EXPECT_NE(run.metrics(), Training(settings + Words{"train.seed=2"}, {}, kSmallGpt2).metrics());
 }
 
 TEST(Train, OpenMpSettingsChangeNoResult) {
@@ -88,7 +88,7 @@ TEST(Train, OpenMpSettingsChangeNoResult) {
 }
 
 TEST(Train, DrawsEachTensorAsTransformersDoes) {
-  const Training run(kCpu + Words{"train.steps=1", "train.batch_size=1", "optimizer.lr=0"}, {}, kQuickstart);
+  const Training run(kCpu + Words{"train.steps=1", "train.batch_size=1", "optimizer.lr=0"}, {}, kSmallGpt2);
   ASSERT_TRUE(ended(run.outcome, 0));
   const Tensors weights = run.weights();
   ASSERT_EQ(weights.size(), 4 + 4 * 12);
@@ -166,7 +166,7 @@ TEST(Train, ABaseModelThatIsTaughtChatStopsOnTheEndOfAReply) {
       "chats.jsonl", R"({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Ho"}]})");
   const Words settings = kSmallModel + Words{"data.train=" + chats.string(), "train.steps=1"};
   const Training given(settings + Words{"data.tokenizer=tests/fixtures/chat/chatml", "data.chat_template=chatml"}, {},
-                       kQuickstart);
+                       kSmallGpt2);
   ASSERT_TRUE(ended(given.outcome, 0, {"1 row"}));
   EXPECT_EQ(Json::parse(content_of(given.path("final/generation_config.json"))).at("eos_token_id"), stops);
 
@@ -209,12 +209,12 @@ TEST(Train, NeverWritesIntoAForeignFolder) {
 TEST(Train, RefusesBadSettings) {
   expect_refused({"train.step=3"}, {"unknown key", "train.steps"});
   expect_refused({"train.steps=many"}, {"train.steps=many", "integer"});
-  expect_refused({"model.heads=3"}, {"model.heads=3", "divide"}, kQuickstart);
+  expect_refused({"model.heads=3"}, {"model.heads=3", "divide"}, kSmallGpt2);
   expect_refused({"data.seq_len=81"}, {"data.seq_len=81", "80"});
   expect_refused({}, {"data.train"}, "configs/gpt2-124m.toml");
   expect_refused({}, {"nowhere.toml"}, "nowhere.toml");
   EXPECT_TRUE(ended(run_snug({}), 2, {"train"}));
-  EXPECT_TRUE(ended(run_snug({"train", kQuickstart, "--fast"}), 2, {"--fast"}));
+  EXPECT_TRUE(ended(run_snug({"train", kSmallGpt2, "--fast"}), 2, {"--fast"}));
 }
 
 TEST(Train, RefusesBadData) {
@@ -223,7 +223,7 @@ TEST(Train, RefusesBadData) {
     return kCpu + Words{"data.train=" + folder.write(name, content).string()};
   };
   expect_refused(kCpu + Words{"data.train=nowhere.txt"}, {"nowhere.txt"});
-  expect_refused(data("short.txt", "To be"), {"6", "129"}, kQuickstart);
+  expect_refused(data("short.txt", "To be"), {"6", "129"}, kSmallGpt2);
   expect_refused(data("ids.bin", bytes_of(std::vector<uint16_t>(500, 300))), {"ids.bin", "300", "257"});
 }
 

@@ -22,12 +22,11 @@ struct StoredRun {
   double tolerance;      // of each later step's loss and gradient norm, relative to the unbroken run's
 };
 constexpr double kOnAnotherCpu = 1e-4, kFromBf16 = 0x1p-8, kInBf16 = 0x1p-6;
-const StoredRun kStoredRuns[] = {{"checkpoint-1", "f7b811df1e4c2490", kOnAnotherCpu},
-                                 {"checkpoint-1-adafactor", "f738421aef0f9d0c", kOnAnotherCpu},
-                                 {"checkpoint-1-card", "db12667d53383a6b", kFromBf16},
-                                 {"checkpoint-2", "8c3a65a3f22d1865", kOnAnotherCpu},
-                                 {"checkpoint-2-merged", "b5273b53ea0f8959", kOnAnotherCpu},
-                                 {"checkpoint-3", "3c7df525c9385dc5", kOnAnotherCpu}};
+const StoredRun kStoredRuns[] = {
+    {"checkpoint-1", "f7b811df1e4c2490", kOnAnotherCpu},  {"checkpoint-1-adafactor", "f738421aef0f9d0c", kOnAnotherCpu},
+    {"checkpoint-1-card", "db12667d53383a6b", kFromBf16}, {"checkpoint-1-muon", "379f51abdb264587", kOnAnotherCpu},
+    {"checkpoint-2", "8c3a65a3f22d1865", kOnAnotherCpu},  {"checkpoint-2-merged", "b5273b53ea0f8959", kOnAnotherCpu},
+    {"checkpoint-3", "3c7df525c9385dc5", kOnAnotherCpu}};
 
 std::ostream& operator<<(std::ostream& out, const StoredRun& run) { return out << run.name; }
 
@@ -105,13 +104,11 @@ TEST_P(StoredCheckpoint, NeedsEveryPartForThat) {
     EXPECT_GT(error, 4 * GetParam().tolerance) << part;
     copy_afresh();
   };
-  const std::pair<const char*, const char*> tensors[] = {{"model.safetensors", "proj.weight"},
-                                                         {"adapter_model.safetensors", "lora_A.weight"},
-                                                         {"adapter_model.safetensors", "lora_B.weight"},
-                                                         {"optimizer.safetensors", ".exp_avg"},
-                                                         {"optimizer.safetensors", ".exp_avg_sq"},
-                                                         {"optimizer.safetensors", ".averages"},
-                                                         {"adapter_model.safetensors", "trainable_tokens_delta"}};
+  const std::pair<const char*, const char*> tensors[] = {
+      {"model.safetensors", "proj.weight"},           {"adapter_model.safetensors", "lora_A.weight"},
+      {"adapter_model.safetensors", "lora_B.weight"}, {"optimizer.safetensors", ".exp_avg"},
+      {"optimizer.safetensors", ".exp_avg_sq"},       {"optimizer.safetensors", ".averages"},
+      {"optimizer.safetensors", ".momentum_buffer"},  {"adapter_model.safetensors", "trainable_tokens_delta"}};
   std::set<std::string> files;
   for (const auto& [file, ending] : tensors) {
     if (!forget(checkpoint_ / file, ending)) continue;

@@ -6,7 +6,7 @@
 namespace snug::test {
 namespace {
 
-struct Update {
+struct MuonUpdate {
   int64_t count;
   int64_t past_matrices = 0;
   double clip = 1;
@@ -19,14 +19,14 @@ Tensor normals(Case& t, const char* name, DType dtype, int64_t count) {
   return t.given(name, dtype, t.random(count, normal(1)));
 }
 
-Tensor begin_update(Case& t, const Update& row) {
+Tensor begin_update(Case& t, const MuonUpdate& row) {
   Recorder& r = t.recorder();
   t.set(r.scalars(), {1, 0.0625});
   t.set(r.totals(), {row.totals.loss, row.totals.grad_squares});
   return normals(t, "direction", row.is_for_a_card ? DType::bf16 : r.settings().dtype, row.count);
 }
 
-OpCase momentum_case(const std::string& name, const Update& row) {
+OpCase momentum_case(const std::string& name, const MuonUpdate& row) {
   return {"muon_momentum_" + name, {}, [=](Case& t) {
             const Tensor direction = begin_update(t, row);
             t.recorder().record(op::MuonMomentum<>{row.count, row.count - row.past_matrices, row.clip,
@@ -35,7 +35,7 @@ OpCase momentum_case(const std::string& name, const Update& row) {
           }};
 }
 
-OpCase apply_case(const std::string& name, const Update& row) {
+OpCase apply_case(const std::string& name, const MuonUpdate& row) {
   const auto record = [=](Case& t) {
     Recorder& r = t.recorder();
     const Tensor direction = begin_update(t, row);

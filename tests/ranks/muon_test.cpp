@@ -108,7 +108,7 @@ TEST_F(Muon, GivesTheSameStepsWithSamAndWithLora) {
   }
 }
 
-TEST_F(Muon, GivesTheSameBitsOnTheSimulatorWhereverItsWorkIsDone) {
+TEST_F(Muon, GivesTheSameStepsOnTwoCardsWithGraphsAndOffloaded) {
   SNUG_NEEDS_SIMULATOR();
   make_model({"model.family=llama"});
   const Words base = kOnACard + Words{"train.batch_size=2", "debug.poison=false", "optimizer.clip=0"};
