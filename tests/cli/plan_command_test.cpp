@@ -231,9 +231,10 @@ TEST_F(PlanForCuda, FitsGpt2Xl) {
 TEST_F(PlanForCuda, TheLossHeadNeedsAThirtySecondOfTheLogits) {
   for (const char* kernel : {"kernels.vocab=fused", "kernels.vocab=library"}) {
     // With every activation alive, the peak is in the head.
-    const Json head = plan("configs/gpt2-124m.toml", {"model.layers=1", "model.width=64", "model.heads=1",
-                                                      "model.vocab=50432", "model.context=2048", "data.seq_len=2048",
-                                                      "train.micro_batch=32", "memory.budget=80GiB", "kernels.vocab_rows=2048", kernel});
+    const Json head =
+        plan("configs/gpt2-124m.toml",
+             {"model.layers=1", "model.width=64", "model.heads=1", "model.vocab=50432", "model.context=2048",
+              "data.seq_len=2048", "train.micro_batch=32", "memory.budget=80GiB", "kernels.vocab_rows=2048", kernel});
     EXPECT_EQ(head.at("peak").at("device").at("part"), "head");
     const int64_t scratch = bytes_at(head, "/by_kind/device/scratch");
     EXPECT_GE(scratch, 2048 * 50432 * 2);  // one chunk in bf16
