@@ -96,9 +96,8 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     settings = json.loads(sys.argv[2])
     if unmatched := settings.keys() & {"experts", "lora_targets", "sam_fraction"}:
-        sys.exit(
-            f"PyTorch's side trains or adapts all of a dense model in one pass, and the job has {', '.join(sorted(unmatched))}"
-        )
+        names = ", ".join(sorted(unmatched))
+        sys.exit(f"PyTorch's side trains or adapts all of a dense model in one pass, and the job has {names}")
     cuda = settings["device"] == "cuda"
     if not cuda:
         torch.set_num_threads(settings["threads"])

@@ -153,7 +153,9 @@ def adapter_backward() -> Workload:
     tensors = (rows * columns + 2 * rows * rank + columns * rank) * BF16 + 2 * columns * rank * FP32
     partial_sums = 2 * (strips * rows + columns) * rank * FP32
     title = f"adapter backward {rows} x {columns}, rank {rank}, with its partial sums"
-    op = Op(title, ("adapter_backward_kernel", "adapter_sums_kernel"), tensors + partial_sums, 4 * rows * columns * rank)
+    op = Op(
+        title, ("adapter_backward_kernel", "adapter_sums_kernel"), tensors + partial_sums, 4 * rows * columns * rank
+    )
     return Workload("adapter_backward", (rows, columns, rank), (op,))
 
 
