@@ -142,6 +142,19 @@ def validate(model: Any, rows: list[Row]) -> float:
     return total / count_targets(rows)
 
 
+class StepTimer(transformers.TrainerCallback):  # type: ignore[misc]
+    """Counts the steps alone, without the trainer's set-up, as snug's figure does."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def on_step_begin(self, *_: object, **__: object) -> None:
+        self.seconds -= time.perf_counter()
+
+    def on_step_end(self, *_: object, **__: object) -> None:
+        self.seconds += time.perf_counter()
+
+
 def trl_settings(options: argparse.Namespace, mode: str, steps: int) -> dict[str, Any]:
     """Each mode takes about as many steps as snug."""
     rows_a_step = math.ceil(options.rows / steps)
@@ -186,10 +199,10 @@ def train_trl(options: argparse.Namespace, mode: str, rows: list[Row], held_out:
         if mode == "patched":
             trainer.compute_loss = loss_on_targets
         note = warm_up(trainer, compiles=mode in ("compiled", "patched"))
-        start = time.perf_counter()
+        timer = StepTimer()
+        trainer.add_callback(timer)
         trainer.train()
-        seconds = time.perf_counter() - start
-    return Result(seconds, trainer.state.global_step, validate(trainer.model, held_out), note)
+    return Result(timer.seconds, trainer.state.global_step, validate(trainer.model, held_out), note)
 
 
 def warm_up(trainer: Any, compiles: bool) -> str:
@@ -198,7 +211,10 @@ def warm_up(trainer: Any, compiles: bool) -> str:
     for block in trainer.model.get_base_model().model.layers if compiles else []:
         block.compile()
     trainer.model.train()
-    trainer.compute_loss(trainer.model, next(iter(trainer.get_train_dataloader()))).backward()
+    batches = list(trainer.get_train_dataloader())
+    # A shape that is new to compiled code would be compiled inside a timed step.
+    for batch in {batch["input_ids"].shape: batch for batch in batches}.values() if compiles else batches[:1]:
+        trainer.compute_loss(trainer.model, batch).backward()
     trainer.model.zero_grad()
     return f"after {time.perf_counter() - start:.0f} s of warm-up"
 
