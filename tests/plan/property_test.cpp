@@ -161,6 +161,7 @@ TEST(Property, NoBoundExceedsWhatThePlanNeeds) {
     Dice dice(seed);
     Workload workload = random_workload(dice);
     workload.poison = false;
+    workload.fp8 = seed % 5 == 0;
     if (dice.one_in(2)) workload.card = &known_cards()[dice.between(0, std::ssize(known_cards()) - 1)];
     const Policy policy = random_policy(dice, workload, seed % 2 == 1);
     const Request request = workload.request();

@@ -263,7 +263,7 @@ class WaveClock {
     };
     const double uploads = up(wave_.all, wave_.looped), downloads = down(wave_.all, wave_.looped);
 
-    double work = costs.seconds(wave_.all) + parameters.compute - parameters.saving;
+    double work = costs.weight_seconds + costs.seconds(wave_.all) + parameters.compute - parameters.saving;
     if (at.is_forward && (at.is_backward || visit + 1 == step_.end()))
       work += wave_.further_chunks * step_.model.chunk_seconds;
     // The copies from and to the staging buffers.
@@ -404,7 +404,8 @@ double Bounds::least_compute_seconds(const Policy& policy) {
   double seconds = 0;
   for (const int64_t sequences : passes_of(request_)) {
     const Wave wave(sequences, policy.micro_batch, request_.length, request_.vocab_rows_under(policy));
-    for (const AtVisit& at : visits_under(model_, policy)) seconds += at.costs->seconds(wave.all);
+    for (const AtVisit& at : visits_under(model_, policy))
+      seconds += at.costs->weight_seconds + at.costs->seconds(wave.all);
     seconds += wave.further_chunks * model_.chunk_seconds;
     for (const GroupCosts& group : costs_under(policy, Offload::none).groups)
       seconds += group.zeroing_seconds - group.overwriting_saves;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "graph/fp8.hpp"
 #include "plan/passes/recompute.hpp"
 #include "plan/passes/split_vocab.hpp"
 #include "plan/summary.hpp"
@@ -15,13 +16,31 @@ struct Sample {
   double seconds = 0, after_first_fetch = 0, after_last_fetch = 0;
   std::vector<double> touched, own;  // at each op
   double received = 0, saved = 0, saved_input = 0;
+  double weight_seconds = 0;
 };
+
+// The padding of FP8's transposed copies does not grow linearly with the sequences, so the bounds leave it out.
+Graph without_fp8_padding(Graph graph) {
+  for (Stage& stage : graph.stages) {
+    for (std::vector<Op>* ops : {&stage.forward, &stage.backward}) {
+      for (Op& op : *ops) {
+        if (const auto* quantize = std::get_if<op::Quantize<>>(&op); quantize != nullptr && quantize->transposed)
+          graph.storages[quantize->transposed.buffer].columns = quantize->shape.rows;
+        for (const auto& operand : operands(op)) {
+          if (is_fp8(operand.span().dtype)) operand.span().bytes = graph.storages[operand.span().buffer].bytes();
+        }
+      }
+    }
+  }
+  return graph;
+}
 
 class Sampler {
  public:
   Sampler(const Request& request, const Graph& recorded, Recompute recompute)
       : request_(request),
-        graph_(with_recompute(recorded, {.recompute = std::vector(recorded.stages.size(), recompute)})),
+        graph_(with_recompute(without_fp8_padding(recorded),
+                              {.recompute = std::vector(recorded.stages.size(), recompute)})),
         lives_(graph_.storages.size()) {}
 
   const std::vector<Visit>& visits() const { return graph_.visits; }
@@ -29,7 +48,12 @@ class Sampler {
   Sample sample(int visit) {
     std::vector<double> starts = {0};  // of each op, and the end of the last
     std::vector<int32_t> used;
+    double weight_seconds = 0;
     graph_.visits[visit].for_each_op(graph_, [&](const Op& op) {
+      if (quantizes_a_weight(op, graph_)) {
+        weight_seconds += seconds_of(op);
+        return;
+      }
       const size_t index = starts.size() - 1;
       for (const auto& operand : operands(op)) {
         const int32_t id = operand.span().buffer;
@@ -43,7 +67,7 @@ class Sampler {
       starts.push_back(starts.back() + seconds_of(op));
     });
 
-    Sample sample{.seconds = starts.back(), .after_last_fetch = starts.back()};
+    Sample sample{.seconds = starts.back(), .after_last_fetch = starts.back(), .weight_seconds = weight_seconds};
     sample.touched.resize(starts.size());
     sample.own.resize(starts.size());
     for (const int32_t id : used) add_storage(sample, visit, id, starts);
@@ -111,7 +135,8 @@ VisitCosts costs_from(const Sample& one, const Sample& two, size_t touched_op, s
           through(one.own.at(own_op), two.own.at(own_op)),
           through(one.received, two.received),
           through(one.saved, two.saved),
-          through(one.saved_input, two.saved_input)};
+          through(one.saved_input, two.saved_input),
+          one.weight_seconds};
 }
 
 }  // namespace

@@ -32,6 +32,8 @@ struct VisitCosts {
   Linear received;  // from the visit before
   // In a backward visit: what its stage's forward visit saved for it, and that stage's input if it is needed.
   Linear saved, saved_input;
+
+  double weight_seconds;  // once for a wave: the rounding of weights to FP8
 };
 
 struct ModelCosts {
