@@ -6,7 +6,7 @@
 // memory: 2 bytes an element in, and 1 out for each copy.
 //
 // The rounding is integer arithmetic, because sm_89 runs the code that is compiled for sm_80, which has no conversion
-// to FP8. The few instructions that this costs are hidden behind the loads.
+// to FP8.
 #include "kernels/cuda/maximum.cuh"
 #include "ops/fp8.hpp"
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times one job in snug with FP8 matmuls and without, taking turns, and prints the ratio. Each side has its own plan."""
+"""Times one job in snug with FP8 matmuls and without, taking turns, and prints the ratio of their speeds."""
 
 import argparse
 import subprocess
