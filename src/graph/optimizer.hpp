@@ -23,8 +23,8 @@ class Optimizer {
     std::vector<int64_t> shape;
     size_t state;
     int64_t offset;
-    bool follows_group;   // laid out and sharded like the weights; if false, every rank has all of it
-    int64_t skipped = 0;  // that many of the group's first elements have no place in the buffer
+    bool follows_group;         // laid out and sharded like the weights; if false, every rank has all of it
+    int64_t first_element = 0;  // the group's element at which the buffer starts
   };
   struct Operands {
     Range range;     // what `gradient`, `master` and `rounded` hold
@@ -42,11 +42,11 @@ class Optimizer {
   virtual std::vector<Op> update(const ParameterGroup& group, const Operands& operands) const = 0;
 
   // A rule that needs whole matrices has two more parts, which come before update(). The first writes a direction for
-  // the range. The second transforms the whole group's direction in place, on the device, and update() reads the
+  // the range. The second orthogonalizes the whole group's direction in place, on the device, and update() reads the
   // result.
   virtual bool needs_whole_matrices(const ParameterGroup&) const { return false; }
   virtual std::vector<Op> direction(const ParameterGroup&, const Operands&) const { return {}; }
-  virtual std::vector<Op> transform(const ParameterGroup&, const Span& /*whole*/) const { return {}; }
+  virtual std::vector<Op> orthogonalize(const ParameterGroup&, const Span& /*whole*/) const { return {}; }
 
   // The scalars of `step` (from 1) at the rate `lr`, all but the loss scale.
   virtual StepScalars scalars(int64_t step, double lr) const = 0;

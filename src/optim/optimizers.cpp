@@ -80,7 +80,7 @@ class Muon final : public Optimizer {
   }
 
   // Neighbours of one shape, such as the experts' matrices, share an op.
-  std::vector<Op> transform(const ParameterGroup& group, const Span& whole) const override {
+  std::vector<Op> orthogonalize(const ParameterGroup& group, const Span& whole) const override {
     std::vector<op::NewtonSchulz<>> ops;
     for (const auto& member : group.members) {
       if (member.offset >= group.decayed) break;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/error.hpp"
+
 namespace snug {
 namespace {
 
@@ -15,6 +17,20 @@ int64_t part_of(int64_t steps, double fraction) {
 
 int64_t warmup_steps(const OptimizerConfig& config, int64_t steps) {
   return config.warmup_fraction ? part_of(steps, *config.warmup_fraction) : config.warmup_steps;
+}
+
+void check_schedule(const Config& config, int64_t steps) {
+  const OptimizerConfig& optimizer = config.optimizer;
+  if (optimizer.schedule != ScheduleName::wsd) return;
+  const int64_t warmup = warmup_steps(optimizer, steps), decay = part_of(steps, optimizer.decay_fraction);
+  // Fractions that fit may share a step once both are rounded up. That is the decay's first, which has the full rate.
+  // A run that ends within its warmup_steps, as a short trial may, never comes to the decay.
+  const bool overlaps = optimizer.warmup_fraction ? *optimizer.warmup_fraction + optimizer.decay_fraction > 1
+                                                  : warmup < steps && warmup + decay > steps;
+  if (!overlaps) return;
+  bad_input("{}: the warm-up overlaps the decay ({}). They take {} and {} of the run's {} steps. Shorten one of them.",
+            config.blame(optimizer.warmup_fraction ? "optimizer.warmup_fraction" : "optimizer.warmup_steps"),
+            config.blame("optimizer.decay_fraction"), warmup, decay, steps);
 }
 
 double learning_rate(const OptimizerConfig& config, int64_t step, int64_t steps) {

@@ -3,6 +3,8 @@
 #include <set>
 #include <utility>
 
+#include "plan/launches.hpp"
+
 namespace snug {
 namespace {
 
@@ -33,30 +35,33 @@ void find_edges(const Plan& plan, const std::vector<std::vector<int>>& waiters, 
 
 bool can_stay_whole(const Plan& plan, const GraphSegmentLimits& limits) {
   int64_t total = 0;
-  for_each_instruction(plan, plan.loops_of(Mode::training), [&](const Instruction&, int64_t runs) { total += runs; });
+  for_each_instruction(plan, plan.loops_of(Mode::training),
+                       [&](const Instruction& one, int64_t runs) { total += runs * launches_of(one.op); });
   const auto is_offloaded = [](const Buffer& one) { return one.space != Space::device && one.kind != Kind::scratch; };
-  return total <= limits.most_runs && std::none_of(plan.buffers.begin(), plan.buffers.end(), is_offloaded);
+  return total <= limits.most_launches && std::none_of(plan.buffers.begin(), plan.buffers.end(), is_offloaded);
 }
 
 std::vector<GraphSegment> cut_into_graph_segments(const Plan& plan, Cut cut, const GraphSegmentLimits& limits) {
   std::vector<GraphSegment> segments;
   int64_t position = -1;
-  int64_t room = limits.most_runs;
+  int64_t room = limits.most_launches;
   bool is_open = false;
   const auto close = [&] {
     if (std::exchange(is_open, false) && segments.back().runs.size() < limits.shortest) {
-      room += std::ssize(segments.back().runs);
+      for (const GraphSegment::Run& run : segments.back().runs)
+        room += launches_of(plan.instructions[run.instruction].op);
       segments.pop_back();
     }
   };
   for_each_run(plan.loops_of(Mode::training), [&](int index, const Iteration& iteration) {
     ++position;
     const Instruction& instruction = plan.instructions[index];
-    if (room == 0 || !can_be_captured(plan, instruction, cut)) return close();
+    const int64_t launches = launches_of(instruction.op);
+    if (launches > room || !can_be_captured(plan, instruction, cut)) return close();
     if (cut == Cut::at_waits && !instruction.waits.empty()) close();
     if (!std::exchange(is_open, true)) segments.push_back({.first = position});
     segments.back().runs.push_back({index, iteration});
-    --room;
+    room -= launches;
     if (cut == Cut::at_waits && instruction.awaited) close();
   });
   close();

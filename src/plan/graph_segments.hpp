@@ -20,8 +20,8 @@ struct GraphSegment {
 };
 
 struct GraphSegmentLimits {
-  size_t shortest = 4;        // a launch of fewer runs saves nothing
-  int64_t most_runs = 32768;  // over all segments; the driver takes memory for each, outside the plan
+  size_t shortest = 4;            // a launch of fewer runs saves nothing
+  int64_t most_launches = 32768;  // over all segments; the driver takes memory for each, outside the plan
 };
 
 enum class Cut : uint8_t {
@@ -29,7 +29,7 @@ enum class Cut : uint8_t {
   at_waits,  // on the compute stream alone, with no collective. Every wait stays where the plan has it.
 };
 
-// Whether Cut::whole would delay no copy (only the batch and the totals cross the bus) and stay within most_runs.
+// Whether Cut::whole would delay no copy (only the batch and the totals cross the bus) and stay within most_launches.
 bool can_stay_whole(const Plan& plan, const GraphSegmentLimits& limits = {});
 
 // In the order of replay.

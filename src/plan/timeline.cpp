@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/units.hpp"
+#include "plan/launches.hpp"
 #include "plan/passes/lifetimes.hpp"
 #include "plan/summary.hpp"
 
@@ -32,7 +33,8 @@ double matmul_seconds(const Op& op, const Rates& rates) {
 }  // namespace
 
 double op_seconds(const Op& op, const Rates& rates) {
-  return rates.op_seconds + matmul_seconds(op, rates) + moved_bytes(op) / rates.memory_bytes;
+  const double latency = static_cast<double>(launches_of(op)) * rates.op_seconds;
+  return latency + matmul_seconds(op, rates) + moved_bytes(op) / rates.memory_bytes;
 }
 
 double collective_seconds(int64_t wire_bytes, const Rates& rates) {

@@ -145,6 +145,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
     bad_input("{}: {} is already past that. Raise it, or choose another output.dir.",
               config.blame(length.sequences ? "train.epochs" : "train.steps"), checkpoint.string());
   }
+  check_schedule(config, length.steps);
 
   choose_token_rows(job, *data.train, weights, record.step > 0 ? std::optional(checkpoint) : std::nullopt);
   const RunRecord resumed = record;

@@ -39,7 +39,7 @@ std::vector<Op> planner_ops(Graph& graph, const Optimizer& optimizer) {
     o.direction = add(Role::activation, DType::bf16, kCount);
     o.state.resize(optimizer.state(group, o.range).size());
     for (const auto& more :
-         {optimizer.direction(group, o), optimizer.transform(group, o.direction), optimizer.update(group, o)})
+         {optimizer.direction(group, o), optimizer.orthogonalize(group, o.direction), optimizer.update(group, o)})
       ops.insert(ops.end(), more.begin(), more.end());
   }
   ops.insert(ops.end(), {op::SquareSum<>{kCount, o.gradient, o.totals},

@@ -46,7 +46,7 @@ ModelState::Tensors ModelState::optimizer_state(const Optimizer& optimizer) cons
     for (const Optimizer::Stored& stored : optimizer.stored(kept.group)) {
       const Parameter about{plan_.parameters[stored.parameter].name + "." + stored.name, stored.shape};
       by_parameter[stored.parameter].push_back(
-          {about, &kept, kept.state[stored.state], {}, stored.offset, stored.follows_group, stored.skipped});
+          {about, &kept, kept.state[stored.state], {}, stored.offset, stored.follows_group, stored.first_element});
     }
   }
   Tensors tensors;
@@ -63,7 +63,7 @@ void ModelState::for_each_piece(const Tensors& tensors, const std::function<void
       int64_t offset = tensor.offset + first;
       int64_t count = std::min(kPieceElements, elements - first);
       std::optional<int> owner;
-      int64_t start = tensor.skipped;  // the group's element that comes first in the buffer
+      int64_t start = tensor.first_element;  // the group's element that comes first in the buffer
       if (tensor.follows_group && !bounds.empty()) {
         const auto end = std::upper_bound(bounds.begin(), bounds.end(), offset);
         owner = static_cast<int>(end - bounds.begin() - 1);

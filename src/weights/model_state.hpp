@@ -24,8 +24,8 @@ class ModelState {
     Span span;  // what this rank has of the group's buffer. Only one in fp32 can be read
     Span copy;  // an optional copy in another dtype, which every write updates too
     int64_t offset;
-    bool follows_group;   // laid out and sharded like the group's weights; if not, every rank has all of it
-    int64_t skipped = 0;  // that many of the group's first elements have no place in `span`
+    bool follows_group;         // laid out and sharded like the group's weights; if not, every rank has all of it
+    int64_t first_element = 0;  // the group's element at which `span` starts
   };
   using Tensors = std::vector<Tensor>;
   // Gives a tensor's elements from `first` on.

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "plan/planner.hpp"
+#include "plan/timeline.hpp"
 #include "tests/plan/replay.hpp"
 #include "tests/plan/workload.hpp"
 
@@ -65,9 +66,30 @@ TEST(GraphSegments, MoveNoWaitOfAnOffloadedStep) {
 
 TEST(GraphSegments, StopAtTheirLimit) {
   const Plan plan = plan_to_cut(Offload::none);
-  const GraphSegmentLimits limits{.most_runs = 50};
+  const GraphSegmentLimits limits{.most_launches = 50};
   EXPECT_FALSE(can_stay_whole(plan, limits));
   EXPECT_EQ(runs_in(cut_into_graph_segments(plan, Cut::at_waits, limits)), 50);
+}
+
+// 2,000 matrices take 34,000 launches.
+TEST(GraphSegments, NewtonSchulzCountsAsAllItsLaunchesAsInTheEstimate) {
+  Plan plan = plan_to_cut(Offload::none);
+  const std::vector<GraphSegment> before = cut_into_graph_segments(plan, Cut::whole);
+  const int replaced = before.at(0).runs.back().instruction;
+  op::NewtonSchulz<> many{};
+  many.shape = {2000, 8, 8};
+  plan.instructions[replaced].op = many;
+  EXPECT_FALSE(can_stay_whole(plan));
+  const std::vector<GraphSegment> segments = cut_into_graph_segments(plan, Cut::at_waits);
+  EXPECT_FALSE(segments.empty());
+  for (const GraphSegment& segment : segments) {
+    for (const GraphSegment::Run& run : segment.runs) EXPECT_NE(run.instruction, replaced);
+  }
+
+  Rates rates{};
+  rates.flops = rates.memory_bytes = 1e30;
+  rates.op_seconds = 1;
+  EXPECT_NEAR(op_seconds(many, rates), 34'000, 1e-6);
 }
 
 }  // namespace

@@ -61,7 +61,7 @@ TEST_P(FollowsTorch, OnTheSimulator) {
 
 INSTANTIATE_TEST_SUITE_P(Muon, FollowsTorch, ::testing::Values("gpt2", "mixtral"));
 
-// Three blocks, so that two ranks take two turns, and the second rank is left over in the last.
+// Three blocks, so that two ranks run Newton-Schulz twice, and the second rank has no block the second time.
 class Muon : public ::testing::Test {
  protected:
   Training train(const Words& settings, const Words& launcher = {}) const {
@@ -106,6 +106,18 @@ TEST_F(Muon, GivesTheSameStepsWithSamAndWithLora) {
     const Words spread = {method, "parallel.shard=optimizer", "memory.offload=optimizer"};
     expect_the_same_to_rounding(train(spread, mpirun(2)), train({method}), kFp32Rounding, model_);
   }
+}
+
+TEST_F(Muon, GivesTheSameStepsInFp8WithTheVocabOnTwoRanks) {
+  make_model({"model.family=llama"});
+  // With one sequence in a micro-batch, both runs take their FP8 scales from the same tensors.
+  const Words fp8 = {"train.matmul_dtype=fp8", "train.micro_batch=1", "train.batch_size=4"};
+  const Training plain = train(fp8),
+                 spread = train(fp8 + Words{"parallel.shard=all", "parallel.vocab=true"}, mpirun(2));
+  // A value that differs in its last place can round to the next FP8 number, which in e5m2 is up to 1/4 away. So only
+  // the first loss agrees closely.
+  ASSERT_NO_FATAL_FAILURE(expect_the_same_to_rounding(spread, plain, {0x1p-4, 0x1p-4, 0x1p-2}, model_));
+  EXPECT_NEAR(spread.metrics().at(0).loss / plain.metrics().at(0).loss, 1, kFp32Rounding.loss);
 }
 
 TEST_F(Muon, GivesTheSameStepsOnTwoCardsWithGraphsAndOffloaded) {
@@ -157,6 +169,16 @@ TEST(MuonCheckpoint, ResumesOnOtherRanksAndWithAnotherOptimizer) {
   EXPECT_TRUE(ended(run.run({"optimizer.name=adamw"}), 2, {"optimizer.name", "--allow-changes"}));
   EXPECT_TRUE(ended(run.run({"optimizer.name=adamw"}, {}, {"--allow-changes"}), 0, {"empty state"}));
   EXPECT_TRUE(ended(run.run({"train.steps=6"}, {}, {"--allow-changes"}), 0, {"empty state"}));
+}
+
+TEST(Wsd, RefusesAWarmupThatOverlapsTheDecay) {
+  const Resumable run({"optimizer.schedule=wsd", "train.steps=5", "optimizer.decay_fraction=0.5"});
+  EXPECT_TRUE(ended(run.run({"optimizer.warmup_fraction=0.5", "optimizer.decay_fraction=1"}), 2,
+                    {"optimizer.warmup_fraction", "overlaps", "optimizer.decay_fraction"}));
+  EXPECT_TRUE(ended(run.run({"optimizer.warmup_steps=4"}), 2, {"optimizer.warmup_steps", "overlaps"}));
+  EXPECT_FALSE(fs::exists(run.path("metrics.jsonl")));
+  // Both halves are rounded up to 3 steps.
+  EXPECT_TRUE(ended(run.run({"optimizer.warmup_fraction=0.5"}), 0));
 }
 
 TEST(WarmupFraction, TiesEvenAConstantRateToTheLengthOfTheRun) {

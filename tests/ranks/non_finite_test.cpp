@@ -98,6 +98,7 @@ TEST_F(NonFinite, OnTheCpu) {
   expect_saves_and_skips(kWithSam + Words{"memory.offload=all", "train.micro_batch=1"});
   expect_saves_and_skips({"optimizer.name=adafactor", "memory.offload=optimizer"});
   expect_saves_and_skips({"optimizer.name=muon", "debug.poison=true"});
+  expect_saves_and_skips({"train.matmul_dtype=fp8", "debug.poison=true"});
   expect_saves_and_skips({"model.lora_rank=2", "debug.poison=true"});
 }
 

@@ -23,12 +23,13 @@ struct Trained {
   bool operator==(const Trained&) const = default;
 };
 
+constexpr std::array kOptimizers = {"adamw", "adafactor", "muon"};
+
 class Trainer {
  public:
-  explicit Trainer(bool uses_adamw, const Subject& subject = {})
+  explicit Trainer(const std::string& optimizer, const Subject& subject = {})
       : job_(config_with("tests/train/policy.toml",
-                         subject.words() + Words{uses_adamw ? "optimizer.name=adamw" : "optimizer.name=adafactor",
-                                                 "train.threads=1"}),
+                         subject.words() + Words{"optimizer.name=" + optimizer, "train.threads=1"}),
              world_) {}
 
   int64_t layers() const { return job_.model->sizes().layers; }
@@ -74,15 +75,15 @@ class Trainer {
 void expect_the_same_training(int seed, Device& plain, Device& device, double rounding, const Subject& subject = {}) {
   SCOPED_TRACE(subject.name() + ", seed " + std::to_string(seed));
   Dice dice(seed);
-  const Trainer trainer(seed % 2 == 0, subject);
+  const Trainer trainer(kOptimizers[seed % 3], subject);
   const Policy policy = dice.policy(kBatch, trainer.layers());
   const Policy bare{.micro_batch = policy.micro_batch, .offload = policy.offload, .wave = policy.wave, .prefetch = 0};
-  const Purpose purpose = seed % 3 == 1 ? Purpose::train_and_evaluate : Purpose::train;
+  const Purpose purpose = seed % 2 == 1 ? Purpose::train_and_evaluate : Purpose::train;
   const Trained trained = trainer.train(device, trainer.plan(device, policy, dice.one_in(2), purpose));
   EXPECT_TRUE(trained == trainer.train(plain, trainer.plan(plain, bare)));
 
-  static std::map<std::tuple<bool, bool, std::string>, Trained> resident;
-  const auto [entry, is_new] = resident.try_emplace({plain.info().is_cuda, seed % 2 == 0, subject.name()});
+  static std::map<std::tuple<bool, int, std::string>, Trained> resident;
+  const auto [entry, is_new] = resident.try_emplace({plain.info().is_cuda, seed % 3, subject.name()});
   if (is_new) entry->second = trainer.train(plain, trainer.plan(plain, {kBatch}));
   for (size_t index = 0; index < trained.results.size(); ++index) {
     EXPECT_NEAR(trained.results[index] / entry->second.results[index], 1, rounding);
@@ -114,7 +115,7 @@ TEST(MixedPolicies, ChangeNothingInFp8) {
                               {"gpt2", "fp8_sam", fp8 + Words{"optimizer.sam_rho=0.05"}},
                               {"qwen3_moe", "fp8_lora", fp8 + Words{"model.lora_rank=4"}}};
   for (int seed = 0; seed < (runs_in_full() ? 300 : 24); ++seed)
-    expect_the_same_training(seed, *cpu, *open_hostile_cpu(seed), 0x1p-4, subjects[seed % 3]);
+    expect_the_same_training(seed, *cpu, *open_hostile_cpu(seed), 0x1p-4, subjects[seed / 3 % 3]);
 }
 
 TEST(MixedPolicies, ChangeNothingOnCuda) {
@@ -124,7 +125,7 @@ TEST(MixedPolicies, ChangeNothingOnCuda) {
 }
 
 TEST(MixedPolicies, AHostileOrderShowsAMissingWait) {
-  const Trainer trainer(true);
+  const Trainer trainer("adamw");
   const std::unique_ptr<Device> cpu = open_cpu(1);
   Plan plan = trainer.plan(*cpu, {.micro_batch = 2, .wave = 3, .offloads_activations = {true, true, true}});
   const Trained expected = trainer.train(*cpu, plan);

@@ -34,7 +34,6 @@ TEST(Schedule, WsdFollowsTransformers) {
   OptimizerConfig config = Config().optimizer;
   config.decay_fraction = 0.5;
   expect_rates(ScheduleName::wsd, 2, 0.2, {0.2, 0.6, 1, 1, 1, 0.883, 0.6, 0.317}, config);
-  expect_rates(ScheduleName::wsd, 5, 0, {0, 0.2, 0.4, 0.6, 0.8, 0.854, 0.5, 0.146}, config);
   config.decay_fraction = 0;
   expect_rates(ScheduleName::wsd, 0, 0, {1, 1, 1}, config);
 }

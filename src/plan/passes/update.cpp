@@ -1,5 +1,5 @@
-// Most update rules work on any range of a group, where its state is. Muon has a part in the middle that needs whole
-// matrices and is mostly matmuls. That part always runs on the device, and the ranks share it: of N groups with the
+// Most update rules work on any range of a group, where its state is. Muon's Newton-Schulz iteration needs whole
+// matrices and is mostly matmuls. It always runs on the device, and the ranks share the work: of N groups with the
 // same layout, rank r takes the r-th. So all ranks run the same instructions, and the device holds two groups'
 // directions at most, which in bf16 are no larger than the one fp32 gradient that the backward pass held.
 #include "plan/passes/update.hpp"
@@ -20,16 +20,16 @@ class UpdateWriter {
 
   // In the order of the forward pass, so that the next step can start while the host is still updating later groups.
   void write(const std::vector<GroupBuffers>& groups) {
-    std::vector<Turn> turns = share_out(groups);
-    for (size_t index = 0; index < turns.size(); ++index) {
-      if (!needs_whole_matrices(turns[index])) {
-        finish(*turns[index].front().kept, {});
+    std::vector<UpdateSet> sets = assign_to_ranks(groups);
+    for (size_t index = 0; index < sets.size(); ++index) {
+      if (!needs_whole_matrices(sets[index])) {
+        finish(*sets[index].front().kept, {});
         continue;
       }
-      // The host works one turn ahead, so that it is busy while the device transforms.
-      start_on_host(turns[index]);
-      if (index + 1 < turns.size() && needs_whole_matrices(turns[index + 1])) start_on_host(turns[index + 1]);
-      write_turn(turns[index]);
+      // The host computes the next set's directions early, so that it is busy while the device runs Newton-Schulz.
+      start_on_host(sets[index]);
+      if (index + 1 < sets.size() && needs_whole_matrices(sets[index + 1])) start_on_host(sets[index + 1]);
+      write_set(sets[index]);
     }
   }
 
@@ -38,27 +38,27 @@ class UpdateWriter {
     const GroupBuffers* kept;
     Span on_host;  // its direction, if its state is there
   };
-  // Groups whose directions the ranks transform at the same time, or one group that needs no transform.
-  using Turn = std::vector<Update>;
+  // Groups on which the ranks run Newton-Schulz at the same time, one each, or one group that does not need it.
+  using UpdateSet = std::vector<Update>;
 
   static Tier tier_of_state(const GroupBuffers& kept) { return kept.placement.state.tier; }
-  bool needs_whole_matrices(const Turn& turn) const {
-    return optimizer_.needs_whole_matrices(turn.front().kept->group);
+  bool needs_whole_matrices(const UpdateSet& set) const {
+    return optimizer_.needs_whole_matrices(set.front().kept->group);
   }
 
-  std::vector<Turn> share_out(const std::vector<GroupBuffers>& groups) const {
-    std::vector<Turn> turns;
+  std::vector<UpdateSet> assign_to_ranks(const std::vector<GroupBuffers>& groups) const {
+    std::vector<UpdateSet> sets;
     for (const GroupBuffers& kept : groups) {
       if (!kept.master) continue;
-      const auto has_room = [&](const Turn& turn) {
-        return std::ssize(turn) < rank_.count && needs_whole_matrices(turn) &&
-               have_same_layout(turn.front().kept->group, kept.group);
+      const auto has_room = [&](const UpdateSet& set) {
+        return std::ssize(set) < rank_.count && needs_whole_matrices(set) &&
+               have_same_layout(set.front().kept->group, kept.group);
       };
       const bool is_shared = rank_.count > 1 && optimizer_.needs_whole_matrices(kept.group);
-      const auto turn = is_shared ? std::find_if(turns.begin(), turns.end(), has_room) : turns.end();
-      (turn == turns.end() ? turns.emplace_back() : *turn).push_back({&kept});
+      const auto set = is_shared ? std::find_if(sets.begin(), sets.end(), has_room) : sets.end();
+      (set == sets.end() ? sets.emplace_back() : *set).push_back({&kept});
     }
-    return turns;
+    return sets;
   }
 
   // A buffer for as much of a group's direction as this rank has state for.
@@ -67,17 +67,17 @@ class UpdateWriter {
     return writer_.add_buffer(buffer_for(writer_, kept.group, "direction", Kind::optimizer, home));
   }
 
-  void start_on_host(Turn& turn) {
-    for (auto& [kept, on_host] : turn) {
+  void start_on_host(UpdateSet& set) {
+    for (auto& [kept, on_host] : set) {
       if (on_host || tier_of_state(*kept) != Tier::host) continue;
       on_host = add_direction(*kept, Tier::host);
       emit(*kept, optimizer_.direction(kept->group, operands_of(*kept, on_host)));
     }
   }
 
-  void write_turn(const Turn& turn) {
-    const ParameterGroup& layout = turn.front().kept->group;
-    // One buffer for the group that this rank transforms and for the others, so that all ranks need the same memory.
+  void write_set(const UpdateSet& set) {
+    const ParameterGroup& layout = set.front().kept->group;
+    // One buffer for the group that this rank orthogonalizes and for the others, so all ranks need the same memory.
     const Span both =
         writer_.add_buffer({writer_.name({layout.name, " whole direction"}), Kind::optimizer,
                             writer_.request().targets.device.dtype, rank_.has_collectives ? 2 : 1, layout.elements});
@@ -85,13 +85,13 @@ class UpdateWriter {
     const Span others = both.slice(both.elements() - layout.elements, layout.elements);
 
     // A rank that is left over repeats another's work, and its result is not used.
-    const int count = static_cast<int>(turn.size());
-    for (int index = 0; index < count; ++index) gather(turn[index], index == rank_.index % count ? own : others);
-    for (Op& op : optimizer_.transform(layout, own)) writer_.emit(std::move(op));
+    const int count = static_cast<int>(set.size());
+    for (int index = 0; index < count; ++index) gather(set[index], index == rank_.index % count ? own : others);
+    for (Op& op : optimizer_.orthogonalize(layout, own)) writer_.emit(std::move(op));
     for (int index = 0; index < count; ++index) {
       // A sum to which all ranks but one give zeros is a broadcast, or a scatter.
       if (rank_.has_collectives) writer_.emit(op::Fill<>{std::byte{0}, others});
-      scatter_and_finish(turn[index], index == rank_.index ? own : others);
+      scatter_and_finish(set[index], index == rank_.index ? own : others);
     }
   }
 
