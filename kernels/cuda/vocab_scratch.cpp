@@ -15,15 +15,15 @@ std::vector<KernelVariant> vocab_variants(const Machine& machine, const VocabSha
   if (machine.architecture == 90 && shape.width % 8 == 0 && why_disabled("vocab_sm90").empty()) {
     variants = {{KernelVariant::Family::sm90, 0}, {KernelVariant::Family::sm90, 1}};
   }
-  if (can_skip_rows(shape)) variants.insert(variants.begin(), kSkipsRows);
   variants.push_back({KernelVariant::Family::sm80});
   variants.push_back({KernelVariant::Family::library});
+  if (can_skip_rows(shape)) variants.push_back(kSkipsRows);  // last, so that it must win its timing
   return variants;
 }
 
 std::vector<KernelVariant> vocab_gradients_variants(const VocabShape& shape) {
   if (!can_skip_rows(shape)) return {};
-  return {kSkipsRows, {KernelVariant::Family::library}};
+  return {{KernelVariant::Family::library}, kSkipsRows};
 }
 
 template <>

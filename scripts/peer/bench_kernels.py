@@ -146,6 +146,14 @@ def report_vocab(lines: list[Line], peer: Torch) -> list[str]:
     ]
 
 
+def report_masked_vocab(lines: list[Line]) -> list[str]:
+    print(f"\n{'vocab loss, with a target in half the rows':44}{'ms':>18}")
+    for line in lines:
+        print(f"{line['variant']:44}{shown(over(line['seconds'], 1e-3), '.3f'):>18}")
+    library, skipping = (fastest(line for line in lines if line["variant"] == name) for name in ("library", "sm80/1"))
+    return [f"skipping rows against cuBLASLt: {shown(over(library, skipping), '.2f')}"]
+
+
 def report_fused_matmuls(lines: list[Line]) -> list[str]:
     print(f"\n{'fused matmuls':60}{'ms':>14}{'TFLOP/s':>14}")
     ratios: dict[str, list[float | None]] = {}
@@ -201,6 +209,7 @@ def main() -> None:
     reports: dict[tuple[str, ...], Callable[[list[Line]], list[str]]] = {
         ("norm",): lambda own: report_norms(own, copy_rate),
         ("vocab",): lambda own: report_vocab(own, peer),
+        ("masked_vocab",): report_masked_vocab,
         ("attention",): lambda own: report_attention(own, peer),
         ("matmul", "adapter"): report_fused_matmuls,
     }

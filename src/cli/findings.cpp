@@ -112,7 +112,7 @@ Findings kernel_findings(const std::vector<TunedCase>& tuned_cases) {
   std::set<std::string> others;
   bool has_times = false;
   for (const TunedCase& tuned : tuned_cases) {
-    const std::vector<std::string> ranking = rank_variants(tuned.results);
+    const std::vector<std::string> ranking = rank_variants(tuned.results, {}, tuned.prefers_library);
     found.fields.push_back(case_fields(tuned, ranking));
     for (const TrialResult& result : tuned.results) has_times |= result.seconds.has_value();
     if (tuned.shape.empty() && tuned.results.front().outcome == TrialResult::Outcome::passed) {

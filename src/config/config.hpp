@@ -222,9 +222,10 @@ struct KernelsConfig : Section {
   std::optional<int64_t> vocab_rows =
       automatic("vocab_rows", kind::Integer{.min = 8, .max = kLargestSize, .multiple = 8},
                 "Rows in a chunk of the loss. Only one chunk's logits are in memory at a time.");
-  bool tune = option("tune", kind::Boolean{}, true,
-                     "Whether the kernels are checked and timed on the first use of a card and shape. Without that, "
-                     "`auto` means `fused`.");
+  bool tune =
+      option("tune", kind::Boolean{}, true,
+             "Whether the kernels are checked and timed on the first use of a card and shape. Without that, "
+             "`auto` means `library` for `matmul`, and `fused` for attention and the vocab projection's logits.");
   double tune_timeout_s = option("tune_timeout_s", kind::Real{.min = 1, .max = 1e7}, 60.0,
                                  "Seconds that one kernel's check may take before it counts as hung.");
 };

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "runtime/cuda_device.hpp"
@@ -19,9 +21,17 @@ Target with_allowed_kernels(Target target, const Config& config) {
                                                         : config.kernels.vocab;
     if (!asked && config.kernels.tune) return variants;
     if (is_matmul && variants.size() == 1) return variants;  // only the library takes this shape
-    std::erase_if(variants, [&](KernelVariant variant) {
-      return (variant.family == KernelVariant::Family::library) != (asked == KernelChoice::library);
-    });
+    const auto is_library = [](KernelVariant variant) { return variant.family == KernelVariant::Family::library; };
+    if (!asked && kind_of(op) == OpKind::matmul) {
+      // Without a timing the library runs. snug's own kernels stay in the list for a checkpoint that has chosen them.
+      std::stable_partition(variants.begin(), variants.end(), is_library);
+      return variants;
+    }
+    std::erase_if(variants,
+                  [&](KernelVariant variant) { return is_library(variant) != (asked == KernelChoice::library); });
+    // So that a device that gives no times can run the kernel that skips rows.
+    if (kind_of(op) == OpKind::vocab && config.kernels.tune)
+      std::stable_partition(variants.begin(), variants.end(), [](KernelVariant one) { return one == kSkipsRows; });
     if (!variants.empty()) return variants;
     bad_input(
         "{}: cuDNN cannot run this attention. It takes rows that are not packed, heads whose size is a multiple of 8, "

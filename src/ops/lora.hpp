@@ -65,8 +65,9 @@ struct BlockDiagonal {
 };
 
 // The backward pass of out = low * transpose(BlockDiagonal of `stacked`). For each adapter, with its own columns of
-// d_out and low and its own rows of `stacked`:  d_low = scale * d_out * stacked;  d_stacked += scale * transpose(d_out)
-// * low.
+// d_out and low and its own rows of `stacked`:
+//   d_low = scale * d_out * stacked
+//   d_stacked += scale * transpose(d_out) * low
 template <class T = Planned>
 struct AdapterBackward {
   static constexpr OpInfo kInfo{"adapter_backward", OpKind::matmul};

@@ -11,7 +11,7 @@ namespace {
 
 bool is_library(KernelVariant variant) { return variant.family == KernelVariant::Family::library; }
 
-// What decides the speed of a matmul that snug can fuse, other than its rows. Empty for other ops.
+// What decides the speed of a matmul that snug can fuse, other than its rows.
 std::string describe_fused(const Op& op) {
   return std::visit(
       []<class One>(const One& o) {
@@ -31,7 +31,10 @@ std::string describe_fused(const Op& op) {
 
 }  // namespace
 
-bool is_fused_by_snug(const Op& op) { return !describe_fused(op).empty(); }
+bool is_fused_by_snug(const Op& op) {
+  return std::holds_alternative<op::MatmulLowRank<>>(op) || std::holds_alternative<op::MatmulSwiGlu<>>(op) ||
+         std::holds_alternative<op::MatmulSwiGluBackward<>>(op) || std::holds_alternative<op::AdapterBackward<>>(op);
+}
 
 bool has_epilogue(const Op& op) {
   if (const auto* adding = std::get_if<op::MatmulAdd<>>(&op)) return adding->a_sums || adding->b_sums;

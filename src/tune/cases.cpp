@@ -86,6 +86,14 @@ Program reduced_program(const Graph& graph, int64_t length, const std::vector<Op
   return isolate(graph, length, std::move(preparation), std::move(checked));
 }
 
+// The stored logits differ between devices, so each device computes its own, with the safest algorithm.
+Program reduced_vocab_gradients(const Graph& graph, int64_t length, const Op& statistics, const Op& gradients) {
+  std::vector<Op> ops = {with_variant(statistics, {KernelVariant::Family::library, cuda_unsplit_algorithm()}),
+                         gradients};
+  std::for_each(ops.begin(), ops.end(), shrink);
+  return isolate(graph, length, {}, std::move(ops));
+}
+
 // The largest first.
 std::set<int64_t, std::greater<>> micro_batch_sizes(const Plan& plan) {
   std::set<int64_t, std::greater<>> sizes;
@@ -125,7 +133,9 @@ std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& reques
   };
   std::set<std::string> seen;
   for_each_real_graph(plan, request, [&](const Graph& real) {
+    Op statistics;  // the latest, whose logits the next vocab gradients read
     for (Op& op : ops_in_order(real)) {
+      if (std::holds_alternative<op::VocabStatistics<>>(op)) statistics = op;
       const std::string key = choice_key(op);
       if (variant_of(op) == nullptr || !planned.contains(key) || !seen.insert(key + describe_shape(op)).second)
         continue;
@@ -139,10 +149,15 @@ std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& reques
                        candidates_for(*planned.at(key), request.targets.device),
                        {},
                        {isolate(real, request.length, {}, {op})}});
-      cases.back().prefers_library = is_fused_by_snug(op);
+      TuningCase& added = cases.back();
+      added.prefers_library = is_fused_by_snug(op);
+      if (std::holds_alternative<op::VocabGradients<>>(op) && std::ranges::count(added.variants, kSkipsRows) > 0) {
+        added.prefers_library = added.variants.front() != kSkipsRows;  // which kernels.vocab = "fused" lists first
+        added.reduced = reduced_vocab_gradients(real, request.length, statistics, op);
+      }
       if (!has_epilogue(op) && !is_fused_by_snug(op)) continue;
       shrink(op);
-      cases.back().reduced = isolate(real, request.length, {}, {op});
+      added.reduced = isolate(real, request.length, {}, {op});
     }
   });
 

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <functional>
 
+#include "ops/op.hpp"
+
 namespace snug {
 namespace {
 
@@ -56,13 +58,36 @@ std::vector<const TrialResult*> with_outcome(std::span<const TrialResult> result
 }
 
 // Moves the fastest to the front, then the fastest of the rest, and so on.
-void order_by_time(std::vector<const TrialResult*>& order) {
+void order_by_time(std::span<const TrialResult*> order) {
   const auto seconds = [](const TrialResult* result) { return result->seconds.value_or(INFINITY); };
   for (auto place = order.begin(); place != order.end(); ++place) {
     const auto fastest = std::min_element(
         place, order.end(), [&](const TrialResult* a, const TrialResult* b) { return seconds(a) < seconds(b); });
     if (seconds(*fastest) < kClearlyFaster * seconds(*place)) std::rotate(place, fastest, fastest + 1);
   }
+}
+
+// Moves a family's variants to the front, and returns them.
+std::span<const TrialResult*> put_first(KernelVariant::Family family, std::vector<const TrialResult*>& order) {
+  const auto is_member = [&](const TrialResult* result) { return result->variant.family == family; };
+  return {order.begin(), std::stable_partition(order.begin(), order.end(), is_member)};
+}
+
+// Orders the variants that passed. The library leads unless it has failed or lost a timing, even if it was not tried.
+void order_behind_library(std::span<const TrialResult> results, std::vector<const TrialResult*>& order) {
+  constexpr auto kLibrary = KernelVariant::Family::library;
+  const std::span<const TrialResult*> library = put_first(kLibrary, order);
+  order_by_time(library);
+  if (!library.empty()) {
+    if (library.front()->seconds) order_by_time(order);
+    return;
+  }
+  order_by_time(order);
+  const auto has_failed = [](const TrialResult& one) { return one.variant.family == kLibrary && one.has_failed(); };
+  if (std::any_of(results.begin(), results.end(), has_failed)) return;
+  std::vector<const TrialResult*> untried = with_outcome(results, TrialResult::Outcome::untried);
+  const std::span<const TrialResult*> unchecked = put_first(kLibrary, untried);
+  order.insert(order.begin(), unchecked.begin(), unchecked.end());
 }
 
 }  // namespace
@@ -78,10 +103,9 @@ void require_agreement(std::span<TrialResult> results) {
   for (size_t shape = 0; shape < shapes; ++shape) require_agreement_at(shape, results);
 }
 
-void prefer_timed_library(std::span<TrialResult> results) {
-  std::stable_partition(results.begin(), results.end(), [](const TrialResult& result) {
-    return result.seconds && result.variant.family == KernelVariant::Family::library;
-  });
+void list_last_if_timed(KernelVariant variant, std::span<TrialResult> results) {
+  std::stable_partition(results.begin(), results.end(),
+                        [&](const TrialResult& result) { return result.variant != variant || !result.seconds; });
 }
 
 void order_as(std::span<const std::string> earlier, std::vector<std::string>& names) {
@@ -90,22 +114,24 @@ void order_as(std::span<const std::string> earlier, std::vector<std::string>& na
   });
 }
 
-std::vector<std::string> rank_variants(std::span<const TrialResult> results, std::span<const std::string> earlier) {
+std::vector<std::string> rank_variants(std::span<const TrialResult> results, std::span<const std::string> earlier,
+                                       bool prefers_library) {
   std::vector<const TrialResult*> order = with_outcome(results, TrialResult::Outcome::passed);
-  order_by_time(order);
   if (order.empty()) {
-    // Without a check, the kernel that every card runs is the safest.
+    // Without a check, the kernel that every card runs is the safest of snug's own.
     order = with_outcome(results, TrialResult::Outcome::untried);
-    std::stable_partition(order.begin(), order.end(),
-                          [](const TrialResult* one) { return one->variant.family == KernelVariant::Family::sm80; });
-  } else if (!earlier.empty()) {
+    put_first(KernelVariant::Family::sm80, order);
+    if (order.empty() && std::none_of(results.begin(), results.end(), std::mem_fn(&TrialResult::has_failed)))
+      order = with_outcome(results, TrialResult::Outcome::skipped);
+    if (prefers_library) put_first(KernelVariant::Family::library, order);
+  } else {
+    prefers_library ? order_behind_library(results, order) : order_by_time(order);
     for (const TrialResult& result : results) {
-      const bool has_run = result.outcome == TrialResult::Outcome::passed || result.has_failed();
-      if (!has_run && name_of(result.variant) == earlier.front()) order.push_back(&result);
+      const bool is_resumed = !earlier.empty() && name_of(result.variant) == earlier.front();
+      if (is_resumed && !result.has_failed() && std::find(order.begin(), order.end(), &result) == order.end())
+        order.push_back(&result);
     }
   }
-  if (order.empty() && std::none_of(results.begin(), results.end(), std::mem_fn(&TrialResult::has_failed)))
-    order = with_outcome(results, TrialResult::Outcome::skipped);
 
   std::vector<std::string> names;
   names.reserve(order.size());

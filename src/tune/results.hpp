@@ -43,15 +43,17 @@ std::string_view name_of(TrialResult::Outcome outcome);
 // Marks as wrong the variants whose outputs differ from the majority's. A tie trusts the library most, and sm90 least.
 void require_agreement(std::span<TrialResult> results);
 
-// Lists the library's variants that have a time first, so that another must be clearly faster to be chosen.
-void prefer_timed_library(std::span<TrialResult> results);
+// If `variant` has a time, lists it last, so that it must be clearly faster than the first to be chosen.
+void list_last_if_timed(KernelVariant variant, std::span<TrialResult> results);
 
 // Moves the names that `earlier` has to the front, in its order.
 void order_as(std::span<const std::string> earlier, std::vector<std::string>& names);
 
 // The names of the variants that may run, the best first; none if all have failed. Those that passed keep the order of
 // `results` unless one is clearly faster. `earlier`, the ranking of a resumed run, overrides both order and times, and
-// its first variant may run even if it could not be tried today.
-std::vector<std::string> rank_variants(std::span<const TrialResult> results, std::span<const std::string> earlier = {});
+// its first variant may run even if it could not be tried today. With `prefers_library`, snug's own kernel leads only
+// if it is clearly faster than the library, or the library has failed.
+std::vector<std::string> rank_variants(std::span<const TrialResult> results, std::span<const std::string> earlier = {},
+                                       bool prefers_library = false);
 
 }  // namespace snug

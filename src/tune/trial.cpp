@@ -335,8 +335,11 @@ bool can_run(const Op& op, KernelVariant variant, const Target& target) {
   return offered.empty() || std::find(offered.begin(), offered.end(), variant) != offered.end();
 }
 
-Program on_variant(Program program, KernelVariant variant) {
-  program.ops.front() = with_variant(program.ops.front(), variant);
+// A reduced program may begin with an op that only makes the inputs of the op under test.
+Program on_variant(Program program, const Trial& trial) {
+  const size_t type = (trial.real.empty() ? program : trial.real.front()).ops.front().index();
+  Op& tested = *std::find_if(program.ops.begin(), program.ops.end(), [&](const Op& op) { return op.index() == type; });
+  tested = with_variant(tested, trial.variant);
   return program;
 }
 
@@ -356,13 +359,12 @@ TrialResult run_trial(const Trial& trial, Device& card, Device& cpu, const Loadi
     return {trial.variant, TrialResult::Outcome::skipped, "this device gives no times"};
   TrialResult result{trial.variant, TrialResult::Outcome::passed};
   std::optional<std::string> fault;
-  if (!trial.reduced.ops.empty())
-    fault = fault_against_cpu(on_variant(trial.reduced, trial.variant), card, cpu, notice);
+  if (!trial.reduced.ops.empty()) fault = fault_against_cpu(on_variant(trial.reduced, trial), card, cpu, notice);
   for (const Program& real : trial.real) {
     const Op& op = real.ops.front();
     result.digests.emplace_back();
     if (!fault && can_run(op, trial.variant, card.info().target) && (is_timed || matmul_flops(op) <= kMostUntimedFlops))
-      fault = fault_at_real_shape(on_variant(real, trial.variant), card, notice, result);
+      fault = fault_at_real_shape(on_variant(real, trial), card, notice, result);
   }
   return fault ? TrialResult{trial.variant, TrialResult::Outcome::wrong, *fault} : result;
 }

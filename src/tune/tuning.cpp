@@ -42,7 +42,11 @@ void mark_repeats(std::vector<TrialResult>& results, const std::vector<TrialResu
 std::vector<TunedCase> in_order_of_preference(std::vector<TunedCase> tuned_cases,
                                               const std::vector<TuningCase>& cases) {
   for (size_t index = 0; index < cases.size(); ++index) {
-    if (cases[index].prefers_library) prefer_timed_library(tuned_cases[index].results);
+    TunedCase& tuned = tuned_cases[index];
+    tuned.prefers_library = cases[index].prefers_library;
+    // kernels.vocab = "fused" lists the kernels that skip rows first. Where there are times, they must still win.
+    if (tuned.op == op::VocabStatistics<>::kInfo.name || tuned.op == op::VocabGradients<>::kInfo.name)
+      list_last_if_timed(kSkipsRows, tuned.results);
   }
   return tuned_cases;
 }
@@ -100,7 +104,7 @@ KernelChoices choose_variants(const std::vector<TunedCase>& tuned_cases, const D
   std::set<std::string> obstacles;
   for (const TunedCase& tuned : tuned_cases) {
     const auto before = earlier.contains(tuned.key) ? earlier.at(tuned.key) : std::vector<std::string>();
-    const std::vector<std::string> ranking = rank_variants(tuned.results, before);
+    const std::vector<std::string> ranking = rank_variants(tuned.results, before, tuned.prefers_library);
     std::vector<std::string> failures;
     for (const TrialResult& result : tuned.results) {
       if (result.has_failed()) failures.push_back(describe_failure(tuned, result));

@@ -11,6 +11,7 @@ namespace snug {
 struct TunedCase {
   std::string key, op, shape;
   std::vector<TrialResult> results;  // in the order of its variants
+  bool prefers_library = false;      // as in TuningCase
 };
 
 enum class CacheUse : uint8_t { cached, fresh };

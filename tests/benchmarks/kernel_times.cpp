@@ -95,8 +95,10 @@ class KernelTimes {
   }
 
   // The loss and both gradients. Its memory is what it needs beyond those and its inputs: one chunk's.
-  void time_vocab() {
-    LoadedLayer layer(device_, {dtype(), 1, sizes_.rows}, [&](Recorder& r) {
+  void time_vocab(float target_share) {
+    const RecordSettings settings{
+        .dtype = dtype(), .sequences = 1, .length = sizes_.rows, .target_share = target_share};
+    LoadedLayer layer(device_, settings, [&](Recorder& r) {
       const Scope scope(r, "head");
       const Tensor hidden = r.activation("hidden", sizes_.rows, sizes_.width);
       NextToken().record(lm_head(scope, hidden, vocab_table(scope, sizes_.vocab, sizes_.width, normal(0.02F))));
@@ -108,10 +110,11 @@ class KernelTimes {
       int64_t scratch = 0;
       for (Op& op : ops) {
         if (std::holds_alternative<op::VocabStatistics<>>(op)) op = with_variant(op, variant);
+        if (std::holds_alternative<op::VocabGradients<>>(op) && variant == kSkipsRows) op = with_variant(op, variant);
         scratch = std::max(scratch, device_.info().target.scratch_bytes(op));
       }
       print(layer, ops,
-            {{"op", "vocab"},
+            {{"op", target_share < 1 ? "masked_vocab" : "vocab"},
              {"variant", name(variant)},
              {"rows", sizes_.rows},
              {"width", sizes_.width},
@@ -181,7 +184,7 @@ void run(const std::vector<std::string>& words) {
 
   KernelTimes times(*device, sizes);
   for (const auto& [kind, width] : sizes.norms) times.time_norm(kind, width);
-  times.time_vocab();
+  for (const float target_share : {1.0F, 0.5F}) times.time_vocab(target_share);
   for (const int64_t head_size : {64, 128}) {
     for (const int64_t length : sizes.lengths) times.time_attention(length, head_size);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/batch.hpp"
 #include "base/error.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/cuda_device.hpp"
@@ -31,6 +32,13 @@ LoadedLayer::LoadedLayer(Device& device, const RecordSettings& settings,
     // Zeros are valid targets too. The scalars are about 0.01, as a card multiplies zeros faster.
     device.fill(memory, storage.role == Role::scalars ? std::byte{0x3c} : std::byte{0}, storage.bytes());
     if (storage.role == Role::weight) randomize(storage, normal(0.02F), memory);
+    if (storage.name == kTargets && settings.target_share < 1) {
+      constexpr size_t kTurn = 64;  // tokens, of which the first have a target
+      std::vector<int32_t> targets(storage.rows * storage.columns);
+      for (size_t row = 0; row < targets.size(); ++row)
+        targets[row] = static_cast<float>(row % kTurn) < settings.target_share * kTurn ? 0 : kNoTarget;
+      device.copy(memory, targets.data(), storage.bytes());
+    }
   }
   for (const Tensor& tensor : given) {
     randomize(graph.storages[tensor.buffer], normal(1), buffers_[tensor.buffer]);

@@ -51,15 +51,16 @@ TEST_F(Masked, AChunkWithoutATargetChangesNothing) {
                               train({"train.device=cpu"}), kFp32Rounding, model);
 }
 
-TEST_F(Masked, ACardSkipsThemByDefaultAndLearnsTheSame) {
+TEST_F(Masked, ACardThatSkipsThemLearnsTheSame) {
   SNUG_NEEDS_SIMULATOR();
   const Training plain = train({"kernels.vocab=library", "kernels.tune=false"}, simulator());
-  const Training tuned = train({"kernels.vocab_rows=16", "debug.poison=true"}, simulator());
+  const Training tuned = train({"kernels.vocab=fused", "kernels.vocab_rows=16", "debug.poison=true"}, simulator());
   EXPECT_TRUE(ended(tuned.outcome, 0, {"vocab_statistics on sm80/1"}));
   EXPECT_EQ(tuned.outcome.err.find("passed over"), std::string::npos) << tuned.outcome.err;
   expect_the_same_to_rounding(tuned, plain, kBf16Rounding, model);
-  expect_the_same_to_rounding(train({"parallel.vocab=true", "kernels.tune=false"}, mpirun(2) + simulator()), plain,
-                              kBf16Rounding, model);
+  const Training split = train({"parallel.vocab=true", "kernels.vocab=fused"}, mpirun(2) + simulator());
+  EXPECT_EQ(split.outcome.err.find("passed over"), std::string::npos) << split.outcome.err;
+  expect_the_same_to_rounding(split, plain, kBf16Rounding, model);
 }
 
 // Two vocabs differ only in the head's work. The width is one tile, so that no kernel pads it.
@@ -71,7 +72,7 @@ TEST_F(Masked, ACardDoesHalfTheFlopsOfTheHead) {
                          "model.heads=2",
                          "model.width=" + std::to_string(kWidth),
                          "model.vocab=" + std::to_string(vocab),
-                         "kernels.tune=false",
+                         "kernels.vocab=fused",
                          "train.micro_batch=8"};
     std::ofstream(folder / "empty.toml").flush();
     const Training run(settings() + sizes + more, simulator({"--counts", counts}), folder / "empty.toml");

@@ -1,6 +1,7 @@
 // The choice of a variant from given times and results, and the room that a plan makes for it.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/units.hpp"
@@ -10,6 +11,7 @@
 #include "tests/support/config_with.hpp"
 #include "tune/cases.hpp"
 #include "tune/results.hpp"
+#include "tune/tuning.hpp"
 
 namespace snug::test {
 namespace {
@@ -49,6 +51,30 @@ TEST(Ranking, KeepsACheckpointsChoice) {
 TEST(Ranking, WithoutACheckPrefersTheKernelOfEveryCard) {
   EXPECT_EQ(ranked({{kSm90, Result::untried}, {kSm80, Result::untried}}), (Names{"sm80", "sm90"}));
   EXPECT_EQ(ranked({{kSm90, Result::untried}, timed(kLibrary, 1)}), Names{"library"});
+}
+
+std::string leader(const std::vector<TrialResult>& results) { return rank_variants(results, {}, true).at(0); }
+
+TEST(Ranking, AMatmulOfSnugsOwnMustBeClearlyFasterThanTheLibrary) {
+  EXPECT_EQ(leader({timed(kSm90, 0.99), timed(kLibrary, 1)}), "library");
+  EXPECT_EQ(leader({timed(kSm90, 0.9), timed(kLibrary, 1)}), "sm90");
+  EXPECT_EQ(leader({timed(kSm90, 0.89), timed(kLibrary, 1), timed({kLibrary.family, 2}, 0.9)}), "library/2");
+}
+
+TEST(Ranking, WithoutATimingTheLibraryLeadsUnlessItFailed) {
+  for (const Result outcome : {Result::passed, Result::untried, Result::skipped})
+    EXPECT_EQ(leader({{kSm90, outcome}, {kSm80, outcome}, {kLibrary, outcome}}), "library") << name_of(outcome);
+  EXPECT_EQ(leader({timed(kSm80, 1), {kLibrary, Result::untried}}), "library");
+  EXPECT_EQ(leader({timed(kSm80, 1), {kLibrary, Result::wrong}}), "sm80");
+  EXPECT_EQ(leader({{kSm90, Result::untried}, {kSm80, Result::untried}, {kLibrary, Result::crashed}}), "sm80");
+}
+
+TEST(Ranking, SkippingRowsMustWinItsTimingEvenIfListedFirst) {
+  for (const auto& [seconds, expected] : {std::pair(0.99, "sm90"), std::pair(0.9, "sm80/1")}) {
+    std::vector<TrialResult> results = {timed(kSkipsRows, seconds), timed(kSm90, 1)};
+    list_last_if_timed(kSkipsRows, results);
+    EXPECT_EQ(ranked(results).at(0), expected);
+  }
 }
 
 // The variants that are left, each of which gave one number for a range of norm 10, at the last of its shapes.
@@ -170,6 +196,66 @@ TEST(TuningCases, FitTheMemoryOfTheRunAndReachItsMatmuls) {
     if (kind_of(instruction.op) != OpKind::matmul) continue;
     EXPECT_EQ(name_of(*variant_of(instruction.op)), "library/2") << choice_key(instruction.op);
   }
+}
+
+// LoRA on an H100, on data in which half the tokens have no target.
+struct MaskedLora {
+  explicit MaskedLora(Names settings) : job(config_of(std::move(settings)), world, Job::Use::sizes_only) {
+    job.target_share = 0.5;
+  }
+
+  static Config config_of(Names settings) {
+    settings.emplace_back("model.layers=1");
+    return config_with("configs/llama3-8b-lora-8gb.toml", settings);
+  }
+
+  // The variants that run without tuning: of the fused matmuls, the vocab's statistics, and its gradients.
+  std::vector<std::set<std::string>> untuned() const {
+    const Request request = job.request(card);
+    const Target& target = request.targets.device;
+    Plan plan = make_plan(request, {.micro_batch = 1});
+    apply_choices(plan, choose_unchecked(plan, target, {}), target);
+    std::vector<std::set<std::string>> found(3);
+    for (const Instruction& instruction : plan.instructions) {
+      const Op& op = instruction.op;
+      if (variant_of(op) == nullptr) continue;
+      EXPECT_GE(scratch_of(op)->bytes, card.scratch_bytes(op)) << name_of(op);
+      if (is_fused_by_snug(op)) found[0].insert(name_of(*variant_of(op)));
+      if (name_of(op) == "vocab_statistics") found[1].insert(name_of(*variant_of(op)));
+      if (name_of(op) == "vocab_gradients") found[2].insert(name_of(*variant_of(op)));
+    }
+    return found;
+  }
+
+  World world;
+  Target card = cuda_target(90);
+  Job job;
+};
+
+TEST(WithoutTuning, MatmulsTakeTheLibraryUnlessAskedOtherwise) {
+  const std::set<std::string> library = {"library"}, sm90 = {"sm90"}, skipping = {"sm80/1"};
+  const std::set<std::string> own = {"sm80", "sm90"};  // adapter_backward has no sm90
+  const auto untuned = [](const char* setting) { return MaskedLora(Names{"kernels.tune=false", setting}).untuned(); };
+  EXPECT_EQ(untuned("kernels.matmul=auto"), (std::vector{library, sm90, library}));
+  EXPECT_EQ(untuned("kernels.matmul=fused"), (std::vector{own, sm90, library}));
+  EXPECT_EQ(untuned("kernels.vocab=fused"), (std::vector{library, sm90, skipping}));
+}
+
+TEST(TuningCases, SkippingRowsMustWinAndIsCheckedAgainstTheCpu) {
+  const MaskedLora run(Names{});
+  const Request request = run.job.request(run.card);
+  const auto record = [&](int64_t sequences, int64_t length) { return run.job.record(DType::bf16, sequences, length); };
+  std::set<std::string> seen;
+  for (const TuningCase& one : tuning_cases_for(make_plan(request, {.micro_batch = 1}), request, record)) {
+    if (one.op != "vocab_statistics" && one.op != "vocab_gradients") continue;
+    seen.insert(one.op);
+    EXPECT_EQ(std::ranges::count(one.variants, kSkipsRows), 1) << one.key;
+    EXPECT_NE(name_of(one.variants.front()), "sm80/1") << one.key;
+    EXPECT_EQ(one.prefers_library, one.op == "vocab_gradients") << one.key;
+    ASSERT_EQ(one.reduced.ops.size(), 2) << one.key;
+    EXPECT_EQ(name_of(one.reduced.ops.back()), "vocab_gradients");
+  }
+  EXPECT_EQ(seen.size(), 2);
 }
 
 }  // namespace

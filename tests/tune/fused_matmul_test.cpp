@@ -1,33 +1,19 @@
 // The matmuls that snug fuses itself, in whole runs: their choice, their bytes, and their shared memory.
 #include "base/json.hpp"
 #include "base/units.hpp"
-#include "job/job.hpp"
+#include "job/fitting.hpp"
 #include "plan/passes/recompute.hpp"
 #include "plan/planner.hpp"
 #include "runtime/cuda_device.hpp"
 #include "tests/support/config_with.hpp"
 #include "tests/support/training.hpp"
 #include "tune/candidates.hpp"
-#include "tune/results.hpp"
 
 namespace snug::test {
 namespace {
 
 constexpr const char* kQwen = "configs/qwen2.5-0.5b.toml";
 constexpr const char* kLora = "configs/llama3-8b-lora-8gb.toml";
-constexpr KernelVariant kSm90{KernelVariant::Family::sm90}, kLibrary{KernelVariant::Family::library};
-
-TEST(FusedMatmuls, MustBeClearlyFasterThanTheLibrary) {
-  const auto chosen = [](std::optional<double> own_seconds, std::optional<double> library_seconds) {
-    std::vector<TrialResult> results = {{kSm90, TrialResult::Outcome::passed, "", own_seconds},
-                                        {kLibrary, TrialResult::Outcome::passed, "", library_seconds}};
-    prefer_timed_library(results);
-    return rank_variants(results).front();
-  };
-  EXPECT_EQ(chosen(0.99, 1), "library");
-  EXPECT_EQ(chosen(0.9, 1), "sm90");
-  EXPECT_EQ(chosen({}, {}), "sm90");
-}
 
 Stage first_block(Recompute recompute) {
   const World world;
@@ -61,11 +47,16 @@ TEST(FusedMatmuls, FullRecomputeWritesGateAndUpOnceAndSharesTheChoice) {
   EXPECT_EQ(choice_key(first), choice_key(again));
 }
 
-// In GiB, by op, as `snug bench --profile` counts them on an H100.
-std::map<std::string, double> bytes_of_a_step(const char* config, int64_t micro_batch, const Words& settings) {
+// In GiB, by op, as `snug bench --profile` counts them. The policy is the one that the search picks on an H100 for
+// snug's own matmuls, so that only the kernels differ with `matmul`.
+std::map<std::string, double> bytes_of_a_step(const char* config, const std::string& matmul) {
   const World world;
-  const Job job(config_with(config, Words{"kernels.tune=false"} + settings), world, Job::Use::sizes_only);
-  const Plan plan = make_plan(job.request(cuda_target(90)), {micro_batch});
+  const DeviceInfo card{.is_cuda = true, .name = "H100", .target = cuda_target(90)};
+  const auto with = [&](const std::string& kernels) {
+    return config_with(config, {"memory.budget=78GiB", "memory.host_budget=64GiB", "kernels.matmul=" + kernels});
+  };
+  const Job fused(with("fused"), world, Job::Use::sizes_only), job(with(matmul), world, Job::Use::sizes_only);
+  const Plan plan = make_plan(job.request(card.target), fit_job(fused, card).choice.policy);
   std::map<std::string, double> bytes;
   for_each_instruction(plan, plan.main_loops(), [&](const Instruction& instruction, int64_t runs) {
     const double gib = static_cast<double>(runs) * moved_bytes(instruction.op) / kGiB;
@@ -76,18 +67,17 @@ std::map<std::string, double> bytes_of_a_step(const char* config, int64_t micro_
 }
 
 TEST(FusedMatmuls, QwenMeetsItsBytesAndTheLibraryCountsItsOwn) {
-  const Words chunks = {"kernels.vocab_rows=8192"};
-  const double fused = bytes_of_a_step(kQwen, 32, chunks).at("all");
+  const double fused = bytes_of_a_step(kQwen, "fused").at("all");
   EXPECT_LE(fused, 230);
   // The library reads gate and up again, and writes and reads the gradient of SwiGLU's result, in each of 24 blocks.
   constexpr double kActivation = 32 * 1024 * 4864 * 2.0 / kGiB;
-  const double library = bytes_of_a_step(kQwen, 32, chunks + Words{"kernels.matmul=library"}).at("all");
+  const double library = bytes_of_a_step(kQwen, "library").at("all");
   EXPECT_NEAR(library - fused, 24 * 4 * kActivation, 1e-6);
 }
 
 // The plain matmuls that are left are those of the adapters' A.
 TEST(FusedMatmuls, LorasThinMatmulsMeetTheirBytes) {
-  auto bytes = bytes_of_a_step(kLora, 16, {});
+  auto bytes = bytes_of_a_step(kLora, "fused");
   EXPECT_LE(bytes.at("matmul") + bytes.at("matmul_add") + bytes.at("adapter_backward") + bytes["add"], 260);
   // The main ones now also do SwiGLU's work: they write its result, read gate and up, and write a gradient twice as
   // wide.
@@ -110,7 +100,7 @@ TEST_F(FusedOnSimulator, EveryKernelKeepsTwoBlocksOnConsumerCards) {
     model = { layers = 1, width = 128, inner = 128, vocab = 512 }
     data = { seq_len = 128 }
     train = { steps = 1, batch_size = 1 }
-    kernels = { tune = false })");
+    kernels = { tune = false, matmul = "fused" })");
   const Words large_heads = {"model.family=llama", "model.heads=1", "model.lora_rank=16"};
   const Words small_heads = {"model.family=mixtral", "model.heads=2"};
   for (const char* card : {"rtx3060", "rtx4090", "rtx5090"}) {
@@ -141,7 +131,7 @@ TEST_F(FusedOnSimulator, TrainLikeTheLibraryWithTheSameBitsUnderRecompute) {
     data = { tokenizer = "bytes", seq_len = 24 }
     train = { steps = 3, batch_size = 1 }
     optimizer = { lr = 1e-2, warmup_steps = 0 }
-    kernels = { tune = false })");
+    kernels = { tune = false, matmul = "fused" })");
   const Words text = {"data.train=CONTRIBUTING.md"};
   const Training base(text + Words{"model.family=llama", "model.layers=1", "model.width=128", "model.heads=2",
                                    "model.inner=136", "train.device=cpu"},
