@@ -21,9 +21,9 @@ class FollowsTorch : public ::testing::TestWithParam<std::string> {
   }
 
   // Of what the five steps did to each matrix of the blocks.
-  std::map<std::string, double> errors_of(const Training& run) const {
+  std::map<std::string, double> errors_of(const Training& run, const char* reference) const {
     const Tensors start = read_tensors(fixture_.folder / "model/model.safetensors");
-    Tensors ours = run.weights(), torch = read_tensors(fixture_.file("final.safetensors"));
+    Tensors ours = run.weights(), torch = read_tensors(fixture_.file(reference));
     std::map<std::string, double> errors;
     for (auto& [name, theirs] : torch) {
       for (std::vector<float>* after : {&ours.at(name), &theirs})
@@ -36,16 +36,15 @@ class FollowsTorch : public ::testing::TestWithParam<std::string> {
   Fixture fixture_{fixture_of(GetParam()), "muon"};
 };
 
-// The CPU iterates in fp32. So its steps are those of torch with the iteration in float64, and its weights are as far
-// from plain torch's as that run's are.
+// The CPU iterates in fp32. So its steps and weights are those of torch with the iteration in float64.
 TEST_P(FollowsTorch, OnTheCpu) {
   const Training run = train({"train.device=cpu"});
   ASSERT_TRUE(ended(run.outcome, 0));
   expect_steps(run, fixture_, kFp32Rounding.loss, kFp32Rounding.grad_norm);
-  const Json of_torch = Json::parse(content_of(fixture_.file("expected.json"))).at("iteration_error");
-  const auto errors = errors_of(run);
-  EXPECT_EQ(errors.size(), of_torch.size());
-  for (const auto& [name, error] : errors) EXPECT_NEAR(error, of_torch.at(name).get<double>(), 1e-3) << name;
+  const auto errors = errors_of(run, "float64.safetensors");
+  EXPECT_FALSE(errors.empty());
+  // The tolerance is that of expect_pytorch_in_fp32().
+  for (const auto& [name, error] : errors) EXPECT_LE(error, 1e-3) << name;
 }
 
 TEST_P(FollowsTorch, OnTheSimulator) {
@@ -56,7 +55,8 @@ TEST_P(FollowsTorch, OnTheSimulator) {
   expect_steps(run, fixture_, 0x1p-8, 0x1p-5);
   // Torch under autocast is that far from torch in fp32.
   const Json of_torch = Json::parse(content_of(fixture_.file("expected.json"))).at("autocast_error");
-  for (const auto& [name, error] : errors_of(run)) EXPECT_LE(error, 2 * of_torch.at(name).get<double>()) << name;
+  for (const auto& [name, error] : errors_of(run, "final.safetensors"))
+    EXPECT_LE(error, 2 * of_torch.at(name).get<double>()) << name;
 }
 
 INSTANTIATE_TEST_SUITE_P(Muon, FollowsTorch, ::testing::Values("gpt2", "mixtral"));
