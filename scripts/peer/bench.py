@@ -15,7 +15,17 @@ import subprocess
 import sys
 from typing import Any
 
-from turns import RATES_HEADING, Deadline, Side, add_timing_options, bench_snug, describe, finished_rounds, start_peer
+from turns import (
+    RATES_HEADING,
+    Deadline,
+    Side,
+    add_timing_options,
+    bench_snug,
+    describe,
+    describe_estimate,
+    finished_rounds,
+    start_peer,
+)
 
 
 class Benchmark:
@@ -66,6 +76,7 @@ class Benchmark:
         leanest = min(self.peers, key=lambda side: side.peak_bytes)
         print(f"\nspeed:  {self.snug.compared_with(fastest, rounds)}")
         print(f"memory: {self.snug.peak_bytes / leanest.peak_bytes:.2f}x {leanest.name}")
+        print(describe_estimate(self.snug_result))
 
 
 def main() -> None:

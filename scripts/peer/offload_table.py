@@ -7,6 +7,8 @@ import json
 import sys
 from pathlib import Path
 
+from turns import describe_estimate
+
 MIB = 1 << 20
 
 
@@ -14,6 +16,7 @@ def main() -> None:
     print("| run | tokens/s | of resident | device_bytes, MiB | driver_bytes, MiB | host_bytes, MiB | micro-batch |")
     print("|---|---|---|---|---|---|---|")
     resident: dict[int, float | None] = {}
+    estimates = []
     for log in map(Path, sys.argv[1:]):
         lines = log.read_text().splitlines() if log.exists() else []
         results = [json.loads(line) for line in lines if line.startswith('{"tokens_per_s"')]
@@ -27,6 +30,8 @@ def main() -> None:
         cells = [log.stem, f"{speed:,.0f}", f"{speed / baseline:.1%}" if baseline else "-"]
         cells += ["-" if size is None else f"{size / MIB:,.1f}" for size in sizes]
         print("|", " | ".join([*cells, str(settings["micro_batch"])]), "|")
+        estimates.append(f"- {log.stem}'s {describe_estimate(result)}")
+    print("", *estimates, sep="\n")
 
 
 if __name__ == "__main__":

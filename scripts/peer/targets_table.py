@@ -50,6 +50,13 @@ TARGETS = [
     Target("matmuls with adapters, to cuBLASLt", "kernels", "LoRA matmuls against cuBLASLt:", None),
     Target("GPT-2 XL in 7 GiB, to resident", "xl-summary", r"\| xl-256k-7gib \| [\d,]+ \|", 0.9),
     Target("a layer of experts, to a dense one", "expert-layer", "The experts reach", 0.85),
+    Target("the estimate's error, GPT-2 124M", "gpt2-124m-vs-pytorch", "an error of", 0.15, True),
+    Target("the estimate's error, GPT-2 XL", "gpt2-xl-vs-pytorch", "an error of", 0.15, True),
+    Target("the estimate's error, Qwen2.5 0.5B", "qwen-0.5b-vs-pytorch", "an error of", 0.15, True),
+    Target("the estimate's error, Qwen2.5 1.5B", "qwen-1.5b-vs-pytorch", "an error of", 0.15, True),
+    Target(
+        "the estimate's error, GPT-2 XL in 7 GiB", "xl-summary", "xl-256k-7gib's estimate: .* an error of", 0.15, True
+    ),
     Target("8 GPUs, to one", "scaling-vs-pytorch", "speed-up: 8 ranks reach", 7.6),
 ]
 

@@ -75,6 +75,14 @@ def describe(result: dict[str, Any], rounds: int) -> str:
     return f"{result['device']}\n{settings}\n{rounds} rounds of {result['steps']} steps\n"
 
 
+def describe_estimate(result: dict[str, Any]) -> str:
+    """How close the estimate in a result of `snug bench --json` came to the step that it measured."""
+    if result["estimated_step_s"] is None:
+        return "estimate: none, as snug has no rates for this device"
+    ratio = 1000 * result["estimated_step_s"] / result["step_ms"]
+    return f"estimate: {ratio:.2f}x the measured step, an error of {abs(ratio - 1):.1%}"
+
+
 def bench_snug(
     options: argparse.Namespace, deadline: Deadline, settings: list[str], mpirun: Sequence[str] = ()
 ) -> dict[str, Any]:
