@@ -137,35 +137,21 @@ class Fitter {
   Limits given_;
 };
 
-// Sets an option of the request that costs memory, if the policy that was chosen without it then still fits.
-void take_if_room(bool Request::*option, const Job& job, const DeviceInfo& device, Request& request, Fit& fit) {
-  request.*option = true;
-  Plan roomy = make_plan(request, fit.choice.policy);
-  int64_t most = std::min(fit.device_budget, device.free_bytes ? spare(*device.free_bytes) : Limits::kNone);
-  if (!device.is_cuda) most = std::min(most, spare(host_free_bytes() / job.ranks_per_node)) - roomy.host_bytes();
-  request.*option = job.world.least(most - roomy.device_bytes()) >= 0;
-  if (request.*option) fit.choice.plan = std::move(roomy);
-}
-
-// cuDNN's attention becomes a candidate if there is room for its workspace.
-void offer_room_to_cudnn(const Job& job, const DeviceInfo& device, Request& request, Fit& fit) {
+// cuDNN's attention becomes a candidate if its workspace still fits under the policy that was chosen without it.
+void offer_room_to_cudnn(const Job& job, const DeviceInfo& device, Fit& fit) {
+  Request request = job.request(device.target);
+  request.has_room_for_cudnn = true;
   const Target& target = request.targets.device;
+  Plan& plan = fit.choice.plan;
   bool lacks_scratch = false;
-  for (const Instruction& instruction : fit.choice.plan.instructions) {
+  for (const Instruction& instruction : plan.instructions) {
     for (const KernelVariant variant : target.variants(instruction.op))
       lacks_scratch |= target.scratch_bytes(with_variant(instruction.op, variant)) > scratch_of(instruction.op)->bytes;
   }
-  if (job.world.least(lacks_scratch ? 1 : 0) == 1)
-    take_if_room(&Request::has_room_for_cudnn, job, device, request, fit);
-}
-
-// With several waves, weights that stay on the device need be quantized only for the first.
-void offer_room_to_fp8_weights(const Job& job, const DeviceInfo& device, Request& request, Fit& fit) {
-  const Plan& plan = fit.choice.plan;
-  const auto is_streamed = [](const GroupBuffers& kept) { return kept.placement.is_streamed; };
-  if (!job.trains_in_fp8() || plan.batch.micro_batches() <= fit.choice.policy.wave) return;
-  if (std::none_of(plan.groups.begin(), plan.groups.end(), is_streamed))
-    take_if_room(&Request::keeps_fp8_weights, job, device, request, fit);
+  if (job.world.least(lacks_scratch ? 1 : 0) == 0) return;
+  Plan roomy = make_plan(request, fit.choice.policy);
+  const int64_t most = std::min(fit.device_budget, device.free_bytes ? spare(*device.free_bytes) : Limits::kNone);
+  if (job.world.least(most - roomy.device_bytes()) >= 0) plan = std::move(roomy);
 }
 
 constexpr int kMostDryRuns = 5;
@@ -202,11 +188,7 @@ Fit fit_job(const Job& job, const DeviceInfo& device, const Policy* earlier) {
     if (job.rank.index != 0) plan = make_plan(job.request(device.target), fit.choice.policy);
     const int64_t room =
         job.world.least(std::min(fit.device_budget - plan.device_bytes(), fit.host_budget - plan.host_bytes()));
-    if (room >= 0) {
-      Request request = job.request(device.target);
-      offer_room_to_cudnn(job, device, request, fit);
-      offer_room_to_fp8_weights(job, device, request, fit);
-    }
+    if (room >= 0) offer_room_to_cudnn(job, device, fit);
     if (room >= 0 || !fit.shortfalls.empty()) return fit;
     margin = 2 * margin - room;
   }

@@ -34,6 +34,8 @@ struct Policy {
   // Whether the host keeps its trained weights in the device's dtype too, as the update writes them. If not, it rounds
   // them at every fetch.
   bool keeps_rounded_weights = false;
+  // Whether the weights' FP8 copies last through a forward-backward pass. If not, each visit makes those that it needs.
+  bool keeps_fp8_weights = false;
 
   Recompute recompute_of(size_t stage) const { return stage < recompute.size() ? recompute[stage] : Recompute::none; }
   Offload offload_of(size_t group) const { return group < offload.size() ? offload[group] : Offload::none; }

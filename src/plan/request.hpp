@@ -49,9 +49,6 @@ struct Request {
   // Kernels are chosen after the plan is made, so each op gets the most scratch that any of its variants needs. cuDNN's
   // workspace is large, and counts only if this is set, or if cuDNN is the op's first variant.
   bool has_room_for_cudnn = false;
-  // Whether the weights' FP8 copies last through a forward-backward pass. If not, each visit makes those that it needs.
-  // The bits are the same.
-  bool keeps_fp8_weights = false;
 
   PerTier<Rates> rates() const { return {targets.device.rates, targets.host.rates}; }
   int64_t vocab_rows_under(const Policy& policy) const { return vocab_rows.value_or(policy.vocab_rows); }

@@ -36,12 +36,14 @@ void to_json(Json& json, const Policy& policy) {
   // Older checkpoints lack these, and ran with their defaults.
   if (policy.vocab_rows != kUsualVocabRows) json["vocab_rows"] = policy.vocab_rows;
   if (policy.keeps_rounded_weights) json["keeps_rounded_weights"] = true;
+  if (policy.keeps_fp8_weights) json["keeps_fp8_weights"] = true;
 }
 
 void from_json(const Json& json, Policy& policy) {
   for_each_stored_field(policy, [&](const char* name, auto& field) { json.at(name).get_to(field); });
   policy.vocab_rows = json.value("vocab_rows", kUsualVocabRows);
   policy.keeps_rounded_weights = json.value("keeps_rounded_weights", false);
+  policy.keeps_fp8_weights = json.value("keeps_fp8_weights", false);
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, step, updates, sequences, maths, placement, device, threads, policy)

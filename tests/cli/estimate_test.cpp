@@ -46,6 +46,7 @@ TEST(PlanForACard, RefusesWhatItCannotPlanFor) {
   EXPECT_TRUE(ended(run_snug(plan_for("h100", {"train.device=cpu"})), 2, {"train.device=cpu", "--gpu h100"}));
   EXPECT_TRUE(ended(run_snug(plan_for("rtx3060", {"data.seq_len=1000000", "model.context=1000000"})), 3,
                     {"--gpu rtx3060", "does not fit"}));
+  EXPECT_TRUE(ended(run_snug(plan_for("a100", {"train.matmul_dtype=fp8"})), 2, {"NVIDIA A100", "has no FP8"}));
   EXPECT_EQ(run_snug({"__complete", "plan", "--gpu", "rtx30"}).out, "rtx3060\t\nrtx3090\t\n");
 }
 
@@ -62,9 +63,10 @@ TEST(PlanForACard, MoreHostMemoryDoesNotSlowQwen) {
 TEST(MeasuredRates, GiveTheCpuAnEstimateAndChangeNoPlan) {
   const TempFolder cache;
   const Words own = {"env", "SNUG_CACHE=" + cache.path().string(), "CUDA_VISIBLE_DEVICES=", "OMP_NUM_THREADS=2"};
-  const Words config = Words{"configs/quickstart.toml"} +
-                       set({"model.layers=4", "model.width=128", "model.heads=2", "data.seq_len=64",
-                            "train.batch_size=6", "train.device=cpu", "memory.budget=12MiB", "memory.host_budget=1GiB"});
+  const Words config =
+      Words{"configs/quickstart.toml"} +
+      set({"model.layers=4", "model.width=128", "model.heads=2", "data.seq_len=64", "train.batch_size=6",
+           "train.device=cpu", "memory.budget=12MiB", "memory.host_budget=1GiB"});
   const Words plan = Words{"plan"} + config;
   const Json before = printed_by(plan, own);
   EXPECT_TRUE(before.at("estimated_step_s").is_null());

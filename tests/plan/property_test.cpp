@@ -108,9 +108,7 @@ TEST(Property, EveryPolicyGivesASoundPlanInFp8) {
     Workload workload = random_workload(dice);
     workload.fp8 = true;
     const Policy policy = random_policy(dice, workload, seed % 2 == 1);
-    Request request = workload.request();
-    request.keeps_fp8_weights = dice.one_in(2);
-    ASSERT_EQ(find_fault(make_plan(request, policy)), "") << "seed " << seed;
+    ASSERT_EQ(find_fault(make_plan(workload.request(), policy)), "") << "seed " << seed;
   }
 }
 

@@ -83,6 +83,17 @@ TEST(Timeline, ActivationsLeaveAndReturnInTurn) {
   EXPECT_NEAR(timeline_of(plan, request.rates()).seconds / on_the_bus, 1, 0.05);
 }
 
+TEST(Timeline, Fp8MatmulsGoAtTheCardsFp8Rate) {
+  Workload workload{.sizes = {2, 4096, 32, 128, 128}, .card = find_card("h100")};
+  const auto in_matmuls = [&] {
+    const Request request = workload.request();
+    return timeline_of(draft_plan(request, {32}), request.rates()).matmul_seconds;
+  };
+  const double in_bf16 = in_matmuls();
+  workload.fp8 = true;
+  EXPECT_NEAR(in_matmuls() / in_bf16, 700.0 / 1300, 0.01);
+}
+
 TEST(Timeline, TheHostCanRoundEachWeightOnceAStep) {
   const Workload workload{{4, 256, 4, 1000, 128}, 8};
   const auto roundings = [&](bool keeps_rounded_weights) {
@@ -112,9 +123,10 @@ Workload random_model(Dice& dice, const Card& card) {
                     .batch_size = dice.between(1, 24),
                     .tied_head = dice.one_in(2),
                     .vocab_rows = std::nullopt,
-                    .optimizer = dice.one_in(4) ? OptimizerName::adafactor : OptimizerName::adamw,
+                    .optimizer = static_cast<OptimizerName>(dice.one_in(2) ? 0 : dice.between(1, 2)),
                     .lora_rank = dice.one_in(4) ? 16 : 0,
-                    .card = &card};
+                    .card = &card,
+                    .fp8 = card.rates.device.fp8_flops > 0 && dice.one_in(3)};
   if (dice.one_in(2)) workload.llama = llama_of(sizes, heads / 4, 3 * sizes.width);
   if (dice.one_in(4)) workload.rank = {0, 4};
   if (dice.one_in(6)) workload.ascent = {0.05, dice.between(1, workload.batch_size)};
@@ -173,6 +185,15 @@ TEST(Auto, TakesNoHostMemoryWhereEverythingFitsTheCard) {
     EXPECT_LT(PolicyFinder(workload.request()).fastest_that_fits({}, {card.budget}).value().plan.host_bytes(), kMiB)
         << card.name;
   }
+}
+
+TEST(Auto, QuantizesWeightsOnceAStepIfTheirCopiesFit) {
+  const Workload workload{.sizes = {2, 1024, 16, 1024, 128}, .card = find_card("h100"), .fp8 = true};
+  PolicyFinder finder(workload.request());
+  const Fixed fixed{.micro_batch = 1, .offload = Offload::none};
+  EXPECT_TRUE(finder.fastest_that_fits(fixed, {}).value().policy.keeps_fp8_weights);
+  const int64_t least = finder.least_limit(fixed, {}, &Limits::device).value();
+  EXPECT_FALSE(finder.fastest_that_fits(fixed, {least}).value().policy.keeps_fp8_weights);
 }
 
 TEST(Auto, SizesTheChunksOfTheLossToTheMemory) {

@@ -30,6 +30,7 @@ class Dice {
     const int64_t odds = between(1, 3);
     while (std::ssize(policy.offloads_activations) < layers + 2) policy.offloads_activations.push_back(one_in(odds));
     policy.keeps_rounded_weights = one_in(2);
+    policy.keeps_fp8_weights = one_in(2);
     return policy;
   }
 

@@ -38,7 +38,6 @@ class Trainer {
     Request request = job_.request(device.info().target);
     request.poison = poison;
     request.purpose = purpose;
-    request.keeps_fp8_weights = policy.prefetch % 2 == 1;
     return make_plan(request, policy);
   }
 

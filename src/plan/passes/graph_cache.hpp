@@ -25,6 +25,7 @@ class GraphCache {
     int64_t sequences, vocab_rows;
     Mode mode;
     std::vector<Recompute> recompute;
+    bool keeps_fp8_weights;
 
     bool operator==(const Key&) const = default;
   };

@@ -94,14 +94,14 @@ class StageRewriter {
 
 }  // namespace
 
-Graph with_recompute(Graph graph, const Policy& policy, bool keeps_fp8_weights) {
+Graph with_recompute(Graph graph, const Policy& policy) {
   const bool has_fp8 = std::any_of(graph.storages.begin(), graph.storages.end(),
                                    [](const Storage& storage) { return storage.role == Role::fp8_weight; });
   // The last stage's backward pass follows its forward pass at once, so it has nothing to gain.
   for (size_t stage = 0; stage + 1 < graph.stages.size(); ++stage) {
     const Recompute recompute = policy.recompute_of(stage);
     if (recompute != Recompute::none || has_fp8)
-      StageRewriter(graph, graph.stages[stage], recompute, keeps_fp8_weights).rewrite();
+      StageRewriter(graph, graph.stages[stage], recompute, policy.keeps_fp8_weights).rewrite();
   }
   if (has_fp8) drop_unread_fp8_copies(graph);
   return graph;

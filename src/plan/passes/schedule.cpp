@@ -173,7 +173,7 @@ class Scheduler {
     for (size_t visit = 0; visit < graph_->visits.size(); ++visit) {
       writer_.begin_part(pass.prefix + graph_->visits[visit].name(*graph_));
       pass.parameters.before_visit(visit);
-      if (first_wave == 0 || !request_.keeps_fp8_weights) quantize_weights(pass, visit, runs.front());
+      if (first_wave == 0 || !policy_.keeps_fp8_weights) quantize_weights(pass, visit, runs.front());
       for (Run& run : runs) write_visit(pass, visit, run);
       pass.parameters.after_visit(visit);
       writer_.end_visit();

@@ -70,6 +70,7 @@ struct Step {
         rates(request.targets.device.rates),
         residencies(resident.residencies),
         prefetch(policy.prefetch),
+        keeps_fp8_weights(policy.keeps_fp8_weights),
         visits(visits_under(costs, policy)),
         groups(std::move(placed)) {}
 
@@ -77,6 +78,7 @@ struct Step {
   const Rates& rates;
   const std::vector<Residency>& residencies;
   size_t prefetch;
+  bool keeps_fp8_weights;
   std::vector<AtVisit> visits;  // and an empty one after the last
   std::vector<const GroupCosts*> groups;
 
@@ -156,7 +158,7 @@ PerTier<double> peak_bytes(const Step& step, const Wave& wave) {
       return (at.offloads_saved ? 0 : at.backward->saved(some)) +
              (at.offloads_input || !with_input ? 0 : at.backward->saved_input(some));
     };
-    parameters += changes[visit];
+    parameters += changes[visit] + (wave.is_last ? 0 : at.costs->kept_fp8_bytes);
     if (!at.is_forward) waiting -= kept(wave.all, true);
 
     const bool offloads = at.offloads_received || at.offloads_saved || at.offloads_input || next.offloads_received;
@@ -263,9 +265,10 @@ class WaveClock {
     };
     const double uploads = up(wave_.all, wave_.looped), downloads = down(wave_.all, wave_.looped);
 
-    double work = costs.weight_seconds + costs.seconds(wave_.all) + parameters.compute - parameters.saving;
+    double work = costs.seconds(wave_.all) + parameters.compute - parameters.saving;
     if (at.is_forward && (at.is_backward || visit + 1 == step_.end()))
       work += wave_.further_chunks * step_.model.chunk_seconds;
+    if (wave_.is_first || !step_.keeps_fp8_weights) work += costs.quantizing_seconds;
     // The copies from and to the staging buffers.
     if (step_.prefetch > 0 && uploads + downloads > 0) {
       const double on_bus = up(wave_.looped, wave_.looped) + down(wave_.looped, wave_.looped);
@@ -343,8 +346,13 @@ std::vector<int64_t> passes_of(const Request& request) {
 Bounds::Bounds(const Request& request)
     : request_(request),
       graph_(graph_for_rank(request, 1, request.length, request.modes().front())),
-      groups_(group_parameters(graph_, request.rank.count)),
-      model_(model_costs(request)) {}
+      groups_(group_parameters(graph_, request.rank.count)) {}
+
+const ModelCosts& Bounds::model_under(const Policy& policy) {
+  std::optional<ModelCosts>& model = models_[policy.keeps_fp8_weights ? 1 : 0];
+  if (!model) model = model_costs(request_, policy.keeps_fp8_weights);
+  return *model;
+}
 
 const PlacementCosts& Bounds::costs_under(const Policy& policy, Offload offload) {
   const std::tuple key{offload, policy.shard, policy.keeps_rounded_weights, policy.prefetch == 0};
@@ -366,7 +374,7 @@ std::vector<const GroupCosts*> Bounds::groups_under(const Policy& policy) {
 }
 
 Bytes Bounds::least_bytes(const Policy& policy) {
-  const Step step(request_, model_, policy, costs_under(policy, Offload::none), groups_under(policy));
+  const Step step(request_, model_under(policy), policy, costs_under(policy, Offload::none), groups_under(policy));
   PerTier<double> bytes{};
   for_each_kind_of_wave(request_, policy, request_.batch_size, [&](const Wave& wave, double /*count*/) {
     const PerTier<double> peak = peak_bytes(step, wave);
@@ -380,7 +388,7 @@ Bytes Bounds::least_bytes(const Policy& policy) {
 
 double Bounds::least_seconds(const Policy& policy) {
   const PlacementCosts& resident = costs_under(policy, Offload::none);
-  const Step step(request_, model_, policy, resident, groups_under(policy));
+  const Step step(request_, model_under(policy), policy, resident, groups_under(policy));
   double host_update = 0, early = 0;
   for (const GroupCosts* group : step.groups) {
     if (host_update == 0) early = group->early_seconds;
@@ -401,12 +409,12 @@ double Bounds::least_seconds(const Policy& policy) {
 }
 
 double Bounds::least_compute_seconds(const Policy& policy) {
+  const ModelCosts& model = model_under(policy);
   double seconds = 0;
   for (const int64_t sequences : passes_of(request_)) {
     const Wave wave(sequences, policy.micro_batch, request_.length, request_.vocab_rows_under(policy));
-    for (const AtVisit& at : visits_under(model_, policy))
-      seconds += at.costs->weight_seconds + at.costs->seconds(wave.all);
-    seconds += wave.further_chunks * model_.chunk_seconds;
+    for (const AtVisit& at : visits_under(model, policy)) seconds += at.costs->seconds(wave.all);
+    seconds += wave.further_chunks * model.chunk_seconds;
     for (const GroupCosts& group : costs_under(policy, Offload::none).groups)
       seconds += group.zeroing_seconds - group.overwriting_saves;
   }

@@ -29,6 +29,7 @@ class Bounds {
   double least_compute_seconds(const Policy& policy);
 
  private:
+  const ModelCosts& model_under(const Policy& policy);
   // With that offload for all groups.
   const PlacementCosts& costs_under(const Policy& policy, Offload offload);
   std::vector<const GroupCosts*> groups_under(const Policy& policy);
@@ -36,7 +37,7 @@ class Bounds {
   const Request& request_;
   VisitedGraph graph_;  // of one sequence
   std::vector<ParameterGroup> groups_;
-  ModelCosts model_;
+  std::array<std::optional<ModelCosts>, 2> models_;  // by Policy::keeps_fp8_weights
   std::map<std::tuple<Offload, Shard, bool, bool>, PlacementCosts> placements_;
 };
 

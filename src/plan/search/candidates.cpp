@@ -10,6 +10,7 @@ namespace snug {
 Candidates::Candidates(const Request& request)
     : request_(request), drafted_(request), graphs_(request), bounds_(request) {
   if (request.trains()) drafted_.purpose = Purpose::train;
+  for (const Storage& storage : bounds_.graph().storages) has_fp8_weights_ |= storage.role == Role::fp8_weight;
   int64_t count = 0;
   for (const ParameterGroup& group : bounds_.groups()) {
     if (bounds_.graph().parameters[group.members[0].parameter].use != Parameter::Use::adapter) ++count;
@@ -32,7 +33,8 @@ Policy Candidates::policy(const Knobs& knobs) const {
                 .prefetch = knobs.prefetch,
                 .shard = knobs.shard,
                 .vocab_rows = knobs.vocab_rows,
-                .keeps_rounded_weights = knobs.keeps_rounded_weights};
+                .keeps_rounded_weights = knobs.keeps_rounded_weights,
+                .keeps_fp8_weights = knobs.keeps_fp8_weights};
   std::fill_n(policy.recompute.begin(), std::min(knobs.recomputed, stages()), Recompute::cheap);
   std::fill_n(policy.recompute.begin(), std::max<int64_t>(0, knobs.recomputed - stages()), Recompute::all);
   std::fill_n(policy.offloads_activations.begin(), std::min(knobs.offloaded_stages, stages()), true);

@@ -15,7 +15,7 @@ struct Knobs {
   int64_t micro_batch, vocab_rows, prefetch;
   Shard shard;
   int64_t wave = 1;
-  bool keeps_rounded_weights = false;
+  bool keeps_rounded_weights = false, keeps_fp8_weights = false;
   Offload offload = Offload::none;
 
   // Raising one of these three frees device memory and costs time.
@@ -45,6 +45,7 @@ class Candidates {
   int64_t stages() const { return std::ssize(bounds_.graph().stages); }
   int64_t groups() const { return groups_up_to_.back(); }
   bool has_frozen_groups() const;
+  bool has_fp8_weights() const { return has_fp8_weights_; }
   Policy policy(const Knobs& knobs) const;
 
   double least_compute_seconds(const Knobs& knobs) { return bounds_.least_compute_seconds(policy(knobs)); }
@@ -66,6 +67,7 @@ class Candidates {
   Request drafted_;
   GraphCache graphs_;
   Bounds bounds_;
+  bool has_fp8_weights_ = false;
   // Adapters count as one with the frozen group before them, so each increment of `offloaded_groups` frees about as
   // much. This has the count up to each group of the plan, itself included.
   std::vector<int64_t> groups_up_to_;

@@ -134,6 +134,13 @@ std::vector<KnobRange> Ranges::from(const Knobs& start) const {
       return range.knobs.offload != Offload::none && !range.knobs.keeps_rounded_weights;
     });
   }
+  // With several waves, weights that stay on the device need be quantized only for the first.
+  if (candidates_.has_fp8_weights() && start.micro_batch < request_.batch_size && start.shard != Shard::all) {
+    for (KnobRange range : std::vector(ranges)) {
+      range.knobs.keeps_fp8_weights = true;
+      if (range.knobs.offload != Offload::all) ranges.push_back(range);
+    }
+  }
   return ranges;
 }
 

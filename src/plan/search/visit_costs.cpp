@@ -16,58 +16,47 @@ struct Sample {
   double seconds = 0, after_first_fetch = 0, after_last_fetch = 0;
   std::vector<double> touched, own;  // at each op
   double received = 0, saved = 0, saved_input = 0;
-  double weight_seconds = 0;
+  double quantizing_seconds = 0, kept_fp8_bytes = 0;
 };
-
-// The padding of FP8's transposed copies does not grow linearly with the sequences, so the bounds leave it out.
-Graph without_fp8_padding(Graph graph) {
-  for (Stage& stage : graph.stages) {
-    for (std::vector<Op>* ops : {&stage.forward, &stage.backward}) {
-      for (Op& op : *ops) {
-        if (const auto* quantize = std::get_if<op::Quantize<>>(&op); quantize != nullptr && quantize->transposed)
-          graph.storages[quantize->transposed.buffer].columns = quantize->shape.rows;
-        for (const auto& operand : operands(op)) {
-          if (is_fp8(operand.span().dtype)) operand.span().bytes = graph.storages[operand.span().buffer].bytes();
-        }
-      }
-    }
-  }
-  return graph;
-}
 
 class Sampler {
  public:
-  Sampler(const Request& request, const Graph& recorded, Recompute recompute)
+  Sampler(const Request& request, const Graph& recorded, Recompute recompute, bool keeps_fp8_weights)
       : request_(request),
-        graph_(with_recompute(without_fp8_padding(recorded),
-                              {.recompute = std::vector(recorded.stages.size(), recompute)})),
+        keeps_fp8_weights_(keeps_fp8_weights),
+        graph_(with_recompute(recorded, {.recompute = std::vector(recorded.stages.size(), recompute),
+                                         .keeps_fp8_weights = keeps_fp8_weights})),
         lives_(graph_.storages.size()) {}
 
   const std::vector<Visit>& visits() const { return graph_.visits; }
 
   Sample sample(int visit) {
+    Sample sample;
     std::vector<double> starts = {0};  // of each op, and the end of the last
     std::vector<int32_t> used;
-    double weight_seconds = 0;
     graph_.visits[visit].for_each_op(graph_, [&](const Op& op) {
-      if (quantizes_a_weight(op, graph_)) {
-        weight_seconds += seconds_of(op);
-        return;
-      }
       const size_t index = starts.size() - 1;
       for (const auto& operand : operands(op)) {
         const int32_t id = operand.span().buffer;
-        if (graph_.storages[id].role != Role::activation && graph_.storages[id].role != Role::scratch) continue;
+        const Storage& storage = graph_.storages[id];
+        if (storage.role == Role::fp8_weight && keeps_fp8_weights_) {
+          if (operand.writes() && graph_.uses[id].last > visit)
+            sample.kept_fp8_bytes += static_cast<double>(storage.bytes());
+          continue;
+        }
+        if (storage.role != Role::activation && storage.role != Role::scratch && storage.role != Role::fp8_weight)
+          continue;
         if (lives_[id].visit != visit) {
           lives_[id] = {visit, index};
           used.push_back(id);
         }
         lives_[id].last_op = index;
       }
-      starts.push_back(starts.back() + seconds_of(op));
+      starts.push_back(starts.back());
+      (quantizes_a_weight(op, graph_) ? sample.quantizing_seconds : starts.back()) += seconds_of(op);
     });
 
-    Sample sample{.seconds = starts.back(), .after_last_fetch = starts.back(), .weight_seconds = weight_seconds};
+    sample.seconds = sample.after_last_fetch = starts.back();
     sample.touched.resize(starts.size());
     sample.own.resize(starts.size());
     for (const int32_t id : used) add_storage(sample, visit, id, starts);
@@ -115,19 +104,22 @@ class Sampler {
   }
 
   const Request& request_;
+  bool keeps_fp8_weights_;
   VisitedGraph graph_;
   std::vector<Life> lives_;  // of each storage
 };
-
-Linear through(double of_one, double of_two) { return {2 * of_one - of_two, of_two - of_one}; }
 
 size_t peak_within(const std::vector<double>& bytes, size_t begin, size_t end) {
   const std::span some = std::span(bytes).subspan(begin, end - begin);
   return begin + (std::max_element(some.begin(), some.end()) - some.begin());
 }
 
-// The bytes at any one op are linear in the sequences, and never more than the peak.
-VisitCosts costs_from(const Sample& one, const Sample& two, size_t touched_op, size_t own_op) {
+// From recordings of one and of two units of sequences. The bytes at any one op are linear in the sequences, and never
+// more than the peak.
+VisitCosts costs_from(const Sample& one, const Sample& two, int64_t unit, size_t touched_op, size_t own_op) {
+  const auto through = [&](double of_one, double of_two) {
+    return Linear{2 * of_one - of_two, (of_two - of_one) / static_cast<double>(unit)};
+  };
   return {through(one.seconds, two.seconds),
           through(one.after_first_fetch, two.after_first_fetch),
           through(one.after_last_fetch, two.after_last_fetch),
@@ -136,28 +128,32 @@ VisitCosts costs_from(const Sample& one, const Sample& two, size_t touched_op, s
           through(one.received, two.received),
           through(one.saved, two.saved),
           through(one.saved_input, two.saved_input),
-          one.weight_seconds};
+          two.quantizing_seconds,
+          two.kept_fp8_bytes};
 }
 
 }  // namespace
 
-ModelCosts model_costs(const Request& request) {
+ModelCosts model_costs(const Request& request, bool keeps_fp8_weights) {
   const Mode mode = request.modes().front();
-  const int64_t length = request.length;
-  const Graph of_one = graph_for_rank(request, 1, length, mode), of_two = graph_for_rank(request, 2, 2 * length, mode);
+  // The fewest sequences whose tokens FP8 does not pad. Padding is not linear, so the costs leave it out.
+  const int64_t unit = kFp8Multiple / std::gcd(kFp8Multiple, request.length), rows = unit * request.length;
+  const Graph of_one = graph_for_rank(request, unit, rows, mode),
+              of_two = graph_for_rank(request, 2 * unit, 2 * rows, mode);
   const int head = static_cast<int>(of_one.stages.size()) - 1;
-  const Sample in_two_chunks = Sampler(request, graph_for_rank(request, 2, length, mode), Recompute::none).sample(head);
+  const Sample in_two_chunks =
+      Sampler(request, graph_for_rank(request, 2 * unit, rows, mode), Recompute::none, keeps_fp8_weights).sample(head);
 
   ModelCosts costs{};
   for (const Recompute recompute : {Recompute::none, Recompute::cheap, Recompute::all}) {
-    Sampler ones(request, of_one, recompute), twos(request, of_two, recompute);
+    Sampler ones(request, of_one, recompute, keeps_fp8_weights), twos(request, of_two, recompute, keeps_fp8_weights);
     costs.visits = ones.visits();
     std::vector<VisitCosts>& of_visits = costs.by_recompute[static_cast<size_t>(recompute)];
     for (int visit = 0; visit < std::ssize(costs.visits); ++visit) {
       const Sample one = ones.sample(visit), two = twos.sample(visit);
       const size_t ops = two.own.size();
       if (visit != head) {
-        of_visits.push_back(costs_from(one, two, peak_within(two.touched, 0, ops), peak_within(two.own, 0, ops)));
+        of_visits.push_back(costs_from(one, two, unit, peak_within(two.touched, 0, ops), peak_within(two.own, 0, ops)));
         continue;
       }
       // Up to the end of the first chunk, all three recordings have the same ops.
@@ -165,9 +161,9 @@ ModelCosts model_costs(const Request& request) {
           std::mismatch(two.own.begin(), two.own.end() - 1, in_two_chunks.own.begin()).first - two.own.begin();
       const size_t chunk_ops = std::max<size_t>(in_two_chunks.own.size() - ops, 1);
       const size_t op = peak_within(two.own, chunk_begin, std::min(chunk_begin + chunk_ops, ops));
-      of_visits.push_back(costs_from(one, two, op, op));
+      of_visits.push_back(costs_from(one, two, unit, op, op));
       costs.chunk_seconds = in_two_chunks.seconds - two.seconds;
-      costs.row_bytes = (two.own[op] - in_two_chunks.own[op]) / static_cast<double>(length);
+      costs.row_bytes = (two.own[op] - in_two_chunks.own[op]) / static_cast<double>(rows);
     }
   }
   return costs;

@@ -33,7 +33,8 @@ struct VisitCosts {
   // In a backward visit: what its stage's forward visit saved for it, and that stage's input if it is needed.
   Linear saved, saved_input;
 
-  double weight_seconds;  // once for a wave: the rounding of weights to FP8
+  // Making the weights' FP8 copies, once for all micro-batches; and the bytes of those that outlast the visit.
+  double quantizing_seconds, kept_fp8_bytes;
 };
 
 struct ModelCosts {
@@ -43,6 +44,6 @@ struct ModelCosts {
   double chunk_seconds, row_bytes;
 };
 
-ModelCosts model_costs(const Request& request);
+ModelCosts model_costs(const Request& request, bool keeps_fp8_weights);
 
 }  // namespace snug
