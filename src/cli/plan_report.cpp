@@ -125,7 +125,7 @@ std::vector<std::string> explain(const PlanReport& report) {
   const double seconds = report.timeline->seconds;
   const std::optional<int64_t> steps = report.job.config.train.steps;
   lines.push_back(fmt::format("estimate: {} a step, {} tokens/s{}, {}",
-                              seconds >= 100 ? format_duration(seconds) : fmt::format("{:.3g} s", seconds),
+                              seconds >= 100 ? format_duration(seconds) : fmt::format("{:#.3g} s", seconds),
                               format_count(std::llround(static_cast<double>(report.job.tokens_per_step()) / seconds)),
                               steps ? fmt::format(", {} for {}", format_duration(static_cast<double>(*steps) * seconds),
                                                   counted(*steps, "step"))

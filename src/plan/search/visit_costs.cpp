@@ -73,9 +73,12 @@ class Sampler {
   };
 
   // The ops that follow a split vocab's collectives need their results, so nothing overlaps those.
-  double seconds_of(const Op& op) const {
+  double seconds_of(Op op) const {
     const Rates& rates = request_.targets.device.rates;
     if (is_collective(op)) return collective_seconds(wire_bytes(op, request_.rank.count), rates);
+    // The rows that a lookup touches stop growing at the table's size. That is not linear, so they are left out.
+    if (auto* lookup = std::get_if<op::Embedding<>>(&op)) lookup->token_table = {};
+    if (auto* lookup = std::get_if<op::EmbeddingBackward<>>(&op)) lookup->d_token_table = {};
     // A plan runs an op's first variant, which may move fewer bytes than the one that was recorded.
     const std::vector<KernelVariant> variants = request_.targets.device.variants(op);
     return variants.empty() ? op_seconds(op, rates) : op_seconds(with_variant(op, variants.front()), rates);
