@@ -98,10 +98,16 @@ void check_machine(bool json) {
                              "model.vocab=50257", "data.seq_len=1024", "train.batch_size=32"},
                             alone);
   const KernelReport kernels(gpt2, card.device->info());
-  if (kernels.can_train()) add_step_rates(speed, gpt2, *card.device);
+  std::exception_ptr failure;  // a faulty card must not cost the findings so far
+  try {
+    if (kernels.can_train()) add_step_rates(speed, gpt2, *card.device);
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
   sections.insert(sections.end(), {speed, kernels.findings()});
   print_findings(sections, json);
   kernels.warn_or_fail();
+  if (failure) std::rethrow_exception(failure);
 }
 
 void check_config(const World& world, Config config, bool json) {

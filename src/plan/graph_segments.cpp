@@ -1,5 +1,6 @@
 #include "plan/graph_segments.hpp"
 
+#include <functional>
 #include <set>
 #include <utility>
 
@@ -37,8 +38,8 @@ bool can_stay_whole(const Plan& plan, const GraphSegmentLimits& limits) {
   int64_t total = 0;
   for_each_instruction(plan, plan.loops_of(Mode::training),
                        [&](const Instruction& one, int64_t runs) { total += runs * launches_of(one.op); });
-  const auto is_offloaded = [](const Buffer& one) { return one.space != Space::device && one.kind != Kind::scratch; };
-  return total <= limits.most_launches && std::none_of(plan.buffers.begin(), plan.buffers.end(), is_offloaded);
+  return total <= limits.most_launches &&
+         std::none_of(plan.buffers.begin(), plan.buffers.end(), std::mem_fn(&Buffer::is_offloaded));
 }
 
 std::vector<GraphSegment> cut_into_graph_segments(const Plan& plan, Cut cut, const GraphSegmentLimits& limits) {

@@ -54,6 +54,8 @@ struct Buffer {
   int64_t offset = 0;               // in its arena
 
   Home home() const { return {tier_of(space), is_shard, dtype}; }
+  // The batch and the totals pass through the host in every plan.
+  bool is_offloaded() const { return space != Space::device && kind != Kind::scratch; }
   int64_t slot_bytes() const { return rows * columns * size_of(dtype); }
   int64_t slot_stride() const;
   int64_t bytes() const { return (slots - 1) * slot_stride() + slot_bytes(); }

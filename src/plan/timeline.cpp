@@ -1,6 +1,7 @@
 #include "plan/timeline.hpp"
 
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "base/units.hpp"
@@ -13,6 +14,8 @@ namespace {
 
 constexpr double kCollectiveLatency = 30e-6;
 constexpr double kSecondsPerHostGiB = 0.5e-3;
+// A step that offloads anything is no longer one CUDA graph, and the next step cannot be launched ahead of its loss.
+constexpr double kCostOfOffloading = 1.02;
 
 // An update on the host is charged this many times what it would take on the card. Otherwise `auto` would take 16
 // bytes of host memory a parameter to hide a few percent of the step, even where everything fits the card.
@@ -41,7 +44,10 @@ double collective_seconds(int64_t wire_bytes, const Rates& rates) {
   return kCollectiveLatency + static_cast<double>(wire_bytes) / rates.network_bytes;
 }
 
-double price_of_host_memory(double bytes) { return kSecondsPerHostGiB * bytes / kGiB; }
+double with_price_of_offload(double seconds, int64_t offloaded_bytes, const Rates& device) {
+  const double factor = offloaded_bytes > 0 && device.has_own_cores ? kCostOfOffloading : 1;
+  return factor * seconds + kSecondsPerHostGiB * static_cast<double>(offloaded_bytes) / kGiB;
+}
 
 void Estimator::add(const Plan& plan, const Op& op, Stream stream) {
   const Rates& rates = rates_[tier_of(stream)];
@@ -281,7 +287,8 @@ double Estimator::step_seconds(const Plan& plan, std::vector<Bar>* bars) const {
     std::erase_if(*bars, [](const Bar& bar) { return bar.end <= bar.start; });
   }
   const int64_t host_bytes = peak_live_bytes(plan, Space::pinned) + peak_live_bytes(plan, Space::pageable);
-  return seconds + price_of_host_memory(static_cast<double>(host_bytes));
+  const bool offloads = std::any_of(plan.buffers.begin(), plan.buffers.end(), std::mem_fn(&Buffer::is_offloaded));
+  return with_price_of_offload(seconds, offloads ? host_bytes : 0, rates_.device);
 }
 
 std::string_view name_of(Resource resource) {

@@ -14,8 +14,9 @@ namespace snug {
 double op_seconds(const Op& op, const Rates& rates);
 double collective_seconds(int64_t wire_bytes, const Rates& rates);
 
-// Host memory is not taken for nothing: the estimate of a step includes this much time for it.
-double price_of_host_memory(double bytes);
+// The estimate of a step that takes `seconds` on the timeline and offloads that many bytes. Host memory has a price, so
+// that it is not taken for next to nothing.
+double with_price_of_offload(double seconds, int64_t offloaded_bytes, const Rates& device);
 
 // A range of time in which a stream works, counted from the step's start.
 struct Bar {

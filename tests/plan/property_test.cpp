@@ -131,7 +131,7 @@ TEST(Property, AllRanksGetSoundPlansWithTheSameCollectives) {
   }
 }
 
-// The search judges a policy by its outline, and the run gets its plan.
+// The search judges a policy by its cost, and the run gets its plan.
 TEST(Property, AnOutlineHasTheEstimateAndTheBuffersOfTheDraft) {
   const auto lives = [](const Plan& plan) {
     std::vector<std::tuple<Space, int64_t, int, int>> all;
@@ -146,10 +146,10 @@ TEST(Property, AnOutlineHasTheEstimateAndTheBuffersOfTheDraft) {
     const Policy policy = random_policy(dice, workload, seed % 2 == 1);
     const Request request = workload.request();
     GraphCache graphs(request);
-    const Cost outline = cost_of(request, policy, graphs);
-    ASSERT_EQ(lives(outline.plan), lives(draft_plan(request, policy)));
+    const Cost cost = cost_of(request, policy, graphs);
+    ASSERT_EQ(lives(cost.plan), lives(draft_plan(request, policy)));
     workload.poison = false;  // whose time does not count
-    ASSERT_EQ(outline.seconds, timeline_of(draft_plan(workload.request(), policy), request.rates()).seconds);
+    ASSERT_EQ(cost.seconds, timeline_of(draft_plan(workload.request(), policy), request.rates()).seconds);
   }
 }
 
@@ -168,7 +168,7 @@ TEST(Property, NoBoundExceedsWhatThePlanNeeds) {
     Bounds bounds(request);
     const Bytes least = bounds.least_bytes(policy);
     SCOPED_TRACE("seed " + std::to_string(seed));
-    EXPECT_LE(bounds.least_seconds(policy) + price_of_host_memory(static_cast<double>(least.host)), seconds);
+    EXPECT_LE(with_price_of_offload(bounds.least_seconds(policy), least.host, request.targets.device.rates), seconds);
     EXPECT_LE(bounds.least_compute_seconds(policy), seconds);
     EXPECT_LE(least.device, total(peak_of(plan, Tier::device).bytes));
     EXPECT_LE(least.host, total(peak_of(plan, Tier::host).bytes));

@@ -66,8 +66,11 @@ TEST(Timeline, FollowsThePackedPlansOwnWaits) {
     const Plan plan = make_plan(request, policy);
     const Timeline timeline = timeline_of(plan, request.rates());
     SCOPED_TRACE(testing::Message() << row.card << " in " << timeline.seconds << " s");
-    const double price = price_of_host_memory(static_cast<double>(plan.host_bytes()));
-    EXPECT_NEAR((timeline.seconds - price) / replayed_seconds(plan, request.rates()), 1, 0.05);
+    const double replayed = replayed_seconds(plan, request.rates());
+    const bool offloads = total(bus_traffic(plan).to_device) > kMiB;
+    EXPECT_NEAR(
+        timeline.seconds / with_price_of_offload(replayed, offloads ? plan.host_bytes() : 0, request.rates().device), 1,
+        0.05);
     EXPECT_EQ(name_of(timeline.limit), name_of(row.limit));
   }
 }
@@ -173,6 +176,7 @@ TEST(Auto, IsWithinThreePercentOfAnyForcedPlan) {
       if (dice.one_in(3)) fixed.recompute = dice.one_in(2) ? Recompute::none : Recompute::all;
       if (dice.one_in(2)) fixed.offload = static_cast<Offload>(dice.between(0, 2));
       if (dice.one_in(3)) fixed.shard = static_cast<Shard>(dice.between(0, 2));
+      if (dice.one_in(3)) fixed.prefetch = dice.between(0, 3);
       const std::optional<Choice> forced = finder.fastest_that_fits(fixed, limits);
       EXPECT_LE(chosen, 1.03 * (forced ? forced->seconds : INFINITY)) << "turn " << turn;
     }
@@ -194,6 +198,15 @@ TEST(Auto, QuantizesWeightsOnceAStepIfTheirCopiesFit) {
   EXPECT_TRUE(finder.fastest_that_fits(fixed, {}).value().policy.keeps_fp8_weights);
   const int64_t least = finder.least_limit(fixed, {}, &Limits::device).value();
   EXPECT_FALSE(finder.fastest_that_fits(fixed, {least}).value().policy.keeps_fp8_weights);
+}
+
+// Offloading would let these take a larger micro-batch, which gains less than 1%.
+TEST(Auto, DoesNotOffloadASmallModelForNextToNothing) {
+  for (const char* name : {"rtx3060", "rtx4060ti"}) {
+    const Workload workload{.sizes = kGpt2Small, .vocab_rows = std::nullopt, .card = find_card(name)};
+    const Choice choice = PolicyFinder(workload.request()).fastest_that_fits({}, {workload.card->budget}).value();
+    EXPECT_LT(choice.plan.host_bytes(), kMiB) << name;
+  }
 }
 
 TEST(Auto, SizesTheChunksOfTheLossToTheMemory) {

@@ -53,7 +53,8 @@ Bytes Candidates::least_bytes(const Knobs& knobs) {
 double Candidates::least_seconds(const Knobs& knobs) {
   std::optional<double>& seconds = candidates_[knobs].least_seconds;
   if (!seconds)
-    seconds = bounds_.least_seconds(policy(knobs)) + price_of_host_memory(static_cast<double>(least_bytes(knobs).host));
+    seconds = with_price_of_offload(bounds_.least_seconds(policy(knobs)), least_bytes(knobs).host,
+                                    request_.targets.device.rates);
   return *seconds;
 }
 
