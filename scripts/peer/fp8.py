@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times one job in snug with FP8 matmuls and without, taking turns, and prints the ratio of their speeds."""
+"""Times one job in snug with and without FP8 matmuls, in turns, and prints the ratio."""
 
 import argparse
 import subprocess
