@@ -55,8 +55,9 @@ TEST_F(Refusals, RanksAndWholeGraphsNeedNoPinnedMemory) {
 }
 
 TEST_F(Refusals, MostOfALargeCapIsUsed) {
-  const Outcome outcome = run_snug(kLargeBench + set({"memory.offload=all", "memory.budget=200MiB"}),
-                                   card({"--dry", "--pinned-memory", "200MiB"}));
+  // Its gradients and bf16 weights alone take 290 MiB of pinned memory.
+  const Words deep = {"model.layers=16", "train.batch_size=2", "memory.offload=all", "memory.budget=200MiB"};
+  const Outcome outcome = run_snug(kLargeBench + set(deep), card({"--dry", "--pinned-memory", "200MiB"}));
   EXPECT_TRUE(ended(outcome, 0, {"could not pin"}));
   EXPECT_GE(counts().at("peak_pinned_bytes"), 128 * kMiB);
 }
