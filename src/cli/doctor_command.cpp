@@ -83,10 +83,11 @@ void check_machine(bool json) {
   std::vector<Findings> sections = {device_findings(card), library_findings(), limit_findings()};
   Findings speed{"speed"};
   // A step takes a fraction of a second on one core, and its tensors outgrow the caches.
-  const Job small = job_with("small.toml",
-                             {"model.family=llama", "model.layers=2", "model.width=512", "model.heads=8",
-                              "model.vocab=4096", "data.seq_len=256", "train.batch_size=2"},
-                             alone);
+  const Job small = job_with(
+      "small.toml",
+      {"model.family=llama", "model.layers=2", "model.width=512", "model.heads=8", "model.vocab=4096",
+       "data.seq_len=128", "train.batch_size=5", "train.micro_batch=4", "memory.offload=all", "memory.prefetch=0"},
+      alone);
   add_step_rates(speed, small, *open_cpu(small.threads));
   if (!card.device) {
     sections.push_back(speed);

@@ -63,14 +63,21 @@ class BenchSteps {
   Stopwatch stopwatch_;
 };
 
-Profile profile_steps(Engine& engine, BenchSteps& stepper, int64_t steps, const DeviceInfo& device,
-                      const std::optional<Ceilings>& ceilings) {
+// Of each instruction, in a mean step. Nothing if the device gives no times.
+std::optional<std::vector<double>> time_steps(Engine& engine, BenchSteps& stepper, int64_t steps) {
   const InstructionTimes& times = engine.time_ops();
   for (int64_t step = 0; step < steps; ++step) stepper.take();
   engine.finish();
   std::optional<std::vector<double>> seconds = times.seconds();
-  if (!seconds || !ceilings) return profile_of(engine.plan(), device.target.rates, std::nullopt);
+  if (!seconds) return std::nullopt;
   for (double& sum : *seconds) sum /= static_cast<double>(steps);
+  return seconds;
+}
+
+Profile profile_steps(Engine& engine, BenchSteps& stepper, int64_t steps, const DeviceInfo& device,
+                      const std::optional<Ceilings>& ceilings) {
+  const std::optional<std::vector<double>> seconds = time_steps(engine, stepper, steps);
+  if (!seconds || !ceilings) return profile_of(engine.plan(), device.target.rates, std::nullopt);
   return profile_of(engine.plan(), device.target.rates, Measured{*ceilings, *seconds});
 }
 
@@ -130,21 +137,7 @@ std::vector<double> time_instructions(const Job& job, const Plan& plan, Device& 
   engine.state().set_weights(random_weights(job).source);
   BenchSteps stepper(job, engine);
   for (int64_t step = 0; step < kBenchWarmupSteps; ++step) stepper.take();
-  std::vector<std::vector<double>> laps;
-  for (int64_t step = 0; step < steps; ++step) {
-    const InstructionTimes& times = engine.time_ops();
-    stepper.take();
-    engine.finish();
-    laps.push_back(times.seconds().value());
-  }
-  std::vector<double> medians;
-  for (size_t instruction = 0; instruction < plan.instructions.size(); ++instruction) {
-    const auto middle = laps.begin() + steps / 2;
-    std::nth_element(laps.begin(), middle, laps.end(),
-                     [&](const auto& a, const auto& b) { return a[instruction] < b[instruction]; });
-    medians.push_back((*middle)[instruction]);
-  }
-  return medians;
+  return time_steps(engine, stepper, steps).value();
 }
 
 }  // namespace snug

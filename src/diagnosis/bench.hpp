@@ -32,7 +32,7 @@ struct BenchResult {
 // Times whole optimizer steps on random weights and tokens. For a profile, as many steps again are timed op by op.
 BenchResult bench(const Job& job, int64_t steps, bool profiles = false);
 
-// The seconds that each instruction of the plan takes in a step, as the median of that many. The device must give
+// The seconds that each instruction of the plan takes in a step, as the mean of that many. The device must give
 // times.
 std::vector<double> time_instructions(const Job& job, const Plan& plan, Device& device, int64_t steps);
 
