@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compiles the debug preset's C++ files one by one, without generating code.
+"""Compiles the debug preset's C++ files in some folders one by one, without generating code.
 
 In a unity build a file sees the includes and declarations of the files before it, so a missing include can go unseen.
 Precompiled headers would hide one in the same way, so none is used here.
@@ -38,12 +38,13 @@ def compiles(file: Path, command: str) -> bool:
 
 def main() -> int:
     debug_build, default_build, jobs = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+    folders = tuple(str(Path(folder).resolve()) + "/" for folder in sys.argv[4:])
     # The default build already checks these, as it does the generated files and every .cu file.
     checked = {first_source(unit) for unit in commands(default_build)}
     sources = {
         file: command
         for file, command in commands(debug_build).items()
-        if file.suffix == ".cpp" and file not in checked and debug_build not in file.parents
+        if file.suffix == ".cpp" and file not in checked and str(file.resolve()).startswith(folders)
     }
     with ThreadPoolExecutor(jobs) as pool:
         results = list(pool.map(compiles, sources, sources.values()))

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Usage: scripts/lint.sh [format | shell | python | debug | tidy]...
+# Usage: scripts/lint.sh [format | shell | python | debug | tidy | debug_tests]...
 #
-# Installs what is missing and runs these linters, by default all of them. It goes on past one that fails.
+# Installs what is missing and runs these linters, by default all but the last. It goes on past one that fails.
 # `debug` compiles the debug preset's sources one by one, which finds an include that the default build lets a file omit.
+# It covers snug and the simulator. `debug_tests` does the same for the tests, for which CI has no time.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
@@ -30,11 +31,14 @@ configure() {
   "$root/scripts/build.sh" help 2>/dev/null || die "cannot configure the build; scripts/build.sh will say why"
 }
 
-lint_debug() {
+compile_one_by_one() {
   configure
   cmake --preset debug -B "$build/debug-preset" >/dev/null &&
-    "$python" scripts/debug_sources.py "$build/debug-preset" "$build" "$(job_count)"
+    "$python" scripts/debug_sources.py "$build/debug-preset" "$build" "$(job_count)" "$@"
 }
+
+lint_debug() { compile_one_by_one src kernels tests/gpusim; }
+lint_debug_tests() { compile_one_by_one tests; }
 
 lint_tidy() {
   "$root/scripts/install-deps.sh" tidy || return

@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "store/draft_folder.hpp"
 #include "train/evaluate.hpp"
+#include "train/shared_read.hpp"
 #include "weights/adapters.hpp"
 
 namespace snug {
