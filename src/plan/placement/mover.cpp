@@ -25,8 +25,8 @@ Span move_to(PlanWriter& writer, const ParameterGroup& group, Span from, const H
   };
   // A hop's source stays alive through the next visit. Otherwise the next stage could reuse its bytes, and would wait
   // for the hop.
-  const auto hop = [&](Op op, Stream stream, const Span& result) {
-    writer.emit(std::move(op), stream);
+  const auto hop = [&](const Op& op, Stream stream, const Span& result) {
+    writer.emit(Op(op), stream);
     if (!writer.buffer(from).persistent) writer.hold_through_next_visit(from);
     from = result;
   };
