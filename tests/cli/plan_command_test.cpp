@@ -66,7 +66,7 @@ TEST(Plan, KindsAddUpToTheTotals) {
 
   const std::string text = run_snug(words).out;
   EXPECT_EQ(first_match(text, R"(\ntotal +(\S+ \S+))"), format_bytes(plan.at("device_bytes")));
-  EXPECT_EQ(first_match(text, R"(peak is at (\w+))"), plan.at("peak").at("device").at("op"));
+  EXPECT_EQ(first_match(text, R"(peak is at (\w+))"), plan.at("peak").at("device").at("op").get<std::string>());
 }
 
 TEST(Plan, NeedsOnlyConfigJsonAndWritesNothing) {

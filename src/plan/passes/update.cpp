@@ -87,7 +87,7 @@ class UpdateWriter {
     // A rank that is left over repeats another's work, and its result is not used.
     const int count = static_cast<int>(set.size());
     for (int index = 0; index < count; ++index) gather(set[index], index == rank_.index % count ? own : others);
-    for (Op& op : optimizer_.orthogonalize(layout, own)) writer_.emit(Op(op));
+    for (const Op& op : optimizer_.orthogonalize(layout, own)) writer_.emit(Op(op));
     for (int index = 0; index < count; ++index) {
       // A sum to which all ranks but one give zeros is a broadcast, or a scatter.
       if (rank_.has_collectives) writer_.emit(op::Fill<>{std::byte{0}, others});
@@ -143,8 +143,9 @@ class UpdateWriter {
   }
 
   // Where the group's state is.
-  void emit(const GroupBuffers& kept, std::vector<Op> ops) {
-    for (Op& op : ops) writer_.emit(Op(op), tier_of_state(kept) == Tier::host ? Stream::host_update : Stream::compute);
+  void emit(const GroupBuffers& kept, const std::vector<Op>& ops) {
+    for (const Op& op : ops)
+      writer_.emit(Op(op), tier_of_state(kept) == Tier::host ? Stream::host_update : Stream::compute);
   }
 
   PlanWriter& writer_;
