@@ -52,15 +52,14 @@ double with_price_of_offload(double seconds, int64_t offloaded_bytes, const Rate
 void Estimator::add(const Plan& plan, const Op& op, Stream stream) {
   const Rates& rates = rates_[tier_of(stream)];
   Note note{.stream = stream, .is_copy = std::holds_alternative<op::Copy<>>(op)};
-  if (const op::Copy<>* copy = copy_over_the_bus(plan, op)) {
-    note.seconds = rates.op_seconds + static_cast<double>(copy->to.bytes) / rates_.device.bus_bytes;
-  } else if (is_collective(op)) {
-    note.seconds = collective_seconds(wire_bytes(op, plan.rank.count), rates);
-  } else {
-    note.seconds = op_seconds(op, rates);
-    if (stream == Stream::host_update && rates_.device.has_own_cores)
-      note.price = kPriceOfHostUpdate * op_seconds(op, rates_.device);
-  }
+  const auto seconds_at = [&](const Rates& some) {
+    return is_collective(op) ? collective_seconds(wire_bytes(op, plan.rank.count), some) : op_seconds(op, some);
+  };
+  const op::Copy<>* copy = copy_over_the_bus(plan, op);
+  note.seconds = copy != nullptr ? rates.op_seconds + static_cast<double>(copy->to.bytes) / rates_.device.bus_bytes
+                                 : seconds_at(rates);
+  if (stream == Stream::host_update && rates_.device.has_own_cores)
+    note.price = kPriceOfHostUpdate * seconds_at(rates_.device);
   // The CPU's streams all want the same cores, so they take turns. Its collectives mostly wait.
   if (!rates_.device.has_own_cores && stream != Stream::network) note.stream = Stream::compute;
   for (const auto& operand : operands(op)) accesses_.push_back({operand.span().buffer, operand.writes()});

@@ -7,6 +7,7 @@
 
 #include "base/units.hpp"
 #include "plan/planner.hpp"
+#include "plan/search/bounds.hpp"
 #include "plan/search/search.hpp"
 #include "plan/summary.hpp"
 #include "tests/plan/replay.hpp"
@@ -136,6 +137,21 @@ Workload random_model(Dice& dice, const Card& card) {
   return workload;
 }
 
+// In a tiny model every op takes about its launch. At these sizes the copies and the compute race each other.
+TEST(Timeline, IsNeverBelowItsBound) {
+  for (int seed = 0; seed < (runs_in_full() ? 5000 : 200); ++seed) {
+    Dice dice(seed);
+    const Workload workload = random_model(dice, known_cards()[seed % known_cards().size()]);
+    Policy policy = dice.policy(workload.batch_size, workload.sizes.layers);
+    if (workload.rank.has_collectives) policy.shard = static_cast<Shard>(dice.between(0, 2));
+    const Request request = workload.request();
+    Bounds bounds(request);
+    const double least =
+        with_price_of_offload(bounds.least_seconds(policy), bounds.least_bytes(policy).host, request.rates().device);
+    EXPECT_LE(least, timeline_of(draft_plan(request, policy), request.rates()).seconds) << "seed " << seed;
+  }
+}
+
 // Calls `use` with a model, and with limits a little above the least in which it fits.
 template <class Use>
 void for_each_card_and_seed(const Use& use) {
@@ -169,14 +185,16 @@ TEST(Auto, IsWithinThreePercentOfAnyForcedPlan) {
   for_each_card_and_seed([](Dice& dice, PolicyFinder& finder, Limits limits) {
     limits.device += limits.device * dice.between(0, 200) / 100;
     limits.host += limits.device * dice.between(0, 200) / 100;
-    const double chosen = finder.fastest_that_fits({}, limits).value().seconds;
+    // memory.prefetch has no `auto`, so both sides get the same.
+    const Fixed free{.prefetch = dice.one_in(3) ? dice.between(0, 3) : 1};
+    const std::optional<Choice> choice = finder.fastest_that_fits(free, limits);
+    const double chosen = choice ? choice->seconds : INFINITY;
     for (int turn = 0; turn < (runs_in_full() ? 60 : 6); ++turn) {
-      Fixed fixed;
+      Fixed fixed = free;
       if (!dice.one_in(3)) fixed.micro_batch = dice.between(1, finder.request().batch_size);
       if (dice.one_in(3)) fixed.recompute = dice.one_in(2) ? Recompute::none : Recompute::all;
       if (dice.one_in(2)) fixed.offload = static_cast<Offload>(dice.between(0, 2));
       if (dice.one_in(3)) fixed.shard = static_cast<Shard>(dice.between(0, 2));
-      if (dice.one_in(3)) fixed.prefetch = dice.between(0, 3);
       const std::optional<Choice> forced = finder.fastest_that_fits(fixed, limits);
       EXPECT_LE(chosen, 1.03 * (forced ? forced->seconds : INFINITY)) << "turn " << turn;
     }

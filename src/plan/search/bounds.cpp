@@ -9,8 +9,12 @@
 namespace snug {
 namespace {
 
-// A bound sums in another order than the timeline does, and must not exceed it by rounding.
+// The bound on the bytes sums in floating point, and must not exceed them by rounding.
 constexpr double kBelowRounding = 1 - 1e-7;
+
+// A few ops' bytes are not quite linear in the sequences, and recompute can reorder the fetches of a visit. The bound
+// on the time leaves this much room for both.
+constexpr double kBelowSmallEffects = 0.9975;
 
 struct Wave {
   Wave(int64_t sequences, int64_t micro_batch, int64_t length, int64_t vocab_rows) {
@@ -162,7 +166,10 @@ PerTier<double> peak_bytes(const Step& step, const Wave& wave) {
     if (!at.is_forward) waiting -= kept(wave.all, true);
 
     const bool offloads = at.offloads_received || at.offloads_saved || at.offloads_input || next.offloads_received;
-    double bytes = (offloads && !overlaps ? at.costs->own : at.costs->touched)(wave.first);
+    double bytes = (offloads && !overlaps ? at.costs->in_use : at.costs->touched)(wave.first);
+    // In a loop, each that is fetched has a staging buffer besides.
+    if (overlaps && wave.has_loop())
+      bytes = std::max(bytes, at.costs->in_use(wave.first) + step.arriving(visit, staged, staged));
     if (at.is_forward && at.is_backward) bytes -= wave.rows_past_chunk * step.model.row_bytes;
     bytes += kept(others, !at.is_forward) + (at.offloads_received ? 0 : at.costs->received(others)) +
              (next.offloads_received ? 0 : next.costs->received(others));
@@ -238,8 +245,8 @@ class WaveClock {
     if (!residency.is_gradient) {
       double work = 0;
       if (wave_.is_first && residency.is_first) work = wave_.is_ascended ? group.ascent_seconds : group.update_seconds;
-      // The first few groups may have been rounded during the wave before.
-      if (!wave_.is_ascended && (wave_.is_first || residency.first > 2 * step_.prefetch + 2))
+      // The first few may have been rounded during the wave before.
+      if (!wave_.is_ascended && group.rounding_seconds > 0 && (wave_.is_first || ++roundings_ > 2 * step_.prefetch + 5))
         work += group.rounding_seconds;
       if (work > 0) caller_ = std::max(caller_, host_ += work);
     }
@@ -279,21 +286,31 @@ class WaveClock {
     double end = std::max(start + work, parameters.arrival + after_first);
 
     if (uploads > 0) {
-      // They queue behind the weights that were prefetched.
+      // They queue behind the weights that were prefetched. In a loop, a buffer on the host is read only when it is
+      // full.
       const bool fetches_all = at.is_forward ? wave_.has_loop() : at.offloads_saved && at.offloads_input;
-      const Linear& rest = fetches_all ? costs.after_first_fetch : costs.after_last_fetch;
-      if (up(wave_.first, staged) > 0)
-        end = std::max(end, upload_ + rest(wave_.first) - parameters.saving + after_first);
+      if (at.is_forward && wave_.has_loop()) upload_ = std::max(upload_, looped_sent_);
+      const double rest =
+          fetches_all ? costs.first_fetched(wave_.first) / rates.bus_bytes + costs.after_first_fetch(wave_.first)
+                      : costs.after_last_fetch(wave_.first);
+      if (up(wave_.first, staged) > 0) end = std::max(end, upload_ + rest - parameters.saving + after_first);
       upload_ += uploads;
       const bool fetches_last = up(wave_.last, wave_.all.count == wave_.looped.count ? staged : MicroBatches{}) > 0;
       end = std::max(end, upload_ + (fetches_last ? costs.after_last_fetch(wave_.last) - parameters.saving : 0));
     }
     const double held = std::exchange(sent_, 0);
     if (downloads > 0) {
-      download_ = std::max(download_, start + costs.seconds(wave_.first) - parameters.saving);
+      // Outside a loop an activation leaves as soon as it is written. In one, it is staged when its micro-batch ends.
+      download_ = std::max(download_, start + (wave_.has_loop() ? costs.seconds(wave_.first) - parameters.saving : 0));
       // A staging buffer is written again only when its last download has finished.
       if (wave_.has_loop()) end = std::max(end, download_ + down(wave_.looped - staged, wave_.looped - staged));
       sent_ = download_ += downloads;
+      // The last micro-batch's results leave only when it has been computed.
+      if (wave_.all.count == wave_.looped.count && !at.is_backward) {
+        const double on_bus = down(staged, staged), staging = 2 * on_bus * rates.bus_bytes / rates.memory_bytes;
+        sent_ = download_ = std::max(download_, end - staging + on_bus);
+        if (at.backward->saved(staged) == 0) looped_sent_ = download_;
+      }
     }
     double reduced = end - parameters.compute;
     if (const double reducing = parameters.scatter + parameters.all_reduce; reducing > 0) {
@@ -314,6 +331,8 @@ class WaveClock {
   std::vector<Parameters> at_;  // each visit
   // When each stream has finished what it was given so far.
   double compute_ = 0, upload_ = 0, download_ = 0, network_ = 0, host_, caller_ = 0;
+  double looped_sent_ = 0;  // when the latest visit's result is on the host, if it sent nothing else
+  size_t roundings_ = 0;
   double sent_ = 0;  // when all that the latest visit sent has left the device
   struct {
     double compute = 0, bus = 0, network = 0;
@@ -405,7 +424,7 @@ double Bounds::least_seconds(const Policy& policy) {
     });
     is_ascended = true;
   }
-  return kBelowRounding * seconds;
+  return kBelowSmallEffects * seconds;
 }
 
 double Bounds::least_compute_seconds(const Policy& policy) {
@@ -418,7 +437,7 @@ double Bounds::least_compute_seconds(const Policy& policy) {
     for (const GroupCosts& group : costs_under(policy, Offload::none).groups)
       seconds += group.zeroing_seconds - group.overwriting_saves;
   }
-  return kBelowRounding * seconds;
+  return kBelowSmallEffects * seconds;
 }
 
 }  // namespace snug

@@ -1,5 +1,7 @@
 #include "plan/search/ranges.hpp"
 
+#include <cmath>
+
 #include "base/units.hpp"
 
 namespace snug {
@@ -8,20 +10,25 @@ namespace {
 // Two micro-batch sizes that are closer than this ratio give about the same time, so one of them will do.
 constexpr double kCloseEnough = 1.02;
 
+// A larger chunk or micro-batch takes more memory, and the search more time. It must save this share of the compute.
+constexpr double kLeastGain = 0.004;
+
 // Each chunk reads the vocab's weights twice and rewrites their gradient. Past 8,192 rows that is a small part of its
 // time on any card, and its logits take gigabytes.
 constexpr std::array<int64_t, 4> kVocabRows = {512, kUsualVocabRows, 4096, 8192};
 
 }  // namespace
 
+double Ranges::compute_seconds(int64_t micro_batch, int64_t vocab_rows) const {
+  return candidates_.least_compute_seconds(start_with(micro_batch, vocab_rows, Shard::none));
+}
+
 // From large to small, each splitting the batch as evenly as it can.
 std::vector<int64_t> Ranges::micro_batches() const {
   const int64_t batch = request_.batch_size;
   if (fixed_.micro_batch) return {std::min(*fixed_.micro_batch, batch)};
   const Rates& rates = request_.targets.device.rates;
-  const auto seconds = [&](int64_t size) {
-    return candidates_.least_compute_seconds(start_with(size, kVocabRows.back(), Shard::none));
-  };
+  const auto seconds = [&](int64_t size) { return compute_seconds(size, kVocabRows.back()); };
   int64_t most = ceil_div(rates.enough_tokens, request_.length);
   // A small model needs more tokens to keep a card busy. A CPU would only lose the use of its caches.
   while (rates.has_own_cores && most < batch && seconds(most) > kCloseEnough * seconds(batch)) most *= 2;
@@ -74,7 +81,11 @@ Knobs Ranges::start_with(int64_t micro_batch, int64_t vocab_rows, Shard shard) c
 std::vector<Knobs> Ranges::starts() const {
   std::vector<Knobs> all;
   for (const int64_t size : micro_batches()) {
+    double with_smaller_chunks = INFINITY;
     for (const int64_t rows : vocab_rows(size)) {
+      const double seconds = compute_seconds(size, rows);
+      if (rows > kUsualVocabRows && seconds > (1 - kLeastGain) * with_smaller_chunks) continue;
+      with_smaller_chunks = seconds;
       for (const Shard shard : shardings()) all.push_back(start_with(size, rows, shard));
     }
   }
@@ -116,6 +127,18 @@ void Ranges::add_ranges(const Knobs& knobs, std::vector<KnobRange>& ranges) cons
   add_offload(with(Offload::all, 0, all_stages), &Knobs::offloaded_groups, groups);
 }
 
+// Whether it gains enough over the next smaller size that does.
+bool Ranges::saves_compute(int64_t micro_batch) const {
+  const std::vector<int64_t> sizes = micro_batches();
+  double kept = INFINITY;
+  for (auto size = sizes.rbegin();; ++size) {
+    const double seconds = compute_seconds(*size, kUsualVocabRows);
+    const bool saves = seconds <= (1 - kLeastGain) * kept;
+    if (*size == micro_batch) return saves;
+    if (saves) kept = seconds;
+  }
+}
+
 std::vector<KnobRange> Ranges::from(const Knobs& start) const {
   const bool host_rounds = request_.trains() && request_.targets.device.dtype != request_.targets.host.dtype;
   std::vector<KnobRange> ranges;
@@ -128,6 +151,20 @@ std::vector<KnobRange> Ranges::from(const Knobs& start) const {
       add_ranges(knobs, ranges);
     }
   }
+  // Two micro-batches of unequal size form no loop, so their activations leave without a staging buffer, and sooner.
+  std::vector<KnobRange> unequal;
+  if (!fixed_.micro_batch && request_.batch_size > 2 && ceil_div(request_.batch_size, start.micro_batch) == 2) {
+    for (KnobRange range : ranges) {
+      range.knobs.micro_batch = request_.batch_size / 2 + 1;
+      if (range.knobs.wave == 2 && range.at(range.lowest).offloaded_stages > 0) unequal.push_back(range);
+    }
+  }
+  // With several waves the micro-batch decides how large they are. In one wave of several, it only affects the compute.
+  if (start.micro_batch < request_.batch_size && !saves_compute(start.micro_batch)) {
+    const int64_t all = waves(start.micro_batch).front();
+    std::erase_if(ranges, [&](const KnobRange& range) { return range.knobs.wave == all; });
+  }
+  ranges.insert(ranges.end(), unequal.begin(), unequal.end());
   // Adapters are so small that their rounded copy is always worth its memory.
   if (host_rounds && candidates_.has_frozen_groups()) {
     std::erase_if(ranges, [](const KnobRange& range) {

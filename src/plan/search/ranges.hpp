@@ -33,7 +33,9 @@ class Ranges {
   std::vector<KnobRange> most_frugal() const;
 
  private:
+  double compute_seconds(int64_t micro_batch, int64_t vocab_rows) const;
   std::vector<int64_t> micro_batches() const;
+  bool saves_compute(int64_t micro_batch) const;
   std::vector<int64_t> vocab_rows(int64_t micro_batch) const;
   std::vector<Shard> shardings() const;
   std::vector<int64_t> waves(int64_t micro_batch) const;

@@ -14,8 +14,8 @@ namespace {
 // One visit of one recording. The fields are those of VisitCosts.
 struct Sample {
   double seconds = 0, after_first_fetch = 0, after_last_fetch = 0;
-  std::vector<double> touched, own;  // at each op
-  double received = 0, saved = 0, saved_input = 0;
+  std::vector<double> touched, in_use;  // at each op
+  double first_fetched = 0, received = 0, saved = 0, saved_input = 0;
   double quantizing_seconds = 0, kept_fp8_bytes = 0;
 };
 
@@ -58,9 +58,9 @@ class Sampler {
 
     sample.seconds = sample.after_last_fetch = starts.back();
     sample.touched.resize(starts.size());
-    sample.own.resize(starts.size());
+    sample.in_use.resize(starts.size());
     for (const int32_t id : used) add_storage(sample, visit, id, starts);
-    for (std::vector<double>* changes : {&sample.touched, &sample.own})
+    for (std::vector<double>* changes : {&sample.touched, &sample.in_use})
       std::partial_sum(changes->begin(), changes->end(), changes->begin());
     return sample;
   }
@@ -88,12 +88,10 @@ class Sampler {
     const auto [first, last] = graph_.uses[id];
     const Life& life = lives_[id];
     const auto bytes = static_cast<double>(graph_.storages[id].bytes());
-    const auto add_to = [&](std::vector<double>& changes) {
-      changes[first < visit ? 0 : life.first_op] += bytes;
-      changes[last > visit ? changes.size() - 1 : life.last_op + 1] -= bytes;
-    };
-    add_to(sample.touched);
-    if (first == last) add_to(sample.own);
+    sample.touched[first < visit ? 0 : life.first_op] += bytes;
+    sample.in_use[life.first_op] += bytes;
+    sample.touched[last > visit ? starts.size() - 1 : life.last_op + 1] -= bytes;
+    sample.in_use[last > visit && first == visit ? starts.size() - 1 : life.last_op + 1] -= bytes;
     if (first == visit) return;
 
     const double after_fetch = starts.back() - starts[life.first_op];
@@ -103,7 +101,10 @@ class Sampler {
     if (first + 1 == visit) sample.received += bytes;
     const bool is_saved = !here.forward && last == visit && (first == stage || first + 1 == stage);
     if (is_saved) (first == stage ? sample.saved : sample.saved_input) += bytes;
-    if (is_saved || here.forward) sample.after_first_fetch = std::max(sample.after_first_fetch, after_fetch);
+    if ((is_saved || here.forward) && sample.first_fetched == 0) {
+      sample.after_first_fetch = after_fetch;
+      sample.first_fetched = bytes;
+    }
   }
 
   const Request& request_;
@@ -119,7 +120,7 @@ size_t peak_within(const std::vector<double>& bytes, size_t begin, size_t end) {
 
 // From recordings of one and of two units of sequences. The bytes at any one op are linear in the sequences, and never
 // more than the peak.
-VisitCosts costs_from(const Sample& one, const Sample& two, int64_t unit, size_t touched_op, size_t own_op) {
+VisitCosts costs_from(const Sample& one, const Sample& two, int64_t unit, size_t touched_op, size_t in_use_op) {
   const auto through = [&](double of_one, double of_two) {
     return Linear{2 * of_one - of_two, (of_two - of_one) / static_cast<double>(unit)};
   };
@@ -127,7 +128,8 @@ VisitCosts costs_from(const Sample& one, const Sample& two, int64_t unit, size_t
           through(one.after_first_fetch, two.after_first_fetch),
           through(one.after_last_fetch, two.after_last_fetch),
           through(one.touched.at(touched_op), two.touched.at(touched_op)),
-          through(one.own.at(own_op), two.own.at(own_op)),
+          through(one.in_use.at(in_use_op), two.in_use.at(in_use_op)),
+          through(one.first_fetched, two.first_fetched),
           through(one.received, two.received),
           through(one.saved, two.saved),
           through(one.saved_input, two.saved_input),
@@ -154,19 +156,21 @@ ModelCosts model_costs(const Request& request, bool keeps_fp8_weights) {
     std::vector<VisitCosts>& of_visits = costs.by_recompute[static_cast<size_t>(recompute)];
     for (int visit = 0; visit < std::ssize(costs.visits); ++visit) {
       const Sample one = ones.sample(visit), two = twos.sample(visit);
-      const size_t ops = two.own.size();
+      const size_t ops = two.in_use.size();
       if (visit != head) {
-        of_visits.push_back(costs_from(one, two, unit, peak_within(two.touched, 0, ops), peak_within(two.own, 0, ops)));
+        of_visits.push_back(
+            costs_from(one, two, unit, peak_within(two.touched, 0, ops), peak_within(two.in_use, 0, ops)));
         continue;
       }
       // Up to the end of the first chunk, all three recordings have the same ops.
       const size_t chunk_begin =
-          std::mismatch(two.own.begin(), two.own.end() - 1, in_two_chunks.own.begin()).first - two.own.begin();
-      const size_t chunk_ops = std::max<size_t>(in_two_chunks.own.size() - ops, 1);
-      const size_t op = peak_within(two.own, chunk_begin, std::min(chunk_begin + chunk_ops, ops));
+          std::mismatch(two.in_use.begin(), two.in_use.end() - 1, in_two_chunks.in_use.begin()).first -
+          two.in_use.begin();
+      const size_t chunk_ops = std::max<size_t>(in_two_chunks.in_use.size() - ops, 1);
+      const size_t op = peak_within(two.in_use, chunk_begin, std::min(chunk_begin + chunk_ops, ops));
       of_visits.push_back(costs_from(one, two, unit, op, op));
       costs.chunk_seconds = in_two_chunks.seconds - two.seconds;
-      costs.row_bytes = (two.own[op] - in_two_chunks.own[op]) / static_cast<double>(rows);
+      costs.row_bytes = (two.in_use[op] - in_two_chunks.in_use[op]) / static_cast<double>(rows);
     }
   }
   return costs;

@@ -27,8 +27,10 @@ struct VisitCosts {
   // The seconds from the first and from the last op that may need an offloaded activation, to the visit's end.
   Linear after_first_fetch, after_last_fetch;
 
-  // Bytes of the activations that the visit touches, at their peak; and of those among them that no other visit does.
-  Linear touched, own;
+  // Bytes of the activations that the visit touches, at their peak; and the same if those from earlier visits appear
+  // only at their first use, as they do when they are fetched.
+  Linear touched, in_use;
+  Linear first_fetched;
   Linear received;  // from the visit before
   // In a backward visit: what its stage's forward visit saved for it, and that stage's input if it is needed.
   Linear saved, saved_input;
