@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/build_fingerprint.hpp"
 #include "base/cache_folder.hpp"
 #include "base/fingerprint.hpp"
 #include "base/json.hpp"
@@ -16,9 +17,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, flops, fp8_flops, attention_flops, mem
 
 namespace {
 
-// The CPU's details name its threads and its instruction set.
+// The CPU's details name its threads and its instruction set. Another build may have faster kernels.
 fs::path file_for(const DeviceInfo& device) {
-  const std::string key = device.name + "\n" + (device.is_cuda ? "" : device.details);
+  const std::string key =
+      fmt::format("{}\n{}\n{}", device.name, device.is_cuda ? "" : device.details, fingerprint_of_build());
   return cache_folder() / "rates" / (format_fingerprint(fingerprint(key)) + ".json");
 }
 

@@ -200,7 +200,7 @@ TEST(Targets, ShardingAllLeavesEachRankItsShareOfTheState) {
 }
 
 // GPT-2 XL's state is 26.1 GiB. Of 8 ranks, each keeps 12 GiB with a sharded optimizer, and 3.3 GiB with all sharded.
-TEST(Targets, AutoTakesTheCheapestShardingThatFits) {
+TEST(Targets, AutoTakesTheFastestShardingThatFits) {
   const Request request = Workload{.sizes = kGpt2Xl, .batch_size = 8, .rank = {0, 8}}.request();
   for (const auto& [budget, fitting] : {std::pair{80 * kGiB, 3}, {20 * kGiB, 2}, {7 * kGiB, 1}}) {
     SCOPED_TRACE(format_bytes(budget));
@@ -216,6 +216,7 @@ TEST(Targets, AutoTakesTheCheapestShardingThatFits) {
       EXPECT_LE(chosen.seconds, choice->seconds) << name_of(shard);
     }
     EXPECT_EQ(found, fitting);
+    EXPECT_TRUE(fitting > 1 || chosen.policy.shard == Shard::all);
   }
 }
 

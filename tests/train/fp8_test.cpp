@@ -111,12 +111,16 @@ TEST(CudaFp8, MicroBatchesAndPlacementChangeLittle) {
   expect_placement_to_keep_fp8_gradients(kFp8OnCard + Words{"kernels.tune=false"}, 0.02);
 }
 
-TEST(CpuFp8, AdaptersGetGradientsNearThoseOfFp32) {
-  const Words lora = kFp8OnCpu + Words{"model.lora_rank=16"};
-  const double distance =
-      gradient_distance(train_fp8_fixture(lora), train_fp8_fixture(lora + Words{"train.matmul_dtype=auto"}));
-  EXPECT_GT(distance, 0.01);
-  EXPECT_LT(distance, 0.25);
+// New adapters have a B of zeros, which would hide a missing LoRA term and give A no gradient.
+TEST(CpuFp8, TrainedAdaptersGetGradientsNearThoseOfFp32) {
+  const Words plain = {"train.matmul_dtype=auto"};
+  const Training first = train_fp8_fixture(kFp8OnCpu + plain + Words{"model.lora_rank=16", "optimizer.lr=0.02"});
+  const Words lora = kFp8OnCpu + Words{"model.from=" + first.path("final/adapter").string()};
+  const Tensors rounded = train_fp8_fixture(lora).gradients();
+  for (const auto& [name, exact] : train_fp8_fixture(lora + plain).gradients()) {
+    EXPECT_GT(relative_error(rounded.at(name), exact), 0.01) << name;
+    EXPECT_LT(relative_error(rounded.at(name), exact), 0.25) << name;
+  }
 }
 
 TEST(CpuFp8, WeightsAreQuantizedOnceAStepIfThereIsRoom) {
