@@ -6,9 +6,13 @@
 // and dS' are left operands as they stand; only dS' crosses shared memory, for dQ.
 //
 // dQ is a sum over key tiles. A head's tiles go to `splits` blocks in zigzag order. Each block accumulates into its own
-// fp32 copy of dQ (a plane), and a last kernel adds the planes in order: no atomics, and no block waits for another.
-// Grouped heads' dK and dV are summed the same way. Bound by the tensor cores, at 5 * length^2 * head_size FLOPs a head
-// and 128 / length more on the diagonal; the planes cost a byte for every 160 of those.
+// fp32 copy of dQ (a plane), and a gather kernel adds the planes in order: no atomics, and no block waits for another.
+// Grouped heads' dK and dV are summed the same way, from an fp32 share for each query head. Bound by the tensor cores,
+// at 5 * length^2 * head_size FLOPs a head and 128 / length more on the diagonal; the planes cost a byte for every 160.
+//
+// To keep the scratch near one copy of dQ, a large shape takes several launches, each over a subset of the heads and a
+// chunk of the queries. The planes then cover only that much, and are gathered after each launch. The shares cover the
+// subset at full length, are added to from launch to launch, and are gathered once their KV heads are complete.
 #include "kernels/cuda/attention_backward.cuh"
 #include "kernels/cuda/cudnn.hpp"
 #include "kernels/cuda/launch.cuh"
@@ -99,29 +103,31 @@ class KeyTile {
     await_tiles();
     values_.load(shared_.values.view(warp_row()));
     __syncthreads();
-    fetch(first_key_);
+    int query = max(first_key_, problem_.launch.begin);
+    fetch(query);
     await_tiles();
 
     const AccumulatorMatrix<kHead> plane = problem_.plane<Form>(split, head_.line);
     const int warp_column = warp_ * kWarpColumns;
-    int query = first_key_;
 #pragma unroll 1
     for (bool more = true; more; query += kQueries) {
       Step<kHead>& step = step_at(query);
       // If a query's first visible key is past this tile, so is every later query's.
-      more = query + kQueries < sizes_.length && step.statistics.first_key[kQueries - 1] < first_key_ + kKeys;
+      more = query + kQueries < problem_.launch.end && step.statistics.first_key[kQueries - 1] < first_key_ + kKeys;
       if (more) fetch(query + kQueries);
       const Weights weights = weigh(step, query);
       step.d_scores.put(weights.d_scores, warp_row());
 
       Accumulator<kQueries, kWarpColumns> earlier, d_queries;
-      if (query < written) plane.load(earlier, query, warp_column);  // three matmuls hide this load
+      // Three matmuls hide this load. The unaligned form has no registers to hold it that long.
+      if (Form::kAligned && query < written) plane.load(earlier, query, warp_column);
       d_values_.template mma<kQueries>(weights.probabilities, step.d_out.view().transposed());
       d_keys_.template mma<kQueries>(weights.d_scores, step.queries.view().transposed());
 
       // The only barrier: this step's dS' is complete, and the next step's tiles have arrived.
       await_tiles();
       d_queries.template mma<kKeys>(step.d_scores.view().transposed(), shared_.keys.view(0, warp_column).transposed());
+      if (!Form::kAligned && query < written) plane.load(earlier, query, warp_column);
       d_queries.add(earlier);
       plane.store(d_queries, query, warp_column);
     }
@@ -171,7 +177,9 @@ class KeyTile {
 
   __device__ __forceinline__ void store() {
     d_keys_.scale(sizes_.scale);
-    if (sizes_.group > 1) return problem_.store_shares<Form>(head_.line, first_key_ + warp_row(), d_keys_, d_values_);
+    if (problem_.layout.has_shares) {
+      return problem_.add_to_shares<Form>(head_.line, first_key_ + warp_row(), d_keys_, d_values_);
+    }
     shared_.keys.put(d_keys_.rounded(), warp_row());
     shared_.values.put(d_values_.rounded(), warp_row());
     __syncthreads();
@@ -194,48 +202,55 @@ template <class Form>
 __global__ __launch_bounds__(kThreads<Form>, 256 / kThreads<Form>) void attention_backward_main(Problem problem,
                                                                                                 BandedOrder order) {
   const BandedOrder::Place place = order.place();
-  const Head head = problem.sizes.head_of(place.line);
+  const Head head = problem.sizes.head_of(problem.launch.first_line + place.line);
   int written = 0;
   for (int round = 0;; ++round) {
-    const int first_key = zigzag(place.step, round, problem.layout.splits) * kKeys;
-    if (first_key >= problem.sizes.length) return;
+    const int first_key = zigzag(place.step, round, problem.launch.splits) * kKeys;
+    if (first_key >= problem.launch.end) return;
+    if (first_key + kKeys <= problem.first_key_before(head.sequence, problem.launch.begin)) continue;
     written = KeyTile<Form>(problem, head, first_key).run(place.step, written);
   }
 }
 
-// A block sums the planes for one run's rows of one slot of d_qkv.
+// A block sums one run's rows of one slot of d_qkv. The first `query_blocks` sum the launch's planes, and the others
+// the shares of its finished groups.
 template <class Form>
-__global__ __launch_bounds__(kThreads<Form>) void attention_backward_gather(Problem problem, int slots) {
+__global__ __launch_bounds__(kThreads<Form>) void attention_backward_gather(Problem problem, int query_blocks) {
   __shared__ SharedTile<kQueries, Form::kSize> shared;
   const AttentionSizes& sizes = problem.sizes;
-  const int splits = problem.layout.splits, runs = problem.layout.padded_length / kQueries;
-  const int slot = blockIdx.x % slots, sequence = blockIdx.x / slots / runs;
-  const int row = blockIdx.x / slots % runs * kQueries, column = warp_index() * kWarpColumns;
+  const Layout::Launch& launch = problem.launch;
+  const int block = blockIdx.x, column = warp_index() * kWarpColumns;
 
   Accumulator<kQueries, kWarpColumns> sum;
-  const auto add_share = [&](int plane, int head) {
-    Accumulator<kQueries, kWarpColumns> share;
-    problem.plane<Form>(plane, sequence * sizes.heads + head).load(share, row, column);
-    sum.add(share);
+  const auto add = [&](AccumulatorMatrix<Form::kSize> matrix, int row) {
+    Accumulator<kQueries, kWarpColumns> part;
+    matrix.load(part, row, column);
+    sum.add(part);
   };
-  if (slot < sizes.heads) {
-    // A split has written these rows only if it holds a key tile that the query before their step sees, or a later one.
-    const int before = max(row - row % problem.layout.step_queries - 1, 0);
-    const int first_tile = sizes.first_key(problem.args.first_visible, sequence, before) / kKeys;
-    const int round = first_tile / splits;
-    for (int split = 0; split < splits; ++split) {
-      int tile = zigzag(split, round, splits);
-      if (tile < first_tile) tile = zigzag(split, round + 1, splits);
-      if (tile * kKeys <= row) add_share(split, slot);
+  const auto store = [&](int sequence, int slot, int row) {
+    shared.put(sum.rounded(), 0, column);
+    __syncthreads();
+    shared.template store<kThreads<Form>>(sizes.in_qkv<Form>(problem.args.d_qkv, sequence, slot, row));
+  };
+  if (block < query_blocks) {
+    const Head head = sizes.head_of(launch.first_line + block % launch.lines);
+    const int row = launch.begin + block / launch.lines * kQueries;
+    const int step_start = row - row % problem.layout.step_queries;
+    for (int split = 0; split < launch.splits; ++split) {
+      // A split has written these rows only if one of its key tiles reaches their step.
+      const int tile = zigzag(split, problem.first_round(split, head.sequence, step_start), launch.splits);
+      if (tile * kKeys <= row) add(problem.plane<Form>(split, head.line), row);
     }
     sum.scale(sizes.scale);
+    store(head.sequence, head.slot, row);
   } else {
-    const int is_value = (slot - sizes.heads) / sizes.kv_heads, kv_head = (slot - sizes.heads) % sizes.kv_heads;
-    for (int member = 0; member < sizes.group; ++member) add_share(splits + is_value, kv_head * sizes.group + member);
+    const int index = block - query_blocks, members = min(sizes.group, problem.layout.subset_lines);
+    const bool is_value = index % 2 == 1;
+    const int group = index / 2 % launch.finished_groups, row = index / 2 / launch.finished_groups * kQueries;
+    const Head head = sizes.head_of((launch.first_group + group) * sizes.group);
+    for (int member = 0; member < members; ++member) add(problem.share<Form>(is_value, group * members + member), row);
+    store(head.sequence, is_value ? head.value_slot : head.key_slot, row);
   }
-  shared.put(sum.rounded(), 0, column);
-  __syncthreads();
-  shared.template store<kThreads<Form>>(sizes.in_qkv<Form>(problem.args.d_qkv, sequence, slot, row));
 }
 
 }  // namespace
@@ -245,22 +260,28 @@ void run(Context& context, const op::AttentionBackward<Bf16>& args) {
   if (args.shape.kernel.family == KernelVariant::Family::library) {
     return context.cudnn->attention_backward(context, args);
   }
-  const Problem problem{args, AttentionSizes(args.shape), Layout(args.shape)};
-  const BandedOrder order = head_order(args.shape, problem.layout.splits);
-  const int64_t runs = args.shape.sequences * problem.layout.padded_length / kQueries;
-  const int gathered_slots = problem.sizes.group > 1 ? problem.sizes.slots() : problem.sizes.heads;
+  const AttentionSizes sizes(args.shape);
+  const Layout layout(args.shape);
+  const std::vector<Layout::Launch> launches = layout.launches();
+  const int64_t runs = layout.padded_length / kQueries;
 
   with_head_form(args.shape, [&]<class Form>(Form) {
     const char* doing = "starting attention's backward pass";
-    launch(context, doing, attention_backward_prepare<Form>, runs * args.shape.heads, kQueries, problem);
-    if (args.shape.kernel.family == KernelVariant::Family::sm90) {
-      launch_backward_sm90(context, problem);
-    } else {
-      launch_tiles<BackwardShared<Form::kSize>>(context, doing, attention_backward_main<Form>, order.blocks(),
-                                                kThreads<Form>, problem, order);
+    launch(context, doing, attention_backward_prepare<Form>, args.shape.sequences * args.shape.heads * runs, kQueries,
+           Problem{args, sizes, layout, launches.front()});
+    for (const Layout::Launch& part : launches) {
+      const Problem problem{args, sizes, layout, part};
+      if (args.shape.kernel.family == KernelVariant::Family::sm90) {
+        launch_backward_sm90(context, problem);
+      } else {
+        const BandedOrder order = problem.order();
+        launch_tiles<BackwardShared<Form::kSize>>(context, doing, attention_backward_main<Form>, order.blocks(),
+                                                  kThreads<Form>, problem, order);
+      }
+      const int query_blocks = part.lines * ceil_div(part.end - part.begin, kQueries);
+      launch(context, doing, attention_backward_gather<Form>, query_blocks + 2 * runs * part.finished_groups,
+             kThreads<Form>, problem, query_blocks);
     }
-    launch(context, doing, attention_backward_gather<Form>, runs * gathered_slots, kThreads<Form>, problem,
-           gathered_slots);
   });
 }
 

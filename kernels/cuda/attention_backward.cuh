@@ -12,25 +12,62 @@ struct AttentionBackwardProblem {
   op::AttentionBackward<Bf16> args;
   AttentionSizes sizes;
   Layout layout;
+  Layout::Launch launch;
+  Divisor by_splits{launch.splits};
+  // Worked out here, as the kernels have no registers to spare. `planes` is where the first plane's query 0 would lie.
+  float4* shares = reinterpret_cast<float4*>(args.scratch + layout.statistics_bytes);
+  float4* planes = shares + 2 * layout.shares_bytes / sizeof(float4) - launch.begin * padded_head_size(args.shape) / 4;
 
-  // A `line` is a query head of a sequence.
+  BandedOrder order() const {
+    AttentionShape part = args.shape;
+    part.sequences = 1, part.heads = launch.lines, part.length = std::min(layout.chunk, sizes.length);
+    return head_order(part, launch.splits);
+  }
+
+  // The first key that the query before `query` sees. A key tile that ends there has had its last step before `query`.
+  __device__ int first_key_before(int sequence, int query) const {
+    return sizes.first_key(args.first_visible, sequence, max(query - 1, 0));
+  }
+
+  // The first round in which a split holds a key tile with a step at `query` or later.
+  __device__ int first_round(int split, int sequence, int query) const {
+    const int tile = first_key_before(sequence, query) / Layout::kKeys;
+    const int round = tile / by_splits;
+    return zigzag(split, round, launch.splits) < tile ? round + 1 : round;
+  }
+
   __device__ Layout::Statistics& statistics(int line, unsigned query) const {
     const int64_t first_run = int64_t{line} * (layout.padded_length / Layout::kQueries);
     return reinterpret_cast<Layout::Statistics*>(args.scratch)[first_run + query / Layout::kQueries];
   }
 
+  // Its rows are numbered as in the sequence, though only the chunk's exist.
   template <class Form>
-  __device__ AccumulatorMatrix<Form::kSize> plane(int index, int line) const {
-    std::byte* start = args.scratch + layout.statistics_bytes + index * layout.plane_bytes;
-    return {reinterpret_cast<float4*>(start) + int64_t{line} * layout.padded_length * (Form::kSize / 4)};
+  __device__ AccumulatorMatrix<Form::kSize> plane(int split, int line) const {
+    const int index = split * launch.lines + (line - launch.first_line);
+    return {planes + int64_t{index} * layout.chunk * (Form::kSize / 4)};
   }
 
-  // Where heads are grouped, leaves a warp's dK and dV for the gather.
+  // `index` is a line's place in its subset.
+  template <class Form>
+  __device__ AccumulatorMatrix<Form::kSize> share(bool of_values, int index) const {
+    return {shares + int64_t{2 * index + of_values} * layout.padded_length * (Form::kSize / 4)};
+  }
+
+  // Adds a warp's dK and dV to its line's shares.
   template <class Form, class Sums>
-  __device__ __forceinline__ void store_shares(int line, int key, Sums& d_keys, Sums& d_values) const {
+  __device__ __forceinline__ void add_to_shares(int line, int key, Sums& d_keys, Sums& d_values) const {
     if (key >= layout.padded_length) return;
-    plane<Form>(layout.splits, line).store(d_keys, key, 0);
-    plane<Form>(layout.splits + 1, line).store(d_values, key, 0);
+    const auto add = [&](AccumulatorMatrix<Form::kSize> to, Sums& sums) {
+      if (key < launch.summed_keys) {
+        Sums earlier;
+        to.load(earlier, key, 0);
+        sums.add(earlier);
+      }
+      to.store(sums, key, 0);
+    };
+    add(share<Form>(false, line - launch.first_line), d_keys);
+    add(share<Form>(true, line - launch.first_line), d_values);
   }
 };
 

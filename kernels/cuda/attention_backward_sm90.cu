@@ -110,14 +110,17 @@ struct Cursor {
   const Problem& problem;
   const Head head;
   const int split;
-  unsigned round = 0, turn = 0;  // key tiles and steps so far, which index the two rings
+  int round = problem.first_round(split, head.sequence, problem.launch.begin);
+  unsigned tiles = 0, turn = 0;  // key tiles and steps so far, which index the two rings
 
-  __device__ __forceinline__ int first_key() const { return zigzag(split, round, problem.layout.splits) * kKeys; }
-  __device__ __forceinline__ bool has_tile() const { return first_key() < problem.sizes.length; }
+  __device__ __forceinline__ int first_key() const { return zigzag(split, round, problem.launch.splits) * kKeys; }
+  __device__ __forceinline__ int first_query() const { return max(first_key(), problem.launch.begin); }
+  __device__ __forceinline__ bool has_tile() const { return first_key() < problem.launch.end; }
+  __device__ __forceinline__ void next_tile() { ++round, ++tiles; }
 
   // `last_sees` is the first visible key of the step's last query. If it is past this tile, so is every later query's.
   __device__ __forceinline__ bool has_step_after(int query, int last_sees) const {
-    return query + kQueries<kHead> < problem.sizes.length && last_sees < first_key() + kKeys;
+    return query + kQueries<kHead> < problem.launch.end && last_sees < first_key() + kKeys;
   }
 };
 
@@ -138,12 +141,12 @@ __device__ __forceinline__ void produce(Cursor<kHead> cursor, const Maps<kHead>&
     return problem.sizes.first_key(problem.args.first_visible, cursor.head.sequence, query + kQueries<kHead> - 1);
   };
 
-  for (; cursor.has_tile(); ++cursor.round) {
-    int query = cursor.first_key();
+  for (; cursor.has_tile(); cursor.next_tile()) {
+    int query = cursor.first_query();
     fetch_step(query);  // its stage comes free a step before the keys' does
-    shared.held.fill(cursor.round, [&](auto& held, ptx::Mbarrier& landed) {
-      held.keys.load_async(maps.keys, corner(cursor.head.key_slot, query), landed);
-      held.values.load_async(maps.keys, corner(cursor.head.value_slot, query), landed);
+    shared.held.fill(cursor.tiles, [&](auto& held, ptx::Mbarrier& landed) {
+      held.keys.load_async(maps.keys, corner(cursor.head.key_slot, cursor.first_key()), landed);
+      held.values.load_async(maps.keys, corner(cursor.head.value_slot, cursor.first_key()), landed);
     });
 #pragma unroll 1
     while (cursor.has_step_after(query, last_sees(query))) fetch_step(query += kQueries<kHead>);
@@ -162,7 +165,7 @@ class KeyTile {
       : cursor_(cursor),
         problem_(cursor.problem),
         shared_(swizzled_memory<Shared>()),
-        held_(shared_.held.await_full(cursor.round)),
+        held_(shared_.held.await_full(cursor.tiles)),
         warp_(warp) {}
 
   // The split's plane holds sums for the steps that start before `written`. Returns the same for the next tile.
@@ -170,7 +173,7 @@ class KeyTile {
     // The squares lie one below the other at head size 64, and side by side at 128.
     const int square_row = group_row() % kStep, square_column = group_row() % kHead;
     const AccumulatorMatrix<kHead> plane = problem_.plane<Form>(cursor_.split, cursor_.head.line);
-    int query = cursor_.first_key();
+    int query = cursor_.first_query();
 #pragma unroll 1
     for (bool more = true; more; query += kStep, ++cursor_.turn) {
       Step<kHead>& step = shared_.steps.await_full(cursor_.turn);
@@ -186,7 +189,7 @@ class KeyTile {
       await_wgmma<1>(d_values_, d_keys_);
       shared_.steps.release(cursor_.turn);
       await_wgmma<0>(d_queries);
-      if (!more) shared_.held.release(cursor_.round);
+      if (!more) shared_.held.release(cursor_.tiles);
       const int row = query + square_row + warp_row() % kGroupRows;
       store_buffer().send(d_queries, plane.piece(row, square_column), query < written);
     }
@@ -197,7 +200,7 @@ class KeyTile {
     const Head& head = cursor_.head;
     const int key = cursor_.first_key() + warp_row();
     d_keys_.scale(problem_.sizes.scale);
-    if (problem_.sizes.group > 1) return problem_.store_shares<Form>(head.line, key, d_keys_, d_values_);
+    if (problem_.layout.has_shares) return problem_.add_to_shares<Form>(head.line, key, d_keys_, d_values_);
     store_buffer().send(d_keys_.rounded(), d_qkv, {key, 0, head.key_slot, head.sequence});
     store_buffer().send(d_values_.rounded(), d_qkv, {key, 0, head.value_slot, head.sequence});
   }
@@ -255,7 +258,7 @@ __global__ __launch_bounds__((1 + kConsumers) * kGroupThreads,
   __syncthreads();
 
   const BandedOrder::Place place = order.place();
-  Cursor<Form::kSize> cursor{problem, problem.sizes.head_of(place.line), place.step};
+  Cursor<Form::kSize> cursor{problem, problem.sizes.head_of(problem.launch.first_line + place.line), place.step};
   const int warp = warp_index();
   if (warp < kGroupWarps) {
     ptx::shrink_registers<kProducerRegisters>();
@@ -264,7 +267,7 @@ __global__ __launch_bounds__((1 + kConsumers) * kGroupThreads,
   }
 
   ptx::grow_registers<kConsumerRegisters>();
-  for (int written = 0; cursor.has_tile(); ++cursor.round) {
+  for (int written = 0; cursor.has_tile(); cursor.next_tile()) {
     KeyTile<Form> tile(cursor, warp - kGroupWarps);
     written = tile.run(written);
     tile.store(maps.d_qkv);
@@ -282,7 +285,7 @@ void launch_at(Context& context, const Problem& problem) {
   const Maps<kHead> maps{TensorMap<kKeys>(qkv), TensorMap<kQueries<kHead>>(qkv),
                          TensorMap<kQueries<kHead>>(matrices(problem.args.d_out, shape.heads)),
                          TensorMap<kWarpRows>(matrices(problem.args.d_qkv, qkv.slots))};
-  const BandedOrder order = head_order(shape, problem.layout.splits);
+  const BandedOrder order = problem.order();
   launch_warpgroups<BackwardShared<kHead>>(context, "starting attention's backward pass",
                                            attention_backward_main_sm90<HeadForm<kHead, true>>, order.blocks(),
                                            1 + kConsumers, problem, maps, order);

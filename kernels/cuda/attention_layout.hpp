@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "ops/attention.hpp"
 
@@ -10,10 +11,13 @@ namespace snug::cuda {
 // The head size that the kernels compute at: 64 or 128.
 int padded_head_size(const AttentionShape& shape);
 
+// A `line` is a query head of a sequence, and a `group` is the lines that share a KV head.
+//
+// A `shape.kernel.tiling` of n > 0 forces subsets of at most n lines and chunks of 256 queries, so that a check can
+// reach at a small shape what only large shapes do. It is never offered as a variant.
 struct AttentionBackwardLayout {
   static constexpr int kKeys = 128;    // that a block holds at a time
   static constexpr int kQueries = 32;  // in a run; a step is whole runs
-  static constexpr int kMostSplits = 16;
 
   // What the main kernel needs to know of a run of queries.
   struct alignas(16) Statistics {
@@ -22,19 +26,35 @@ struct AttentionBackwardLayout {
     int first_key[kQueries];
   };
 
+  // One launch of the main kernel, over a subset of the lines and a chunk of their queries, and the gather after it.
+  struct Launch {
+    int first_line, lines;
+    int begin, end;                    // the chunk, which begins on a key tile's edge
+    int splits;                        // blocks that share one line's key tiles
+    int summed_keys;                   // earlier launches have left sums in the shares of the keys before this one
+    int first_group, finished_groups;  // whose dK and dV are complete after this launch
+  };
+
   // On Hopper a step's dQ is two squares of 64, one for each warpgroup.
   static constexpr int sm90_step_queries(int padded_head_size) { return 2 * 64 * 64 / padded_head_size; }
 
   explicit AttentionBackwardLayout(const AttentionShape& shape);
 
+  std::vector<Launch> launches() const;
+  int64_t scratch_bytes() const { return statistics_bytes + 2 * shares_bytes + planes_bytes; }
+
+  int length, groups, group;
   int step_queries;   // queries per step of the main loop
   int padded_length;  // whole steps
-  int splits;         // blocks that share one head's key tiles
+  int subset_lines;   // at most: either whole groups, or a part of one
+  int chunk;          // queries, at most
+  int blocks;         // in a launch, at most
+  bool has_shares;    // whether dK and dV are sums over several lines or chunks
 
-  // The scratch holds each run's Statistics, then fp32 planes of [sequences, heads, padded_length, padded head size]:
-  // each split's share of dQ and, where heads are grouped, each query head's share of dK and of dV.
-  int64_t statistics_bytes, plane_bytes;
-  int planes;
+  // The scratch holds each run's Statistics and then fp32 matrices, as wide as the padded head size. For each line of
+  // a subset there is a share of dK and one of dV, of `padded_length` rows. For each block there is a plane: its part
+  // of dQ, of `chunk` rows.
+  int64_t statistics_bytes, shares_bytes, planes_bytes;
 };
 
 }  // namespace snug::cuda

@@ -14,6 +14,9 @@ inline constexpr int kNewestCudnn = 99999;
 // without split-K.
 uint8_t cuda_unsplit_algorithm();
 
+// If `op` is so large that it runs other code than a small op does, the variant that makes a small op run that code.
+std::optional<KernelVariant> cuda_variant_for_small_check(const Op& op);
+
 // For each file of Hopper kernels that this build will not run, a sentence that says why.
 std::vector<std::string> rejected_hopper_kernels();
 

@@ -1,4 +1,5 @@
 #include "base/overloaded.hpp"
+#include "kernels/cuda/attention_layout.hpp"
 #include "kernels/cuda/cublas_lt.hpp"
 #include "kernels/cuda/fused_variants.hpp"
 #include "kernels/cuda/hopper_checks.hpp"
@@ -41,6 +42,15 @@ std::vector<KernelVariant> variants_on(const cuda::Machine& m, const Op& op) {
 }  // namespace
 
 uint8_t cuda_unsplit_algorithm() { return cuda::CublasLt::kUnsplit; }
+
+std::optional<KernelVariant> cuda_variant_for_small_check(const Op& op) {
+  const auto* attention = std::get_if<op::AttentionBackward<>>(&op);
+  if (attention == nullptr || attention->shape.kernel.family == KernelVariant::Family::library) return std::nullopt;
+  const cuda::AttentionBackwardLayout layout(attention->shape);
+  if (layout.launches().size() == 1) return std::nullopt;
+  const int lines = std::min({layout.subset_lines, 2 * layout.group, UINT8_MAX});
+  return KernelVariant{attention->shape.kernel.family, static_cast<uint8_t>(lines)};
+}
 
 std::vector<std::string> rejected_hopper_kernels() {
   std::vector<std::string> sentences;

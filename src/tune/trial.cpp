@@ -9,6 +9,7 @@
 #include "base/fingerprint.hpp"
 #include "base/random.hpp"
 #include "base/units.hpp"
+#include "runtime/cuda_device.hpp"
 #include "tune/candidates.hpp"
 #include "tune/known_answer.hpp"
 #include "tune/timing.hpp"
@@ -336,10 +337,10 @@ bool can_run(const Op& op, KernelVariant variant, const Target& target) {
 }
 
 // A reduced program may begin with an op that only makes the inputs of the op under test.
-Program on_variant(Program program, const Trial& trial) {
+Program on_variant(Program program, const Trial& trial, std::optional<KernelVariant> forced = {}) {
   const size_t type = (trial.real.empty() ? program : trial.real.front()).ops.front().index();
   Op& tested = *std::find_if(program.ops.begin(), program.ops.end(), [&](const Op& op) { return op.index() == type; });
-  tested = with_variant(tested, trial.variant);
+  tested = with_variant(tested, forced.value_or(trial.variant));
   return program;
 }
 
@@ -363,6 +364,9 @@ TrialResult run_trial(const Trial& trial, Device& card, Device& cpu, const Loadi
   for (const Program& real : trial.real) {
     const Op& op = real.ops.front();
     result.digests.emplace_back();
+    const auto forced = cuda_variant_for_small_check(with_variant(op, trial.variant));
+    if (forced && !fault && !trial.reduced.ops.empty())
+      fault = fault_against_cpu(on_variant(trial.reduced, trial, *forced), card, cpu, notice);
     if (!fault && can_run(op, trial.variant, card.info().target) && (is_timed || matmul_flops(op) <= kMostUntimedFlops))
       fault = fault_at_real_shape(on_variant(real, trial), card, notice, result);
   }

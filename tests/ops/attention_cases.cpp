@@ -1,4 +1,14 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "base/units.hpp"
+#include "kernels/cuda/attention_layout.hpp"
+#include "runtime/cpu_device.hpp"
+#include "tests/ops/device_run.hpp"
 #include "tests/ops/op_case.hpp"
+#include "tests/support/cuda_for_tests.hpp"
+#include "tests/support/dice.hpp"
 
 namespace snug::test {
 namespace {
@@ -42,17 +52,124 @@ const AttentionRow kAttentionRows[] = {
     {"sharp_softmax", 1, 200, 2, 2, 64, {}, 3},
 };
 
+void record_attention(Case& t, const AttentionRow& row) {
+  const Tensor qkv = t.input((row.heads + 2 * row.kv_heads) * row.head_size, normal(row.spread));
+  const Tensor first = row.documents.empty() ? Tensor{} : t.first_visible(row.documents);
+  t.output(attention(t.scope(), qkv, {row.heads, row.kv_heads, first}));
+}
+
+// The backward pass in several launches, as a large shape runs it. Chunks are 256 queries.
+struct SubsetRow {
+  AttentionRow attention;
+  uint8_t most_heads;  // in a subset
+  bool is_quick = true;
+};
+
+const SubsetRow kSubsetRows[] = {
+    {{"uneven_subsets_of_one_chunk", 3, 70, 1, 1, 64}, 2},
+    {{"uneven_subsets_of_whole_groups", 3, 40, 2, 1, 64}, 4},
+    {{"uneven_last_chunk", 1, 530, 1, 1, 64}, 1},
+    {{"uneven_parts_of_a_group", 1, 270, 3, 1, 64}, 2},
+    // The second chunk sees nothing of the first key tile, and the third sees the last key of the third tile.
+    {{"documents_across_chunks", 1, 600, 1, 1, 64, {130, 253, 150}}, 1},
+    {{"head_128_grouped_documents", 1, 330, 2, 1, 128, {140, 150}}, 1},
+    {{"head_128_four_chunks", 1, 900, 2, 2, 128}, 1, false},
+    {{"documents_on_chunk_edges", 2, 768, 4, 2, 64, {256, 255, 2, 511}}, 6, false},
+    {{"documents_of_one_token", 1, 513, 2, 2, 128, {1}}, 2, false},
+    {{"head_67_unaligned", 2, 400, 5, 1, 67, {300, 20}}, 3, false},
+};
+
+void PrintTo(const SubsetRow& row, std::ostream* out) { *out << row.attention.name; }
+
+using CudaAttentionSubsets = ::testing::TestWithParam<SubsetRow>;
+
+TEST_P(CudaAttentionSubsets, MatchTheCpu) {
+  SNUG_NEEDS_CUDA();
+  if (!GetParam().is_quick && !runs_in_full()) GTEST_SKIP() << "it needs SNUG_FULL_TESTS";
+  const AttentionRow& row = GetParam().attention;
+  const auto record_in = [&](DType dtype) {
+    RecordSettings settings{.sequences = row.sequences, .length = row.length};
+    settings.dtype = dtype;
+    Case t(settings);
+    record_attention(t, row);
+    return t.finish();
+  };
+  const auto d_qkv = [](Device& device, const Case::Recorded& recorded, Allocations allocations) {
+    return run_on_device(device, recorded.graph, recorded.start, allocations).at(recorded.gradients[0].second);
+  };
+  const std::vector<double> expected = d_qkv(*open_cpu(1), record_in(DType::f32), Allocations::bare);
+  double square = 0;
+  for (const double value : expected) square += value * value;
+  const double typical_head = square / static_cast<double>(std::ssize(expected) / row.head_size);
+
+  Device& card = *cuda_for_tests().device;
+  Case::Recorded recorded = record_in(DType::bf16);
+  Op& backward = recorded.graph.stages[0].backward.back();
+  for (const KernelVariant variant : card.info().target.variants(backward)) {
+    if (variant.family == KernelVariant::Family::library) continue;
+    SCOPED_TRACE(name_of(variant));
+    std::get<op::AttentionBackward<>>(backward).shape.kernel = {variant.family, GetParam().most_heads};
+    const std::vector<double> actual = d_qkv(card, recorded, Allocations::guarded);
+    EXPECT_TRUE(actual == d_qkv(card, recorded, Allocations::bare)) << "two runs differ";
+    // The case table's tolerances, with each head of each token as a row.
+    double error = 0;
+    for (int64_t first = 0; first < std::ssize(expected); first += row.head_size) {
+      double head_error = 0, head = 0;
+      for (int64_t i = first; i < first + row.head_size; ++i) {
+        head_error += (actual[i] - expected[i]) * (actual[i] - expected[i]);
+        head += expected[i] * expected[i];
+      }
+      ASSERT_LE(std::sqrt(head_error / std::max(head, typical_head)), 8 * OpCase{}.cuda_error) << "element " << first;
+      error += head_error;
+    }
+    EXPECT_LE(std::sqrt(error / square), OpCase{}.cuda_error);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudaAttentionSubsets, ::testing::ValuesIn(kSubsetRows),
+                         [](const auto& row) { return std::string(row.param.attention.name); });
+
+// Needs no card.
+TEST(CpuAttentionLayout, KeepsTheCardsScratchNearOneCopyOfDq) {
+  struct Heads {
+    int64_t heads, kv_heads, size;
+  };
+  const std::pair<int64_t, int64_t> batches[] = {{1, 32'768}, {1, 65'536}, {1, 131'072},
+                                                 {3, 50'001}, {32, 1024},  {999, 100}};
+  for (const auto family : {KernelVariant::Family::sm80, KernelVariant::Family::sm90}) {
+    for (const Heads h : {Heads{32, 8, 128}, {32, 32, 128}, {12, 2, 128}, {14, 2, 64}, {25, 25, 64}, {71, 1, 64}}) {
+      for (const auto& [sequences, length] : batches) {
+        SCOPED_TRACE(fmt::format("{} x {}, {}/{} heads of {}", sequences, length, h.heads, h.kv_heads, h.size));
+        const cuda::AttentionBackwardLayout layout({sequences, length, h.heads, h.kv_heads, h.size, {family}});
+        const int64_t copy = sequences * h.heads * layout.padded_length * h.size * size_of(DType::f32);
+        EXPECT_LE(layout.scratch_bytes(), copy < 128 * kMiB ? 512 * kMiB : copy + copy / 4);
+        int64_t queries = 0;
+        for (const auto& launch : layout.launches()) {
+          queries += int64_t{launch.lines} * (launch.end - launch.begin);
+          ASSERT_LE(launch.lines * launch.splits, layout.blocks);
+          // An H100 has 132 multiprocessors. The first chunks may see too few key tiles for them.
+          ASSERT_GE(launch.lines * launch.splits, std::min<int64_t>(132, launch.lines * ceil_div(launch.end, 128)));
+        }
+        EXPECT_EQ(queries, sequences * h.heads * length);
+      }
+    }
+  }
+}
+
+TEST(CpuAttentionLayout, GivesSmallShapesOneLaunch) {
+  for (const AttentionShape& shape :
+       {AttentionShape{32, 1024, 12, 12, 64}, {1, 1024, 32, 8, 128}, {8, 1024, 14, 2, 64}})
+    EXPECT_EQ(cuda::AttentionBackwardLayout(shape).launches().size(), 1);
+}
+
 }  // namespace
 
 std::vector<OpCase> attention_cases() {
   std::vector<OpCase> cases;
   for (const AttentionRow& row : kAttentionRows) {
-    cases.push_back(
-        {std::string("attention_") + row.name, {.sequences = row.sequences, .length = row.length}, [&row](Case& t) {
-           const Tensor qkv = t.input((row.heads + 2 * row.kv_heads) * row.head_size, normal(row.spread));
-           const Tensor first = row.documents.empty() ? Tensor{} : t.first_visible(row.documents);
-           t.output(attention(t.scope(), qkv, {row.heads, row.kv_heads, first}));
-         }});
+    cases.push_back({std::string("attention_") + row.name,
+                     {.sequences = row.sequences, .length = row.length},
+                     [&row](Case& t) { record_attention(t, row); }});
   }
   return cases;
 }
