@@ -21,8 +21,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace snug::cpu::HWY_NAMESPACE {
 
-double sum_squares(const float* x, int64_t count) {
-  return sum_slots(count, [x](Slot slot) HWY_ATTR { return load(x, slot) * load(x, slot); });
+double sum_squares(const TypedPointer& all, Share share) {
+  double sum = 0;
+  all.visit([&](const auto* array) HWY_ATTR {
+    sum = sum_slots(share.size(),
+                    [x = array + share.begin](Slot slot) HWY_ATTR { return load(x, slot) * load(x, slot); });
+  });
+  return sum;
 }
 
 void convert_range(const op::Convert<float>& args, Share share) {
@@ -89,9 +94,7 @@ template <>
 void run(Context& context, const op::SquareSum<float>& args) {
   auto* partials = reinterpret_cast<double*>(args.scratch);
   const Split split = split_elements(context.machine.threads, args.count);
-  for_each_share(split, [&](Share share) {
-    partials[share.index] = HWY_DYNAMIC_DISPATCH(sum_squares)(args.x + share.begin, share.size());
-  });
+  for_each_share(split, [&](Share share) { partials[share.index] = HWY_DYNAMIC_DISPATCH(sum_squares)(args.x, share); });
   args.totals->grad_squares += std::accumulate(partials, partials + split.shares(), 0.0);
 }
 

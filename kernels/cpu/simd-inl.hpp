@@ -42,10 +42,19 @@ HWY_INLINE Vector load(const float* array, Slot slot, float filler = 0) {
   return hn::LoadU(kFloats, padded);
 }
 
+// Unsigned integers of 8 or 16 bits, one in each lane.
+template <class Narrow>
+HWY_INLINE auto load_words(const Narrow* array, Slot slot) {
+  const hn::RebindToUnsigned<Floats> words;
+  const hn::Rebind<Narrow, Floats> narrow;
+  if (slot.lanes == kLanes) return hn::PromoteTo(words, hn::LoadU(narrow, array + slot.offset));
+  Narrow padded[kLanes] = {};
+  std::copy_n(array + slot.offset, slot.lanes, padded);
+  return hn::PromoteTo(words, hn::LoadU(narrow, padded));
+}
+
 HWY_INLINE Vector load(const Bf16* array, Slot slot) {
-  float values[kLanes] = {};
-  std::transform(array + slot.offset, array + slot.offset + slot.lanes, values, to_float);
-  return hn::LoadU(kFloats, values);
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(load_words(reinterpret_cast<const uint16_t*>(array), slot)));
 }
 
 template <class Tag>

@@ -6,7 +6,7 @@
 // the norm, 10 for the ascent, 30 for the update. The squares of a pack are summed in fp32, and all else in double.
 #include <math_constants.h>
 
-#include "kernels/cuda/clipping.cuh"
+#include "kernels/cuda/adamw.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/partials.hpp"
 #include "kernels/cuda/reduce.cuh"
@@ -32,10 +32,11 @@ __device__ bool arrives_last(const op::SquareSum<Bf16>& args, double sum) {
   return is_last;
 }
 
-__global__ void __launch_bounds__(kBlockThreads) square_sum_kernel(op::SquareSum<Bf16> args) {
+template <class T>
+__global__ void __launch_bounds__(kBlockThreads) square_sum_kernel(op::SquareSum<Bf16> args, const T* array) {
   double sum = 0;
-  const auto fetch = [&](auto at) { return load(args.x, at); };
-  for_each_span<kFloatPack, kSquaresInFlight>(whole_grid(), args.count, fetch, [&]<int N>(Span<N>, const Floats<N>& x) {
+  const auto fetch = [&](auto at) { return load(array, at); };
+  for_each_span<16 / sizeof(T), kSquaresInFlight>(whole_grid(), args.count, fetch, [&]<int N>(Span<N>, const auto& x) {
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) squares += x[i] * x[i];
@@ -78,39 +79,13 @@ __global__ void __launch_bounds__(kBlockThreads) ascend_kernel(op::Ascend<Bf16> 
   });
 }
 
-// What is the same for every parameter in a step.
-struct Step {
-  bool is_finite;
-  float clip, shrink, size;
-  float first_gain, second_keep, second_gain, second_scale, epsilon;
-};
-
-__device__ Step read_step(const op::AdamW<Bf16>& args) {
-  const AdamWSettings& settings = args.settings;
-  const StepScalars scalars = *args.scalars;
-  const StepTotals totals = *args.totals;
-  return {.is_finite = is_finite(totals),
-          .clip = clip_factor(totals, settings.clip),
-          .shrink = static_cast<float>(1 - scalars.lr * settings.weight_decay),
-          .size = scalars.lr / scalars.first_correction,
-          .first_gain = static_cast<float>(1 - settings.beta1),
-          .second_keep = static_cast<float>(settings.beta2),
-          .second_gain = static_cast<float>(1 - settings.beta2),
-          .second_scale = 1 / sqrtf(scalars.second_correction),
-          .epsilon = static_cast<float>(settings.epsilon)};
-}
-
 template <int N>
 struct Parameters {
   Floats<N> gradient, master, first, second;
 };
 
 __global__ void __launch_bounds__(kBlockThreads) adamw_kernel(op::AdamW<Bf16> args) {
-  // By one thread, because most cards are slow in double.
-  __shared__ Step shared_step;
-  if (threadIdx.x == 0) shared_step = read_step(args);
-  __syncthreads();
-  const Step step = shared_step;
+  const AdamWStep step = AdamWStep::read(args);
   if (!step.is_finite) return;
 
   const auto fetch = [&]<int N>(Span<N> at) {
@@ -120,11 +95,9 @@ __global__ void __launch_bounds__(kBlockThreads) adamw_kernel(op::AdamW<Bf16> ar
   for_each_span<kFloatPack, kUpdatesInFlight>(whole_grid(), args.count, fetch, [&]<int N>(Span<N> at, Parameters<N> p) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const float gradient = p.gradient[i] * step.clip;
-      p.first[i] += (gradient - p.first[i]) * step.first_gain;
-      p.second[i] = p.second[i] * step.second_keep + step.second_gain * gradient * gradient;
+      step.update_moments(p.gradient[i], p.first[i], p.second[i]);
       if (at.first + i < args.decayed) p.master[i] *= step.shrink;
-      p.master[i] -= step.size * (p.first[i] / (sqrtf(p.second[i]) * step.second_scale + step.epsilon));
+      p.master[i] -= step.size * (p.first[i] / step.divisor(sqrtf(p.second[i])));
     }
     store(args.master, at, p.master);
     store(args.first_moment, at, p.first);
@@ -143,7 +116,8 @@ unsigned update_blocks(const Context& context, int64_t count) {
 template <>
 void run(Context& context, const op::SquareSum<Bf16>& args) {
   const unsigned parts = grid_size(args.count, kFloatPack * kSquaresInFlight, kMostSquareSumParts);
-  launch(context, "summing squares", square_sum_kernel, parts, kBlockThreads, args);
+  args.x.visit(
+      [&]<class T>(T* x) { launch(context, "summing squares", square_sum_kernel<T>, parts, kBlockThreads, args, x); });
 }
 
 template <>

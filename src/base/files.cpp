@@ -13,6 +13,11 @@
 #include "base/units.hpp"
 
 namespace snug {
+namespace {
+
+int64_t nanoseconds_of(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
+
+}  // namespace
 
 // Without O_NONBLOCK, opening a pipe that nobody writes to would hang before it could be refused.
 InputFile::InputFile(fs::path path)
@@ -25,10 +30,14 @@ InputFile::InputFile(fs::path path)
               S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
   }
   size_ = status.st_size;
+  written_at_ = nanoseconds_of(status.st_mtim);
 }
 
 InputFile::InputFile(InputFile&& other) noexcept
-    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)), size_(other.size_) {}
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      size_(other.size_),
+      written_at_(other.written_at_) {}
 
 InputFile::~InputFile() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -51,6 +60,13 @@ std::string InputFile::read_up_to(int64_t offset, int64_t most) const {
   std::string bytes(std::clamp<int64_t>(size_ - offset, 0, most), '\0');
   read(offset, bytes.data(), std::ssize(bytes));
   return bytes;
+}
+
+void InputFile::require_unchanged() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) == 0 && status.st_size == size_ && nanoseconds_of(status.st_mtim) == written_at_)
+    return;
+  run_failed("{} was changed while the run was reading it. Put it back, and run the same command.", path_.string());
 }
 
 OutputFile::OutputFile(fs::path path)
@@ -93,6 +109,13 @@ void make_folder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
   if (error) bad_input("cannot make the folder {}: {}.", path.string(), error.message());
+}
+
+fs::path nearest_existing(const fs::path& path) {
+  fs::path found = fs::absolute(path);
+  for (std::error_code unreadable; !fs::exists(found, unreadable) && found.has_relative_path();)
+    found = found.parent_path();
+  return found;
 }
 
 void sync_to_disk(const fs::path& path) {

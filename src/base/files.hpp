@@ -27,11 +27,14 @@ class InputFile {
   void read(int64_t offset, void* destination, int64_t bytes) const;
   // Reads fewer than `most` bytes only where the file ends.
   std::string read_up_to(int64_t offset, int64_t most) const;
+  // Fails the run if the file has been written to since it was opened.
+  void require_unchanged() const;
 
  private:
   fs::path path_;
   int descriptor_;
   int64_t size_ = 0;
+  int64_t written_at_ = 0;
 };
 
 // A file that is created or emptied. Its content is safe on disk only once finish() has returned.
@@ -57,6 +60,8 @@ bool is_there(const fs::path& path);
 void write_file(const fs::path& path, std::string_view content);
 // Makes a folder and its parents. Failure is bad input.
 void make_folder(const fs::path& path);
+// The path itself if it exists, and else the nearest folder above it that does.
+fs::path nearest_existing(const fs::path& path);
 // Waits until a file's content, or a folder's list of names, is on disk.
 void sync_to_disk(const fs::path& path);
 

@@ -5,8 +5,13 @@
 
 namespace snug {
 
-// What a stage's backward pass computes again: nothing, the norms and activation functions, or all that it needs.
-enum class Recompute : uint8_t { none, cheap, all };
+// What a stage's backward pass computes again.
+enum class Recompute : uint8_t {
+  none,
+  cheap,              // the norms and activation functions
+  all_but_attention,  // whose output is small, and in a long sequence most of the work
+  all,
+};
 
 // The next two together decide a group's Placement.
 
@@ -15,6 +20,7 @@ enum class Offload : uint8_t {
   none,
   optimizer,  // master weights and state. Weights come once a step, and gradients leave once.
   all,        // those, and between the stages that use them, weights and gradients too
+  disk,       // as `all`, but on disk. Frozen weights stay in the model's own files
 };
 
 // What is sharded over the ranks, as in ZeRO. The levels mirror those of Offload, and the two can be combined.

@@ -71,6 +71,9 @@ Fields settings_of(const Job& job, const BenchResult& result) {
   }
   if (config.model.lora_rank > 0) settings["lora_rank"] = config.model.lora_rank;
   if (job.trains_in_fp8()) settings["matmul_dtype"] = "fp8";
+  if (job.nf4) settings["frozen_dtype"] = "nf4";
+  if (config.optimizer.state == OptimizerState::compact) settings["state"] = "compact";
+  if (result.policy.mlp_tiles > 1) settings["mlp_tiles"] = result.policy.mlp_tiles;
   if (!config.model.lora_targets.empty()) settings["lora_targets"] = config.model.lora_targets;
   if (config.optimizer.sam_rho > 0) settings["sam_fraction"] = config.optimizer.sam_fraction;
   if (result.device.is_cuda) settings["kernels"] = result.kernels;

@@ -9,7 +9,6 @@
 #include "base/units.hpp"
 #include "job/disk_space.hpp"
 #include "job/explanation.hpp"
-#include "models/hf_config.hpp"
 
 namespace snug {
 namespace {
@@ -18,8 +17,7 @@ namespace {
 DType final_dtype(const Job& job) {
   if (job.config.output.dtype) return *job.config.output.dtype;
   if (!job.folder || !job.config.model.reads_weights()) return DType::f32;
-  const HfConfig file(Json::parse(job.folder->config_text()), job.folder->config_path().string());
-  return file.text("dtype", file.text("torch_dtype", "")) == "bfloat16" ? DType::bf16 : DType::f32;
+  return job.stored_dtype() == "bfloat16" ? DType::bf16 : DType::f32;
 }
 
 std::string table(const PlanReport& report) {
@@ -28,12 +26,21 @@ std::string table(const PlanReport& report) {
     int64_t sum;
   };
   const Traffic& bus = report.traffic;
+  // The disk holds the checkpoints and the model, and what is offloaded to it.
+  BytesByKind on_disk = peak_of(report.plan(), Tier::disk).bytes;
+  const int64_t disk_sum = total(report.on_disk) + report.plan().bytes_in(Space::disk);
+  for (size_t kind = 0; kind < kKinds; ++kind) on_disk[kind] += report.on_disk[kind];
   std::vector<Column> columns = {{report.on_device.bytes, report.plan().device_bytes()},
                                  {report.on_host.bytes, report.plan().host_bytes()},
-                                 {report.on_disk, total(report.on_disk)},
+                                 {on_disk, disk_sum},
                                  {bus.to_device, total(bus.to_device)},
                                  {bus.to_host, total(bus.to_host)}};
   std::vector<const char*> heads = {"device", "host", "disk", "to device", "to host"};
+  if (total(bus.from_disk) > 0) {
+    columns.push_back({bus.from_disk, total(bus.from_disk)});
+    columns.push_back({bus.to_disk, total(bus.to_disk)});
+    heads.insert(heads.end(), {"from disk", "to disk"});
+  }
   if (report.job.rank.count > 1) {
     columns.push_back({bus.to_other_ranks, total(bus.to_other_ranks)});
     heads.push_back("to ranks");
@@ -107,21 +114,23 @@ PlanReport::PlanReport(const Job& planned, DeviceInfo planned_for)
       on_device(peak_of(plan(), Tier::device)),
       on_host(peak_of(plan(), Tier::host)),
       on_disk(disk_bytes(job, final_dtype(job))),
-      traffic(bus_traffic(plan())),
+      traffic(traffic_of(plan())),
       warnings(fit.shortfalls) {
   if (fit.rates) timeline = timeline_of(plan(), fit.rates->rates);
-  if (const auto shortfall = disk_shortfall(job, final_dtype(job), job.config.train.steps)) {
+  if (const auto shortfall = disk_shortfall(job, plan(), final_dtype(job), job.config.train.steps)) {
     warnings.push_back(*shortfall);
   }
 }
 
 std::vector<std::string> explain(const PlanReport& report) {
   std::vector<std::string> lines = explain_fit(report.job, report.device, report.fit);
-  const std::string rates = describe_rates(report.device, report.fit.rates);
+  std::string rates = describe_rates(report.device, report.fit.rates);
   if (!report.timeline) {
     lines.push_back("estimate: none; " + rates);
     return lines;
   }
+  if (total(report.traffic.from_disk) > 0)
+    rates += fmt::format(", and a disk's assumed {:g} GB/s", report.fit.rates.value().rates.host.disk_bytes / 1e9);
   const double seconds = report.timeline->seconds;
   const std::optional<int64_t> steps = report.job.config.train.steps;
   lines.push_back(fmt::format("estimate: {} a step, {} tokens/s{}, {}",
@@ -153,6 +162,9 @@ Fields as_json(const PlanReport& report) {
           {"host_bytes", plan.host_bytes()},
           {"pinned_bytes", plan.bytes_in(Space::pinned)},
           {"disk_bytes", total(report.on_disk)},
+          {"disk_offload_bytes", plan.bytes_in(Space::disk)},
+          {"disk_read_bytes", total(report.traffic.from_disk)},
+          {"disk_write_bytes", total(report.traffic.to_disk)},
           {"host_to_device_bytes", total(report.traffic.to_device)},
           {"device_to_host_bytes", total(report.traffic.to_host)},
           {"ranks", plan.rank.count},
@@ -170,6 +182,7 @@ Fields as_json(const PlanReport& report) {
           {"parked_stages", stages_with_offloaded_activations(policy)},
           {"prefetch", policy.prefetch},
           {"vocab_rows", plan.vocab_rows},
+          {"mlp_tiles", plan.mlp_tiles},
           {"host_bf16_weights", policy.keeps_rounded_weights},
           {"estimated_step_s", timeline ? Fields(timeline->seconds) : Fields()},
           {"estimated_tokens_per_s", timeline ? Fields(tokens / timeline->seconds) : Fields()},
@@ -180,6 +193,8 @@ Fields as_json(const PlanReport& report) {
             {"disk", by_kind(report.on_disk)},
             {"host_to_device", by_kind(report.traffic.to_device)},
             {"device_to_host", by_kind(report.traffic.to_host)},
+            {"disk_read", by_kind(report.traffic.from_disk)},
+            {"disk_write", by_kind(report.traffic.to_disk)},
             {"wire", by_kind(report.traffic.to_other_ranks)}}},
           {"peak", {{"device", peak_fields(plan, report.on_device)}, {"host", peak_fields(plan, report.on_host)}}},
           {"warnings", report.warnings}};

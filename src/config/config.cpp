@@ -107,6 +107,18 @@ void check_model(const Config& config) {
             config.blame(other), config.settings->is_given_before(key, other) ? key : other);
 }
 
+void check_state(const Config& config) {
+  const OptimizerConfig& optimizer = config.optimizer;
+  if (optimizer.state == OptimizerState::full) return;
+  const std::string state = config.blame("optimizer.state");
+  if (optimizer.name != OptimizerName::adamw)
+    bad_input("{}: only AdamW has a compact state ({}). Remove one of the two.", state, config.blame("optimizer.name"));
+  if (optimizer.sam_rho > 0) {
+    bad_input("{}: SAM's ascent needs fp32 weights ({}). Remove one of the two.", state,
+              config.blame("optimizer.sam_rho"));
+  }
+}
+
 }  // namespace
 
 Config load_config(const fs::path& path, const std::vector<Assignment>& overrides) {
@@ -117,6 +129,11 @@ Config load_config(const fs::path& path, const std::vector<Assignment>& override
 
   Config config{std::make_shared<Settings>(path, std::move(assignments))};
   check_model(config);
+  check_state(config);
+  if (config.memory.disk_budget && !config.memory.disk) {
+    bad_input("{}: there is no memory.disk. Name a folder, or remove this, as with --unset memory.disk_budget.",
+              config.blame("memory.disk_budget"));
+  }
   for (const char* key : {"optimizer.betas", "optimizer.eps"}) {
     if (config.optimizer.name != OptimizerName::adafactor || !config.settings->is_given(key)) continue;
     bad_input("{}: Adafactor has no such setting ({}). Remove it, as with --unset {}.", config.blame(key),

@@ -19,10 +19,12 @@
 namespace snug {
 
 enum class ModelInit { pretrained, random };
+enum class FrozenDType { nf4 };
 enum class LongRows { cut, drop };
 enum class DeviceChoice { cuda, cpu };
 enum class MatmulDType { fp8 };
 enum class OptimizerName { adamw, adafactor, muon };
+enum class OptimizerState { full, compact };
 enum class KernelChoice : uint8_t { fused, library };  // one of snug's own kernels, or a library's
 enum class ScheduleName { constant, linear, cosine, wsd };
 
@@ -77,6 +79,10 @@ struct ModelConfig : Section {
   bool lora_tokens =
       option("lora_tokens", kind::Boolean{}, true,
              "Whether LoRA also trains the rows of added tokens that the data has and the model never learned.");
+  std::optional<FrozenDType> frozen_dtype =
+      automatic("frozen_dtype", kind::Choice<FrozenDType>{{"nf4", FrozenDType::nf4}},
+                "How LoRA keeps the frozen matrices of the blocks. `auto` is the device's own dtype, unless `from` is "
+                "in NF4 or was trained on it.");
 
   bool reads_weights() const { return from && init != ModelInit::random; }
 };
@@ -152,6 +158,10 @@ struct OptimizerConfig : Section {
           {"adamw", OptimizerName::adamw}, {"adafactor", OptimizerName::adafactor}, {"muon", OptimizerName::muon}},
       OptimizerName::adamw,
       "The update rule, as in `torch.optim`. `muon` is for the matrices of the blocks, with AdamW for the rest.");
+  OptimizerState state = option(
+      "state", kind::Choice<OptimizerState>{{"full", OptimizerState::full}, {"compact", OptimizerState::compact}},
+      OptimizerState::full,
+      "`compact` keeps bf16 weights, bf16 gradients and 8-bit moments: 6 bytes a parameter for 18. For `adamw`.");
   double lr =
       option("lr", kind::Real{0}, name == OptimizerName::adafactor ? 0.01 : 3e-4,
              "The peak learning rate. Adafactor's is relative to the size of each tensor, and 0.01 by default.");
@@ -186,14 +196,25 @@ struct MemoryConfig : Section {
       "budget", kind::Bytes{}, "The most that snug allocates on the device. `auto` is what is free, less a reserve.");
   std::optional<int64_t> host_budget =
       automatic("host_budget", kind::Bytes{}, "The same for host memory, over all the ranks of a node.");
+  std::optional<fs::path> disk =
+      optional("disk", kind::Path{},
+               "A folder for the state, gradients and activations that the host has no room for. Without it, snug only "
+               "reads frozen weights from their own files.");
+  std::optional<int64_t> disk_budget = automatic(
+      "disk_budget", kind::Bytes{}, "The most that the ranks of a node keep in `disk`. `auto` is what is free.");
   std::optional<Recompute> recompute = automatic(
-      "recompute", kind::Choice<Recompute>{{"none", Recompute::none}, {"all", Recompute::all}},
+      "recompute",
+      kind::Choice<Recompute>{
+          {"none", Recompute::none}, {"all_but_attention", Recompute::all_but_attention}, {"all", Recompute::all}},
       "Whether the backward pass computes activations again instead of keeping them. `auto` chooses stage by stage.");
   std::optional<Offload> offload = automatic(
       "offload",
-      kind::Choice<Offload>{{"none", Offload::none}, {"optimizer", Offload::optimizer}, {"all", Offload::all}},
-      "What lives on the host: master weights and optimizer state, or weights and gradients too. `auto` chooses stage "
-      "by stage.");
+      kind::Choice<Offload>{
+          {"none", Offload::none}, {"optimizer", Offload::optimizer}, {"all", Offload::all}, {"disk", Offload::disk}},
+      "What lives on the host: master weights and optimizer state, or weights and gradients too. `disk` keeps all "
+      "those on disk. `auto` chooses stage by stage.");
+  std::optional<int64_t> mlp_tiles = automatic("mlp_tiles", kind::Integer{1, 64},
+                                               "How many parts of a micro-batch's rows go through each MLP in turn.");
   int64_t prefetch = option("prefetch", kind::Integer{0, 64}, 1,
                             "Stages fetched ahead of the one that runs. With 0, nothing overlaps the compute.");
 };

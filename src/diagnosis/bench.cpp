@@ -1,6 +1,7 @@
 #include "diagnosis/bench.hpp"
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/stopwatch.hpp"
 #include "job/fitting.hpp"
@@ -81,6 +82,19 @@ Profile profile_steps(Engine& engine, BenchSteps& stepper, int64_t steps, const 
   return profile_of(engine.plan(), device.target.rates, Measured{*ceilings, *seconds});
 }
 
+// Random weights, except for those that each step reads from the model's files.
+void set_weights(const Job& job, ModelState state) {
+  if (!state.streams_from_files()) return state.set_weights(random_weights(job).source);
+  const bool has_files =
+      job.folder && (is_there(job.folder->path() / kWeightsFile) || is_there(job.folder->path() / kShardIndexFile));
+  if (job.world.least(has_files ? 1 : 0) == 1) return state.set_weights(starting_weights(job).source);
+  log::warn("the weights of model.from are not here, so these times leave out reading them in each step");
+  ModelState::Tensors in_memory = state.weights();
+  std::erase_if(in_memory,
+                [](const ModelState::Tensor& tensor) { return tensor.group->placement.weights.tier == Tier::files; });
+  state.write(in_memory, random_weights(job).source);
+}
+
 }  // namespace
 
 BenchResult bench(const Job& job, int64_t steps, bool profiles) {
@@ -90,7 +104,7 @@ BenchResult bench(const Job& job, int64_t steps, bool profiles) {
   Choice& choice = fit.choice;
   const std::optional<Ceilings> ceilings = profiles ? measure_ceilings(*device) : std::nullopt;
   Engine engine(job, std::move(choice.plan), *device);
-  engine.state().set_weights(random_weights(job).source);
+  set_weights(job, engine.state());
 
   const Plan& plan = engine.plan();
   const Graph one_sequence = job.record(device->info().target.dtype, 1);
@@ -127,7 +141,7 @@ BenchResult bench(const Job& job, int64_t steps, bool profiles) {
   }
   result.rates = fit.rates;
   if (fit.rates) result.estimated_seconds = timeline_of(plan, fit.rates->rates).seconds;
-  result.wire_bytes = total(bus_traffic(plan).to_other_ranks);
+  result.wire_bytes = total(traffic_of(plan).to_other_ranks);
   if (const auto free = device->free_bytes_now()) result.driver_bytes = *result.device.free_bytes - *free;
   return result;
 }

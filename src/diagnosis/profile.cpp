@@ -32,6 +32,11 @@ ProfileRow profile_row(const Plan& plan, const Instruction& instruction, const C
             .resource = Resource::network,
             .bytes = static_cast<double>(wire_bytes(instruction.op, plan.rank.count))};
   }
+  if (const std::optional<DiskCopy> disk = disk_copy(plan, instruction.op)) {
+    return {.name = disk->writes ? "write to the disk" : "read from the disk",
+            .resource = Resource::disk,
+            .bytes = static_cast<double>(disk->bytes)};
+  }
   if (const op::Copy<>* copy = copy_over_the_bus(plan, instruction.op)) {
     const bool arrives = plan.buffers[copy->to.buffer].space == Space::device;
     const auto bytes = static_cast<double>(copy->from.bytes);
@@ -60,10 +65,11 @@ std::optional<Ceilings> measure_ceilings(Device& device) {
 }
 
 Resource Profile::limit() const {
-  const auto [compute, memory, bus, network, host] = busy_seconds;
-  const double most = std::max({bus, network, host});
+  const auto [compute, memory, bus, network, host, disk] = busy_seconds;
+  const double most = std::max({bus, network, host, disk});
   if (compute + memory >= most) return compute >= memory ? Resource::compute : Resource::memory;
   if (most == bus) return Resource::bus;
+  if (most == disk) return Resource::disk;
   return most == network ? Resource::network : Resource::host;
 }
 

@@ -48,7 +48,7 @@ int64_t Generator::weight_bytes() const {
   return peak_of(plan_, Tier::device).bytes[static_cast<size_t>(Kind::weights)];
 }
 
-void Generator::load(const ModelState::WeightSource& source) {
+void Generator::load(const WeightSource& source) {
   ModelState(plan_, executor_.emplace(plan_, *device_, settings_.threads, world_), world_).set_weights(source);
 }
 

@@ -25,7 +25,7 @@ class Generator {
   // The cache and the activations.
   int64_t working_bytes() const { return plan_.device_bytes() + plan_.host_bytes() - weight_bytes(); }
 
-  void load(const ModelState::WeightSource& source);
+  void load(const WeightSource& source);
 
   // Appends one or more tokens to the text, and returns the next token's logits, which are valid until the next call.
   std::span<const float> append(std::span<const int32_t> tokens);

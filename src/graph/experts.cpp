@@ -21,7 +21,7 @@ ExpertLayers::Routing ExpertLayers::route(const Scope& scope, const Tensor& x) {
   const auto make = [&](const char* name, DType dtype, int64_t rows, int64_t columns) {
     return r.tensor(scope.name(name), Role::activation, dtype, rows, columns);
   };
-  const Tensor logits = linear(scope / "gate", x, experts, {.init = options_.init, .bias = false, .adapts = false});
+  const Tensor logits = linear(scope / "gate", x, experts, {.init = options_.init, .bias = false, .is_router = true});
   const Tensor probabilities = make("probabilities", DType::f32, x.rows, experts);
   const Tensor choices = make("choices", DType::i32, x.rows, top_k);
   const Routing to{.places = make("places", DType::i32, x.rows, top_k),
@@ -61,8 +61,8 @@ Tensor ExpertLayers::operator()(const Scope& scope, const Tensor& x, const Tenso
     gates_and_ups.push_back({(of / options_.up).name("weight"), {inner, width}, options_.init});
     downs.push_back({(of / options_.down).name("weight"), {width, inner}, options_.init});
   }
-  const Weight up = r.joined(scope.name("experts.gate+up"), std::move(gates_and_ups));
-  const Weight down = r.joined(scope.name("experts.down"), std::move(downs));
+  const Weight up = r.quantizable(scope.name("experts.gate+up"), std::move(gates_and_ups));
+  const Weight down = r.quantizable(scope.name("experts.down"), std::move(downs));
 
   const CombineShape by_token{x.rows, width, options_.top_k};
   const Tensor wide = r.activation(scope.name("experts.gate+up.out"), rows, 2 * inner);

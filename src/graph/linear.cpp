@@ -9,22 +9,29 @@
 namespace snug {
 namespace {
 
-// Declares one parameter for each part, joined in one tensor. The parts' names already include their scope.
+// One parameter for each part. The parts' names already include their scope.
 template <class Declare>
-Weight declare_parts(const Scope& scope, std::string_view name, const std::vector<LinearPart>& parts,
-                     const Declare& declare) {
+std::vector<Parameter> parameters_for(std::string_view name, const std::vector<LinearPart>& parts,
+                                      const Declare& declare) {
   std::vector<Parameter> parameters;
   for (const LinearPart& part : parts) {
     parameters.push_back(declare(part.outputs));
     parameters.back().name = part.name + "." + std::string(name);
   }
-  return scope.recorder().joined(scope.name(name), std::move(parameters));
+  return parameters;
+}
+
+// Those parameters, joined in one tensor.
+template <class Declare>
+Weight declare_parts(const Scope& scope, std::string_view name, const std::vector<LinearPart>& parts,
+                     const Declare& declare) {
+  return scope.recorder().joined(scope.name(name), parameters_for(name, parts, declare));
 }
 
 Tensor project(const Scope& scope, const Tensor& x, const Weight& weight, const Weight& bias,
                const LinearOptions& options) {
   Recorder& r = scope.recorder();
-  const bool inputs_first = options.inputs_first;
+  const bool inputs_first = options.inputs_first && !r.is_nf4(weight);
   const int64_t rows = x.rows;
   const int64_t inputs = x.columns;
   const int64_t outputs = inputs_first ? weight.value.columns : weight.value.rows;
@@ -146,15 +153,18 @@ Tensor add_residual(const Scope& scope, const Tensor& x, const Tensor& residual)
 
 Tensor linear_parts(const Scope& scope, const Tensor& x, const std::vector<LinearPart>& parts,
                     const LinearOptions& options) {
-  const Weight weight = declare_parts(scope, "weight", parts, [&](int64_t outputs) {
+  Recorder& r = scope.recorder();
+  std::vector<Parameter> matrices = parameters_for("weight", parts, [&](int64_t outputs) {
     return Parameter{.shape = options.inputs_first ? std::vector{x.columns, outputs} : std::vector{outputs, x.columns},
                      .init = options.init,
                      .inputs_first = options.inputs_first};
   });
+  const Weight weight = options.is_router ? r.joined(scope.name("weight"), std::move(matrices))
+                                          : r.quantizable(scope.name("weight"), std::move(matrices));
   const auto zeros = [](int64_t outputs) { return Parameter{.shape = {outputs}, .init = constant(0)}; };
   const Weight bias = options.bias ? declare_parts(scope, "bias", parts, zeros) : Weight{};
-  const auto adapts = [&](const LinearPart& part) { return scope.recorder().settings().lora.adapts(part.name); };
-  if (!options.adapts || std::none_of(parts.begin(), parts.end(), adapts))
+  const auto adapts = [&](const LinearPart& part) { return r.settings().lora.adapts(part.name); };
+  if (options.is_router || std::none_of(parts.begin(), parts.end(), adapts))
     return project(scope, x, weight, bias, options);
   // The adapter's small output would round away if added straight to a bf16 residual, so it is added to the layer's own
   // output first.

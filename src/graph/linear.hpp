@@ -12,7 +12,7 @@ struct LinearOptions {
   bool bias = true;
   bool inputs_first = false;  // the weight is [in, out], as GPT-2 stores it, and not [out, in]
   Tensor residual;            // added to the result
-  bool adapts = true;         // whether LoRA can give it an adapter
+  bool is_router = false;     // which takes no adapter, and is never quantised
 };
 Tensor linear(const Scope& scope, const Tensor& x, int64_t outputs, const LinearOptions& options);
 

@@ -11,10 +11,11 @@ namespace snug {
 // An update rule, as ops on one group of parameters. Where they run is the planner's business.
 class Optimizer {
  public:
-  // fp32 numbers that start at zero and last from step to step.
+  // Numbers that start at zero and last from step to step.
   struct State {
     std::string name;
     int64_t elements;
+    DType dtype = DType::f32;
   };
   // A parameter's part of one of those buffers, as a checkpoint stores it.
   struct Stored {
@@ -37,6 +38,10 @@ class Optimizer {
   };
 
   virtual ~Optimizer() = default;
+  // Of the master weights, and of the gradient once it is summed.
+  virtual DType dtype() const { return DType::f32; }
+  // Whether update() may take the group a part at a time. Its state is then laid out like its weights.
+  virtual bool is_elementwise(const ParameterGroup&) const { return false; }
   virtual std::vector<State> state(const ParameterGroup& group, const Range& range) const = 0;
   virtual std::vector<Stored> stored(const ParameterGroup& group) const = 0;
   virtual std::vector<Op> update(const ParameterGroup& group, const Operands& operands) const = 0;

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "base/nf4.hpp"
 
 namespace snug {
 
@@ -31,8 +34,9 @@ struct Parameter {
   // If each rank holds only a range of rows, the element at which each range begins, and the end of the last.
   std::vector<int64_t> split;
   Use use = Use::trained;
-  bool inputs_first = false;    // a linear layer's weight that is [in, out]
-  std::vector<int32_t> tokens;  // of an adapter that takes the place of these rows of a table
+  bool inputs_first = false;     // a linear layer's weight that is [in, out]
+  std::vector<int32_t> tokens;   // of an adapter that takes the place of these rows of a table
+  std::optional<Nf4Layout> nf4;  // if it is kept in NF4, which is always [out, in]
 
   int64_t elements() const;
   // Its name without the last part, as in model.embed_tokens.

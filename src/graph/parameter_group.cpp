@@ -38,28 +38,32 @@ bool have_same_layout(const ParameterGroup& a, const ParameterGroup& b) {
 std::vector<ParameterGroup> group_parameters(const Graph& graph, int64_t shards) {
   const std::vector<std::set<size_t>> users = stages_using_each_parameter(graph);
   // A parameter that is split over the ranks gets a group of its own.
-  std::map<std::tuple<std::set<size_t>, int, bool>, std::vector<const Storage*>> weights_by_users;
+  std::map<std::tuple<std::set<size_t>, int, bool, bool>, std::vector<const Storage*>> weights_by_users;
   for (const Storage& storage : graph.storages) {
     if (storage.role != Role::weight) continue;
     const Parameter& first = graph.parameters[storage.parameter];
-    weights_by_users[{users[storage.parameter], first.split.empty() ? -1 : storage.parameter, first.is_trained()}]
+    weights_by_users[{users[storage.parameter], first.split.empty() ? -1 : storage.parameter, first.is_trained(),
+                      !first.nf4}]
         .push_back(&storage);
   }
 
   std::vector<ParameterGroup> groups;
   for (const auto& [key, weights] : weights_by_users) {
-    const auto& [stages, split, is_trained] = key;
-    ParameterGroup& group = groups.emplace_back(ParameterGroup{.is_split = split >= 0, .is_frozen = !is_trained});
+    const auto& [stages, split, is_trained, is_plain] = key;
+    ParameterGroup& group =
+        groups.emplace_back(ParameterGroup{.is_split = split >= 0, .is_frozen = !is_trained, .is_nf4 = !is_plain});
     group.is_of_a_block = stages.size() == 1 && !stages.contains(0) && !stages.contains(graph.stages.size() - 1);
     group.name = stages.size() == 1 && !group.is_split ? graph.stages[*stages.begin()].name : weights[0]->name;
     if (graph.parameters[weights[0]->parameter].use == Parameter::Use::adapter) group.name += " adapters";
+    if (group.is_nf4) group.name += " NF4";
     for (const bool decays : {true, false}) {
       for (const Storage* weight : weights) {
         if (graph.parameters[weight->parameter].decays() != decays) continue;
         int64_t offset = group.elements;
         for (int index = weight->parameter; index < weight->parameter + weight->parameters; ++index) {
-          group.members.push_back({index, offset, graph.parameters[index].shape});
-          offset += graph.parameters[index].elements();
+          const Parameter& member = graph.parameters[index];
+          group.members.push_back({index, offset, member.shape});
+          offset += member.nf4 ? member.nf4->bytes() : member.elements();
         }
         if (decays) group.decayed = offset;
         group.elements += round_up(weight->rows * weight->columns, kMemberAlignment);

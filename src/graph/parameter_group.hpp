@@ -10,8 +10,8 @@ namespace snug {
 inline constexpr int64_t kMemberAlignment = 128;  // 256 bytes of bf16, which cuBLASLt assumes
 
 // The parameters that the same stages use, as one flat buffer: a stage's own, or those tied between two stages. Frozen
-// parameters form separate groups. Weights, gradients and optimizer state all follow this layout, and move or update as
-// a whole.
+// parameters form separate groups, and so do those in NF4. Weights, gradients and optimizer state all follow this
+// layout, and move or update as a whole.
 struct ParameterGroup {
   struct Member {
     int parameter;
@@ -25,6 +25,10 @@ struct ParameterGroup {
   bool is_split = false;  // then it has one member, and holds this rank's rows of it
   bool is_frozen = false;
   bool is_of_a_block = false;  // not of the embedding or the head
+  bool is_nf4 = false;         // then it is frozen, and its elements and offsets are packed bytes
+
+  // Of its weights, as the ops of a device that computes in `compute` take them.
+  DType dtype_on(DType compute) const { return is_nf4 ? DType::bytes : compute; }
 };
 
 // Whether members of the same shapes lie at the same offsets.

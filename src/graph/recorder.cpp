@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "graph/fp8.hpp"
 #include "graph/fusion.hpp"
+#include "graph/nf4.hpp"
 
 namespace snug {
 
@@ -40,7 +41,10 @@ Weight Recorder::joined(const std::string& name, std::vector<Parameter> parts) {
     elements += part.elements() + part.padding;
     if (settings_.lora.rank > 0 && part.use == Parameter::Use::trained) part.use = Parameter::Use::frozen;
   }
-  const int64_t columns = parts[0].shape.size() == 1 ? elements : parts[0].shape.back();
+  const std::vector<int64_t>& shape = parts[0].shape;
+  const int64_t columns = shape.size() == 1                       ? elements
+                          : parts[0].nf4 && parts[0].inputs_first ? shape[0]
+                                                                  : shape.back();
   const auto view = [&](std::string view_name, Role role, DType dtype) {
     return graph_.add({std::move(view_name), role, dtype, elements / columns, columns,
                        static_cast<int>(graph_.parameters.size()), static_cast<int>(parts.size())});
@@ -49,6 +53,19 @@ Weight Recorder::joined(const std::string& name, std::vector<Parameter> parts) {
                       parts[0].is_trained() ? view(name + ".grad", Role::gradient, DType::f32) : Tensor{}};
   std::move(parts.begin(), parts.end(), std::back_inserter(graph_.parameters));
   return weight;
+}
+
+Weight Recorder::quantizable(const std::string& name, std::vector<Parameter> parts) {
+  const auto can_be_nf4 = [&](const Parameter& part) {
+    return settings_.nf4 && !settings_.nf4->skips(part.layer()) && part.elements() % kNf4Multiple == 0;
+  };
+  if (std::all_of(parts.begin(), parts.end(), can_be_nf4)) {
+    for (Parameter& part : parts) {
+      part.nf4 = Nf4Layout{part.elements(), settings_.nf4.value().is_nested};
+      part.use = Parameter::Use::frozen;
+    }
+  }
+  return joined(name, std::move(parts));
 }
 
 void Recorder::begin_stage(std::string name) {
@@ -91,7 +108,8 @@ Graph Recorder::finish() {
   ops_ = nullptr;
   if (settings_.fp8) use_fp8_matmuls(graph_);
   fuse_matmuls(graph_);
-  fuse_maxima(graph_);  // last, because a SwiGLU or GELU that became part of a matmul takes none
+  fuse_maxima(graph_);  // after the matmuls, because a SwiGLU or GELU that became part of a matmul takes none
+  if (settings_.nf4) dequantize_weights(graph_);
   return std::move(graph_);
 }
 

@@ -36,8 +36,9 @@ struct RecordSettings {
   float target_share = 1;     // as in VocabShape
   Lora lora;
   Mode mode = Mode::training;
-  int64_t cache_length = 0;  // in generation: the tokens that the KV cache holds
-  bool fp8 = false;          // for the matmuls of the linear layers
+  int64_t cache_length = 0;        // in generation: the tokens that the KV cache holds
+  bool fp8 = false;                // for the matmuls of the linear layers
+  std::optional<Nf4Settings> nf4;  // for the matrices of the blocks, which it freezes
 };
 
 // Each of several joined parameters starts on a multiple of this many elements.
@@ -69,6 +70,9 @@ class Recorder {
   Weight parameter(Parameter parameter);
   // Several parameters in one tensor, for one matmul: matrices of one width stacked, or vectors end to end.
   Weight joined(const std::string& name, std::vector<Parameter> parts);
+  // The same for matrices that the settings may put into NF4. Their tensor is then [out, in], even if they are not.
+  Weight quantizable(const std::string& name, std::vector<Parameter> parts);
+  bool is_nf4(const Weight& weight) const { return graph_.parameter_at(weight.value).nf4.has_value(); }
 
   void begin_stage(std::string name);
   void record(const Op& op);

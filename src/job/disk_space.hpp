@@ -10,6 +10,12 @@ namespace snug {
 BytesByKind disk_bytes(const Job& job, DType dtype);
 
 // An error message, if the disk lacks room for the rest of a run of `steps` steps.
-std::optional<std::string> disk_shortfall(const Job& job, DType dtype, std::optional<int64_t> steps);
+std::optional<std::string> disk_shortfall(const Job& job, const Plan& plan, DType dtype, std::optional<int64_t> steps);
+
+// On the disk where the folder is, or would be made. Nothing if the system does not say.
+std::optional<int64_t> free_bytes_at(const fs::path& folder);
+
+// Whether memory.disk is given, and is no folder in memory on any rank. Every rank calls it at the same point.
+bool is_disk_usable(const Job& job);
 
 }  // namespace snug

@@ -20,7 +20,8 @@ int64_t blocks_with(const Policy& policy, Recompute recompute) {
 }
 
 int64_t groups_with(const Policy& policy, Offload offload) {
-  return std::count(policy.offload.begin(), policy.offload.end(), offload);
+  return std::count_if(policy.offload.begin(), policy.offload.end(),
+                       [&](Offload one) { return std::min(one, Offload::all) == offload; });
 }
 
 std::string of_budget(int64_t bytes, int64_t budget) {
@@ -32,10 +33,13 @@ const char* origin(bool is_given) { return is_given ? " (as set)" : ""; }
 std::string describe_batch(const Job& job, const Plan& plan) {
   const TrainConfig& train = job.config.train;
   const bool has_chunks = plan.vocab_rows < plan.batch.micro_batch * plan.batch.length;
+  const std::string tiles = plan.mlp_tiles > 1 ? fmt::format("; each MLP in {} tiles{}", plan.mlp_tiles,
+                                                             origin(job.config.memory.mlp_tiles.has_value()))
+                                               : "";
   return fmt::format(
-      "{} x {} tokens{}; micro-batch {}{}{}", train.batch_size, plan.batch.length,
+      "{} x {} tokens{}; micro-batch {}{}{}{}", train.batch_size, plan.batch.length,
       plan.ascent_batch ? fmt::format(", after an ascent on {}", counted(job.ascent_sequences(), "sequence")) : "",
-      plan.batch.micro_batch, origin(train.micro_batch.has_value()),
+      plan.batch.micro_batch, origin(train.micro_batch.has_value()), tiles,
       has_chunks ? fmt::format("; the loss in chunks of {} rows{}", format_count(plan.vocab_rows),
                                origin(job.config.kernels.vocab_rows.has_value()))
                  : "");
@@ -59,9 +63,33 @@ std::vector<std::string> describe_placement(const MemoryConfig& config, const Po
   }
   if (policy.keeps_rounded_weights) parts.emplace_back("the host keeps a bf16 copy");
   if (const int64_t stages = stages_with_offloaded_activations(policy); stages > 0) {
-    parts.push_back(fmt::format("the activations of {} stage{} wait on the host", stages, stages == 1 ? "" : "s"));
+    const int64_t on_disk = std::min(stages, policy.stages_on_disk);
+    parts.push_back(fmt::format("the activations of {} stage{} wait on the host{}", stages, stages == 1 ? "" : "s",
+                                on_disk > 0 ? fmt::format(" or, for {} of them, on disk", on_disk) : ""));
   }
   return parts;
+}
+
+// Empty if it uses none.
+std::string describe_disk(const Job& job, const Plan& plan) {
+  const Traffic traffic = traffic_of(plan);
+  const int64_t read = total(traffic.from_disk), written = total(traffic.to_disk);
+  if (read == 0) return "";
+  std::vector<std::string> parts;
+  if (const int64_t bytes = plan.bytes_in(Space::disk); bytes > 0)
+    parts.push_back(fmt::format("{} in {}", format_bytes(bytes), job.config.memory.disk.value().string()));
+  const auto stays_in_files = [](const GroupBuffers& kept) { return kept.placement.weights.tier == Tier::files; };
+  if (const int64_t groups = std::count_if(plan.groups.begin(), plan.groups.end(), stays_in_files); groups > 0)
+    parts.push_back(fmt::format("the model's own files hold {} of weights", counted(groups, "group")));
+  parts.push_back(fmt::format("a step reads {} and writes {}", format_bytes(read),
+                              written > 0 ? format_bytes(written) : "nothing"));
+  if (written > 0) {
+    const int64_t steps = job.config.train.steps.value_or(1000);
+    constexpr double kTerabyte = 1e12;  // the unit of a drive's endurance
+    parts.push_back(fmt::format("{} write{} {:.3g} TB", counted(steps, "step"), steps == 1 ? "s" : "",
+                                static_cast<double>(steps) * static_cast<double>(written) / kTerabyte));
+  }
+  return fmt::format("{}{}", fmt::join(parts, "; "), job.rank.count > 1 ? ", for each rank" : "");
 }
 
 std::string describe_reason(const Job& job, const DeviceInfo& device, const Fit& fit) {
@@ -73,8 +101,9 @@ std::string describe_reason(const Job& job, const DeviceInfo& device, const Fit&
   const int64_t batch = fit.choice.plan.batch.sequences;
   const int64_t enough = ceil_div(device.target.rates.enough_tokens, config.data.seq_len);
   const Policy plain{std::min(batch, config.train.micro_batch.value_or(ceil_div(batch, ceil_div(batch, enough))))};
-  if (policy.micro_batch >= plain.micro_batch && stages_with_offloaded_activations(policy) == 0 &&
-      describe_recompute(policy) == "none" && describe_offload(policy) == "none") {
+  if (policy.micro_batch >= plain.micro_batch && policy.mlp_tiles == 1 &&
+      stages_with_offloaded_activations(policy) == 0 && describe_recompute(policy) == "none" &&
+      describe_offload(policy) == "none") {
     return "it fits with nothing recomputed or offloaded";
   }
   const int64_t bytes = total(peak_of(draft_plan(job.request(device.target), plain), Tier::device).bytes);
@@ -90,7 +119,15 @@ std::string describe_recompute(const Policy& policy) {
   const int64_t cheap = blocks_with(policy, Recompute::cheap);
   const int64_t blocks = std::ssize(policy.recompute) - 2;
   if (all == blocks) return "all";
-  if (all > 0) return fmt::format("all in {} of {} blocks, norms and activations in the rest", all, blocks);
+  const int64_t but_attention = blocks_with(policy, Recompute::all_but_attention);
+  if (but_attention == blocks) return "all but attention";
+  if (all > 0) {
+    return fmt::format("all in {} of {} blocks, {} in the rest", all, blocks,
+                       but_attention > 0 ? "all but attention" : "norms and activations");
+  }
+  if (but_attention > 0)
+    return fmt::format("all but attention in {} of {} blocks, norms and activations in the rest", but_attention,
+                       blocks);
   return cheap > 0 ? fmt::format("norms and activations in {} of {} blocks", cheap, blocks) : "none";
 }
 
@@ -124,6 +161,10 @@ std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, c
       fmt::format("memory: {} on the device, {} on the host{}", of_budget(plan.device_bytes(), fit.device_budget),
                   of_budget(plan.host_bytes(), fit.host_budget), job.rank.count > 1 ? ", for each rank" : ""),
       "why: " + describe_reason(job, device, fit)};
+  if (const std::string disk = describe_disk(job, plan); !disk.empty()) lines.insert(lines.end() - 1, "disk: " + disk);
+  if (job.request(device.target).is_compact())
+    lines.insert(lines.begin() + 3, "state: compact, with bf16 weights and gradients, and 8-bit moments");
+  if (job.nf4) lines.insert(lines.begin() + 3, "frozen: the blocks' matrices are in NF4");
   if (job.trains_in_fp8()) lines.insert(lines.begin() + 3, "fp8: " + describe_fp8(job));
   if (job.rank.has_collectives) lines.insert(lines.begin() + 3, "ranks: " + describe_ranks(job, policy, plan.batch));
   return lines;
@@ -137,7 +178,7 @@ std::string describe_rates(const DeviceInfo& device, const std::optional<Machine
 
 std::string describe_limit(const Timeline& timeline) {
   constexpr std::array<const char*, kResources> kLimits = {"the matmuls", "the device's memory bandwidth", "the bus",
-                                                           "the network", "the host's memory bandwidth"};
+                                                           "the network", "the host's memory bandwidth",   "the disk"};
   const auto percent = [&](double seconds) { return fmt::format("{:.0f}%", 100 * seconds / timeline.seconds); };
   return fmt::format("{}; the device spends {} of a step on FLOPs, {} on its memory and {} waiting",
                      kLimits.at(static_cast<size_t>(timeline.limit)), percent(timeline.matmul_seconds),
@@ -166,8 +207,9 @@ std::string explain_peak(const Plan& plan, Tier tier) {
     kinds.push_back(fmt::format("{} {}", name_of(static_cast<Kind>(kind)), format_bytes(peak.bytes[kind])));
   }
   return fmt::format("\n  At its peak ({}) the {} then holds {}.\n  The largest buffers there:{}",
-                     describe_instruction(plan, peak.instruction), tier == Tier::host ? "host" : "device",
-                     fmt::join(kinds, ", "), list_largest_buffers(plan, peak));
+                     describe_instruction(plan, peak.instruction),
+                     std::array{"device", "host", "disk"}.at(static_cast<size_t>(tier)), fmt::join(kinds, ", "),
+                     list_largest_buffers(plan, peak));
 }
 
 }  // namespace snug

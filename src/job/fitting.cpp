@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "job/disk_space.hpp"
 #include "job/dry_run.hpp"
 #include "job/explanation.hpp"
 #include "job/fp8.hpp"
@@ -25,7 +26,8 @@ Fixed fixed_by(const Config& config) {
           .recompute = config.memory.recompute,
           .offload = config.memory.offload,
           .prefetch = config.memory.prefetch,
-          .shard = config.parallel.shard};
+          .shard = config.parallel.shard,
+          .mlp_tiles = config.memory.mlp_tiles};
 }
 
 int64_t spare(int64_t free_bytes) { return free_bytes - reserve_of(free_bytes); }
@@ -42,26 +44,41 @@ Request request_of_first_rank(const Job& job, const DeviceInfo& device, const st
   return request;
 }
 
+void require_disk_if_forced(const Job& job) {
+  const Config& config = job.config;
+  const bool has_frozen_weights =
+      config.model.reads_weights() && (job.lora.rank > 0 || job.purpose == Purpose::evaluate);
+  if (config.memory.offload != Offload::disk || job.has_disk || (has_frozen_weights && !job.nf4)) return;
+  bad_input("{}: there is no disk to offload to. Name a folder on a drive as memory.disk.",
+            config.blame("memory.offload"));
+}
+
 // It plans for the first rank, within what the rank with the least memory has, so that all ranks choose alike.
 class Fitter {
  public:
   // `margin` is kept free on the device and on the host.
   Fitter(const Job& job, const DeviceInfo& device, const std::optional<MachineRates>& rates, int64_t margin)
-      : config_(job.config),
+      : job_(job),
+        config_(job.config),
         ranks_per_node_(-job.world.least(-job.ranks_per_node)),
         margin_(margin),
         device_(device),
         finder_(request_of_first_rank(job, device, rates)),
         fixed_(fixed_by(job.config)),
         host_free_(job.world.least(host_free_bytes() / job.ranks_per_node)),
+        disk_free_(job.has_disk ? job.world.least(free_bytes_at(config_.memory.disk.value()).value_or(Limits::kNone) /
+                                                  job.ranks_per_node)
+                                : 0),
         given_{config_.memory.budget.value_or(Limits::kNone),
-               config_.memory.host_budget ? *config_.memory.host_budget / ranks_per_node_ : Limits::kNone} {
+               config_.memory.host_budget ? *config_.memory.host_budget / ranks_per_node_ : Limits::kNone,
+               Limits::kNone,
+               config_.memory.disk_budget ? *config_.memory.disk_budget / ranks_per_node_ : Limits::kNone} {
     if (device_.free_bytes) device_.free_bytes = job.world.least(*device_.free_bytes);
   }
 
   Fit fit(const Policy* earlier) const {
     const Limits limits = with_what_is_free();
-    const Limits within{limits.device - margin_, limits.host - margin_, limits.together - margin_};
+    const Limits within{limits.device - margin_, limits.host - margin_, limits.together - margin_, limits.disk};
     std::optional<Choice> choice = earlier != nullptr ? if_it_fits(*earlier, within) : std::nullopt;
     const bool is_earlier = choice.has_value();
     if (!choice) choice = finder_.fastest_that_fits(fixed_, within);
@@ -70,8 +87,11 @@ class Fitter {
       return {std::move(*choice), std::min(limits.device, limits.together), std::min(limits.host, limits.together),
               std::move(lacking), is_earlier};
     }
-    // Perhaps only this machine is too small. Then the plan is for one with more host memory, or a larger card too.
-    for (const Limits& looser : {Limits{limits.device, given_.host}, given_}) {
+    // Perhaps only this machine is too small. Then the plan is for one with a larger disk, or more host memory, or a
+    // larger card too.
+    std::vector<Limits> larger = {{limits.device, given_.host, Limits::kNone, given_.disk}, given_};
+    if (job_.has_disk) larger.insert(larger.begin(), {limits.device, limits.host, limits.together, given_.disk});
+    for (const Limits& looser : larger) {
       choice = finder_.fastest_that_fits(fixed_, looser);
       if (choice) {
         return {std::move(*choice), looser.device, looser.host, {refusal(limits)}};
@@ -86,7 +106,8 @@ class Fitter {
     Plan plan = make_plan(finder_.request(), policy);
     const int64_t device = plan.device_bytes();
     const int64_t host = plan.host_bytes();
-    if (device <= limits.device && host <= limits.host && device + host <= limits.together)
+    const bool has_disk_enough = plan.bytes_in(Space::disk) <= (job_.has_disk ? limits.disk : 0);
+    if (device <= limits.device && host <= limits.host && device + host <= limits.together && has_disk_enough)
       return Choice{std::move(policy), std::move(plan)};
     log::warn(
         "the checkpoint's placement no longer fits, so the results will differ from an unbroken run's by rounding");
@@ -96,6 +117,7 @@ class Fitter {
   Limits with_what_is_free() const {
     const MemoryConfig& memory = config_.memory;
     Limits limits = given_;
+    if (job_.has_disk && !memory.disk_budget) limits.disk = spare(disk_free_);
     if (device_.is_cuda) {
       if (!memory.budget) limits.device = spare(*device_.free_bytes);
       if (!memory.host_budget) limits.host = spare(host_free_);
@@ -114,6 +136,7 @@ class Fitter {
       found.push_back(fmt::format("the plan needs {} {}, and there is room for {}. Lower {}, or use \"auto\".",
                                   format_bytes(needed), where, format_bytes(most), key));
     };
+    if (job_.has_disk) check(plan.bytes_in(Space::disk), disk_free_, "in memory.disk", "memory.disk_budget");
     if (!device_.is_cuda) {
       check(plan.device_bytes() + plan.host_bytes(), host_free_, "of this machine's memory",
             "memory.budget and memory.host_budget");
@@ -125,15 +148,16 @@ class Fitter {
   }
 
   std::string refusal(const Limits& limits) const {
-    return why_nothing_fits({config_, device_, finder_, fixed_, given_, spare(host_free_), ranks_per_node_}, limits);
+    return why_nothing_fits({job_, device_, finder_, fixed_, given_, spare(host_free_), ranks_per_node_}, limits);
   }
 
+  const Job& job_;
   const Config& config_;
   int64_t ranks_per_node_, margin_;
   DeviceInfo device_;
   mutable PolicyFinder finder_;  // only its cache changes
   Fixed fixed_;
-  int64_t host_free_;  // for each rank
+  int64_t host_free_, disk_free_;  // for each rank
   Limits given_;
 };
 
@@ -178,6 +202,7 @@ bool passes_dry_run(const Job& job, Device& card, const Fit& fit, bool is_last_t
 
 Fit fit_job(const Job& job, const DeviceInfo& device, const Policy* earlier) {
   require_usable_fp8(job, device);
+  require_disk_if_forced(job);
   const std::optional<MachineRates> rates = find_rates(job, device);
   // The policy is chosen for the first rank. Another rank's shards may need a little more scratch, and then the search
   // runs again with a margin.

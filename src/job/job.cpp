@@ -6,11 +6,14 @@
 #include "base/fingerprint.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "job/disk_space.hpp"
 #include "job/kernel_choice.hpp"
 #include "job/lora.hpp"
+#include "job/nf4.hpp"
 #include "job/ranks.hpp"
 #include "job/tokenizer_match.hpp"
 #include "models/family.hpp"
+#include "models/hf_config.hpp"
 #include "objectives/next_token.hpp"
 #include "optim/optimizers.hpp"
 #include "runtime/cpu_device.hpp"
@@ -94,7 +97,7 @@ Job::Job(Config loaded, const World& ranks, Use use)
       rank{world.rank(), world.size(), world.size() > 1 || config.debug.collectives},
       ranks_per_node(world.local_size()),
       objective(std::make_unique<NextToken>()),
-      optimizer(make_optimizer(config.optimizer)) {
+      optimizer(make_optimizer(config.optimizer, config.train.seed)) {
   if (Watchdog* watchdog = world.watchdog()) watchdog->set_timeout(config.parallel.timeout_s);
   require_same_settings(world, config);
   threads = config.train.threads ? static_cast<int>(*config.train.threads) : share_threads(world);
@@ -118,7 +121,11 @@ Job::Job(Config loaded, const World& ranks, Use use)
   require_given_settings(config, *model);
   require_same(world,
                {{"the model's config.json", format_fingerprint(fingerprint(model->config_json(DType::f32, {})))}});
-  if (use != Use::data_only) choose_adapters(*this, use);
+  if (use != Use::data_only) {
+    choose_adapters(*this, use);
+    choose_nf4(*this, use);
+    has_disk = is_disk_usable(*this);
+  }
   if (config.data.seq_len > model->sizes().context) {
     bad_input("{}: the model has a context of {} positions. Set seq_len to that or less.", config.blame("data.seq_len"),
               model->sizes().context);
@@ -132,19 +139,35 @@ Job::Job(Config loaded, const World& ranks, Use use)
   }
 }
 
-Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length, Mode mode,
-                  std::optional<int64_t> vocab_rows) const {
-  Recorder recorder({.dtype = dtype,
-                     .sequences = sequences,
-                     .length = length.value_or(config.data.seq_len),
-                     .vocab_rows = vocab_rows.value_or(config.kernels.vocab_rows.value_or(kUsualVocabRows)),
-                     .packed = packed,
-                     .target_share = target_share,
-                     .lora = lora,
-                     .mode = mode,
-                     .fp8 = mode == Mode::training && trains_in_fp8()});
+RecordSettings Job::record_settings(DType dtype, int64_t sequences, Mode mode) const {
+  return {.dtype = dtype,
+          .sequences = sequences,
+          .length = config.data.seq_len,
+          .vocab_rows = config.kernels.vocab_rows.value_or(kUsualVocabRows),
+          .packed = packed,
+          .target_share = target_share,
+          .lora = lora,
+          .mode = mode,
+          .fp8 = mode == Mode::training && trains_in_fp8(),
+          .nf4 = nf4};
+}
+
+Graph Job::record(const RecordSettings& settings) const {
+  Recorder recorder(settings);
   objective->record(model->record(recorder));
   return recorder.finish();
+}
+
+Graph Job::record(DType dtype, int64_t sequences, std::optional<int64_t> length, Mode mode) const {
+  RecordSettings settings = record_settings(dtype, sequences, mode);
+  settings.length = length.value_or(settings.length);
+  return record(settings);
+}
+
+std::string Job::stored_dtype() const {
+  if (!folder) return "bfloat16";
+  const HfConfig file(Json::parse(folder->config_text()), folder->config_path().string());
+  return file.text("dtype", file.text("torch_dtype", ""));
 }
 
 int64_t Job::ascent_sequences() const {
@@ -154,12 +177,18 @@ int64_t Job::ascent_sequences() const {
   return static_cast<int64_t>(std::ceil(share * kBelowRounding));
 }
 
-Request Job::request(const Target& target) const {
+Request Job::request(const Target& target, const std::function<void(RecordSettings&)>& change) const {
   std::optional<Ascent> ascent;
   if (ascent_sequences() > 0) ascent = {config.optimizer.sam_rho, ceil_div(ascent_sequences(), rank.count)};
-  const auto record_for_target = [this, dtype = target.dtype](Mode mode, int64_t sequences, int64_t vocab_rows) {
-    return record(dtype, sequences, std::nullopt, mode, vocab_rows);
+  const auto record_for_target = [this, change, dtype = target.dtype](Mode mode, int64_t sequences,
+                                                                      int64_t vocab_rows) {
+    RecordSettings settings = record_settings(dtype, sequences, mode);
+    settings.vocab_rows = vocab_rows;
+    if (change) change(settings);
+    return record(settings);
   };
+  // fp16 takes as many bytes to read as bf16.
+  const DType file_dtype = stored_dtype().ends_with("float16") ? DType::bf16 : DType::f32;
   return {.targets = {with_allowed_kernels(target, config), cpu_target(threads)},
           .record = record_for_target,
           .optimizer = optimizer.get(),
@@ -172,7 +201,9 @@ Request Job::request(const Target& target) const {
           .split_vocab = config.parallel.vocab,
           .purpose = purpose,
           .ascent = ascent,
-          .vocab_rows = config.kernels.vocab_rows};
+          .vocab_rows = config.kernels.vocab_rows,
+          .has_disk = has_disk,
+          .file_dtype = config.model.reads_weights() ? std::optional(file_dtype) : std::nullopt};
 }
 
 }  // namespace snug

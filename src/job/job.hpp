@@ -21,16 +21,18 @@ struct Job {
   enum class Use { real, evaluation, data_only, sizes_only };
   Job(Config loaded, const World& ranks, Use use = Use::real);
 
-  Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt, Mode mode = Mode::training,
-               std::optional<int64_t> vocab_rows = std::nullopt) const;
-  // The request refers to this job, which must outlive it.
-  Request request(const Target& target) const;
+  Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt,
+               Mode mode = Mode::training) const;
+  // The request refers to this job, which must outlive it. `change` can ask what other settings would take.
+  Request request(const Target& target, const std::function<void(RecordSettings&)>& change = {}) const;
 
   int64_t tokens_per_step() const { return config.train.batch_size * config.data.seq_len; }
   // How many of a step's first sequences take the ascent of sharpness-aware minimization; 0 without it.
   int64_t ascent_sequences() const;
   // Evaluation never uses FP8, so the validation loss is that of the exported model.
   bool trains_in_fp8() const { return config.train.matmul_dtype && purpose != Purpose::evaluate; }
+  // What config.json says of its weights, or for a hub model that goes by its sizes, what is usual.
+  std::string stored_dtype() const;
   int64_t parameter_count() const { return record(DType::f32, 1).parameter_count(); }
 
   Config config;
@@ -45,12 +47,18 @@ struct Job {
   std::unique_ptr<Objective> objective;
   std::unique_ptr<Optimizer> optimizer;
   std::optional<AdapterConfig> start_adapters;  // the adapters in model.from, if the job continues to train them
+  std::optional<Nf4Settings> nf4;               // of the frozen matrices
+  bool has_disk = false;                        // whether memory.disk is given, and is a disk
   // Set these before the job is planned.
   Lora lora;                             // its trainable token rows depend on the data
   bool packed = false;                   // whether a sequence may hold several rows of the data
   float target_share = 1;                // of the data's tokens; see Dataset::target_share
   std::vector<int32_t> ends_of_replies;  // the tokens with which the data teaches the model to end its turn
   Purpose purpose = config.data.val.empty() && !config.data.val_fraction ? Purpose::train : Purpose::train_and_evaluate;
+
+ private:
+  RecordSettings record_settings(DType dtype, int64_t sequences, Mode mode) const;
+  Graph record(const RecordSettings& settings) const;
 };
 
 // The tokenizer that data.tokenizer names, or else the folder's. Null if there is none that snug can run.

@@ -23,10 +23,11 @@ void require_same(const World& world, const Facts& facts) {
 
 void require_same_settings(const World& world, const Config& config) {
   // Nodes may keep the same files in different places.
-  const std::set<std::string> paths = {"model.from",     "data.train",         "data.val",
-                                       "data.tokenizer", "data.chat_template", "output.dir"};
+  const std::set<std::string> paths = {"model.from",         "data.train", "data.val",   "data.tokenizer",
+                                       "data.chat_template", "output.dir", "memory.disk"};
   Facts facts = {{"the version of snug's options", std::to_string(config.options().size())},
-                 {"whether there is a model.from", config.model.from ? "yes" : "no"}};
+                 {"whether there is a model.from", config.model.from ? "yes" : "no"},
+                 {"whether there is a memory.disk", config.memory.disk ? "yes" : "no"}};
   for (const Option& option : config.options()) {
     if (!paths.contains(option.key)) facts.emplace_back(option.key, option.value);
   }

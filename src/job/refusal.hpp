@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "config/config.hpp"
+#include "job/job.hpp"
 #include "plan/search/search.hpp"
 #include "runtime/device.hpp"
 
@@ -11,7 +11,7 @@ namespace snug {
 
 // Bytes are those of one rank.
 struct FailedSearch {
-  const Config& config;
+  const Job& job;
   const DeviceInfo& device;
   PolicyFinder& finder;
   Fixed fixed;
@@ -20,7 +20,8 @@ struct FailedSearch {
   int64_t ranks_per_node;
 };
 
-// Names the limit that is too low, the least value that would fit, what takes the memory, and how to need less.
-std::string why_nothing_fits(const FailedSearch& search, const Limits& limits);
+// Names the limit that is too low, the least value that would fit, what takes the memory, and how to need less:
+// with a compact state, with NF4 or with a disk, as far as they apply.
+std::string why_nothing_fits(const FailedSearch& search, Limits limits);
 
 }  // namespace snug

@@ -12,6 +12,8 @@
 namespace snug {
 namespace {
 
+constexpr const char* kQuantizationKey = "quantization_config";
+
 const std::vector<Family>& all_families() {
   static const std::vector<Family> all = {
 #define SNUG_FAMILY(name) families::name(),
@@ -26,18 +28,38 @@ const Family* find_family(const std::string& model_type) {
   return found == all_families().end() ? nullptr : &*found;
 }
 
+// The fallbacks are those of transformers' BitsAndBytesConfig.
+Nf4Settings read_quantization(const HfConfig& config) {
+  const HfConfig fields = config.section(kQuantizationKey);
+  if (fields.text("quant_method", "bitsandbytes") != "bitsandbytes" || !fields.flag("load_in_4bit", false) ||
+      fields.text("bnb_4bit_quant_type", "fp4") != "nf4") {
+    config.refuse(kQuantizationKey,
+                  "of quantised weights, snug reads only bitsandbytes' NF4. Start from the model they were made of");
+  }
+  Nf4Settings settings{.is_nested = fields.flag("bnb_4bit_use_double_quant", false)};
+  for (const Json& module : fields.list("llm_int8_skip_modules")) {
+    if (!module.is_string()) fields.refuse("llm_int8_skip_modules", "it must be a list of names");
+    settings.skipped.push_back(module);
+  }
+  return settings;
+}
+
 std::unique_ptr<Model> make_model(const Family& family, HfConfig config, std::optional<double> balance_coefficient) {
-  if (config.has("quantization_config")) {
-    config.refuse("quantization_config", "snug reads no quantised weights. Start from the model they were made of");
+  std::optional<Nf4Settings> nf4;
+  if (config.has(kQuantizationKey)) {
+    nf4 = read_quantization(config);
+    config.erase(kQuantizationKey);
   }
   if (balance_coefficient) config.set(kBalanceCoefficientKey, *balance_coefficient);
-  return family.make_model(std::move(config));
+  std::unique_ptr<Model> model = family.make_model(std::move(config));
+  model->stored_nf4 = std::move(nf4);
+  return model;
 }
 
 }  // namespace
 
-std::vector<Parameter> parameters_of(const Model& model, const Lora& lora) {
-  Recorder recorder({.lora = lora, .mode = Mode::evaluation});
+std::vector<Parameter> parameters_of(const Model& model, const Lora& lora, const std::optional<Nf4Settings>& nf4) {
+  Recorder recorder({.lora = lora, .mode = Mode::evaluation, .nf4 = nf4});
   model.record(recorder);
   return recorder.finish().parameters;
 }

@@ -41,10 +41,14 @@ class Model {
   virtual bool is_leftover(const std::string& stored_name) const = 0;
   // `end_of_text` replaces the special ids, for a model that was trained with another tokenizer than its own.
   virtual std::string config_json(DType dtype, std::optional<int32_t> end_of_text) const = 0;
+
+  // If bitsandbytes has quantised its files. config_json() leaves that out.
+  std::optional<Nf4Settings> stored_nf4;
 };
 
 // In the model's order. Without `lora`, they are those of its own files.
-std::vector<Parameter> parameters_of(const Model& model, const Lora& lora = {});
+std::vector<Parameter> parameters_of(const Model& model, const Lora& lora = {},
+                                     const std::optional<Nf4Settings>& nf4 = {});
 
 // `file` names the text in messages. What changes the maths and is not supported is refused.
 // A `balance_coefficient` takes the place of the file's own.

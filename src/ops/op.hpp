@@ -13,6 +13,7 @@
 #include "ops/lora.hpp"
 #include "ops/matmul.hpp"
 #include "ops/muon.hpp"
+#include "ops/nf4.hpp"
 #include "ops/norm.hpp"
 #include "ops/optimizer.hpp"
 #include "ops/runtime.hpp"
@@ -34,7 +35,7 @@ using Op =
               op::AllReduce, op::ReduceScatter, op::AllGather, op::Fill, op::Copy, op::LoadBatch, op::ReadTotals,
               op::GuardCheck, op::GuardReport, op::VocabStatistics, op::LossSum, op::VocabGradients, op::SliceIds,
               op::VocabMerge, op::MuonMomentum, op::NewtonSchulz, op::MuonApply, op::Maximum, op::Quantize,
-              op::Fp8Matmul, op::Fp8MatmulAdd>;
+              op::Fp8Matmul, op::Fp8MatmulAdd, op::Dequantize, op::CompactAdamW, op::RoundGradient>;
 
 // The operands of an op that are in use, in the order of their declaration.
 template <class SpanType>

@@ -31,7 +31,7 @@ template <class T = Planned>
 struct SquareSum {
   static constexpr OpInfo kInfo{"square_sum"};
   int64_t count;
-  In<T, float> x;
+  In<T, float, Bf16> x;
   InOut<T, StepTotals> totals;
   Scratch<T> scratch;
 };
@@ -60,6 +60,32 @@ struct AdamW {
   InOut<T, float> master, first_moment, second_moment;
   InOut<T, Bf16> rounded;  // a copy of the new weights, optional. A skipped update leaves the old ones there
   int64_t extra_bytes() const { return -rounded.bytes; }  // it is never read
+};
+
+// The same update in fp32, on bf16 weights and on the moments of base/compact.hpp. All three are rounded
+// stochastically. With h the hash of scalars->rounding_key + first + the element's index, the weight adds the lower
+// half of h to the bits that are cut off, the first moment takes the upper half, and the second takes h * kHashAgain.
+template <class T = Planned>
+struct CompactAdamW {
+  static constexpr OpInfo kInfo{"compact_adamw"};
+  AdamWSettings settings;
+  int64_t count, decayed;
+  uint32_t first;  // tells this range from all others of the model
+  In<T, StepScalars> scalars;
+  In<T, StepTotals> totals;
+  In<T, Bf16> gradient;
+  InOut<T, Bf16> weights;
+  InOut<T, std::byte> first_moment, second_moment;
+};
+
+// Rounds stochastically, by the hash of each element's index plus its own bits. A sum that is rounded to the nearest
+// after each of hundreds of micro-batches would stop growing. What is not finite stays so.
+template <class T = Planned>
+struct RoundGradient {
+  static constexpr OpInfo kInfo{"round_gradient"};
+  int64_t count;
+  In<T, float> from;
+  Out<T, Bf16> to;
 };
 
 // torch.optim.Adafactor on one tensor, with gradients clipped as for AdamW, in three ops. `sums` and `update_squares`

@@ -11,15 +11,15 @@ namespace snug::op {
 template <class T = Planned>
 struct AllReduce {
   static constexpr OpInfo kInfo{"all_reduce", OpKind::collective};
-  InOut<T, T, float, double> data;
+  InOut<T, float, Bf16, double> data;
 };
 
 // Rank r gets the r-th part of the sum.
 template <class T = Planned>
 struct ReduceScatter {
   static constexpr OpInfo kInfo{"reduce_scatter", OpKind::collective};
-  In<T, T, float> whole;
-  Out<T, T, float> part;
+  In<T, float, Bf16> whole;
+  Out<T, float, Bf16> part;
 };
 
 template <class T = Planned>

@@ -16,6 +16,7 @@ struct StepScalars {
   float average_weight;     // Adafactor: step^-0.8, the weight of the new value in its averages
   float relative_step;      // Adafactor: min(lr, 1 / sqrt(step))
   float sequence_scale;     // 1 / the number of the whole batch's sequences that have a target
+  uint32_t rounding_key;    // compact AdamW: the step's random bits
 };
 
 // What a step adds up.

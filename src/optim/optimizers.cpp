@@ -4,15 +4,18 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "base/random.hpp"
 #include "base/units.hpp"
 
 namespace snug {
 namespace {
 
-class AdamW final : public Optimizer {
+class AdamW : public Optimizer {
  public:
   explicit AdamW(const OptimizerConfig& config)
       : settings_{config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip} {}
+
+  bool is_elementwise(const ParameterGroup&) const override { return true; }
 
   std::vector<State> state(const ParameterGroup&, const Range& range) const override {
     return {{"first moment", range.count}, {"second moment", range.count}};
@@ -21,16 +24,15 @@ class AdamW final : public Optimizer {
   std::vector<Stored> stored(const ParameterGroup& group) const override {
     std::vector<Stored> all;
     for (const auto& member : group.members) {
-      all.push_back({member.parameter, "exp_avg", member.shape, 0, member.offset, true});
-      all.push_back({member.parameter, "exp_avg_sq", member.shape, 1, member.offset, true});
+      all.push_back({member.parameter, std::string(kFirstMoment), member.shape, 0, member.offset, true});
+      all.push_back({member.parameter, std::string(kSecondMoment), member.shape, 1, member.offset, true});
     }
     return all;
   }
 
   std::vector<Op> update(const ParameterGroup& group, const Operands& o) const override {
-    const int64_t decayed = std::clamp<int64_t>(group.decayed - o.range.first, 0, o.range.count);
-    return {op::AdamW<>{settings_, o.range.count, decayed, o.scalars, o.totals, o.gradient, o.master, o.state[0],
-                        o.state[1], o.rounded}};
+    return {op::AdamW<>{settings_, o.range.count, decayed_in(group, o.range), o.scalars, o.totals, o.gradient, o.master,
+                        o.state[0], o.state[1], o.rounded}};
   }
 
   StepScalars scalars(int64_t step, double lr) const override {
@@ -39,8 +41,46 @@ class AdamW final : public Optimizer {
             .second_correction = static_cast<float>(1 - std::pow(settings_.beta2, step))};
   }
 
- private:
+ protected:
+  static int64_t decayed_in(const ParameterGroup& group, const Range& range) {
+    return std::clamp<int64_t>(group.decayed - range.first, 0, range.count);
+  }
+
   AdamWSettings settings_;
+};
+
+class CompactAdamW final : public AdamW {
+ public:
+  CompactAdamW(const OptimizerConfig& config, uint64_t seed) : AdamW(config), key_(random_key(seed, "rounding")) {}
+
+  DType dtype() const override { return DType::bf16; }
+
+  std::vector<State> state(const ParameterGroup& group, const Range& range) const override {
+    std::vector<State> all = AdamW::state(group, range);
+    for (State& one : all) one.dtype = DType::bytes;
+    return all;
+  }
+
+  std::vector<Stored> stored(const ParameterGroup& group) const override {
+    std::vector<Stored> all = AdamW::stored(group);
+    for (Stored& one : all) one.name += kCodesSuffix;
+    return all;
+  }
+
+  std::vector<Op> update(const ParameterGroup& group, const Operands& o) const override {
+    const auto first = static_cast<uint32_t>(random_bits(0, group.members.front().parameter) + o.range.first);
+    return {op::CompactAdamW<>{settings_, o.range.count, decayed_in(group, o.range), first, o.scalars, o.totals,
+                               o.gradient, o.master, o.state[0], o.state[1]}};
+  }
+
+  StepScalars scalars(int64_t step, double lr) const override {
+    StepScalars all = AdamW::scalars(step, lr);
+    all.rounding_key = static_cast<uint32_t>(random_bits(key_, step));
+    return all;
+  }
+
+ private:
+  uint64_t key_;
 };
 
 // Muon for the matrices of a block, and AdamW for everything else. A block's matrices come first in its group. Their
@@ -53,6 +93,7 @@ class Muon final : public Optimizer {
   bool needs_whole_matrices(const ParameterGroup& group) const override {
     return group.is_of_a_block && group.decayed > 0;
   }
+  bool is_elementwise(const ParameterGroup& group) const override { return !needs_whole_matrices(group); }
 
   std::vector<State> state(const ParameterGroup& group, const Range& range) const override {
     if (!needs_whole_matrices(group)) return adamw_.state(group, range);
@@ -214,7 +255,8 @@ class Adafactor final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config) {
+std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config, uint64_t seed) {
+  if (config.state == OptimizerState::compact) return std::make_unique<CompactAdamW>(config, seed);
   if (config.name == OptimizerName::adafactor) return std::make_unique<Adafactor>(config);
   if (config.name == OptimizerName::muon) return std::make_unique<Muon>(config);
   return std::make_unique<AdamW>(config);

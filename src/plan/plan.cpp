@@ -6,8 +6,8 @@
 namespace snug {
 
 std::string_view name_of(Stream stream) {
-  constexpr std::array<std::string_view, kStreams> kNames = {"compute",     "upload",       "download", "network",
-                                                             "host update", "host staging", "caller"};
+  constexpr std::array<std::string_view, kStreams> kNames = {
+      "compute", "upload", "download", "network", "host update", "host staging", "disk update", "disk", "caller"};
   return kNames[static_cast<size_t>(stream)];
 }
 
@@ -17,12 +17,14 @@ std::string_view name_of(Kind kind) {
   return kNames[static_cast<size_t>(kind)];
 }
 
-int64_t Buffer::slot_stride() const { return round_up(slot_bytes(), kBufferAlignment); }
+int64_t Buffer::slot_stride() const {
+  return round_up(slot_bytes(), space == Space::disk ? kDiskAlignment : kBufferAlignment);
+}
 
 // An optimizer reads several adjacent buffers in lockstep. Where they are a multiple of 256 MiB apart, they evict each
 // other from the L1 cache of an AMD CPU, which makes the update several times slower. One page more prevents that.
 int64_t Buffer::footprint() const {
-  const int64_t aligned = round_up(bytes() + gap, kBufferAlignment);
+  const int64_t aligned = round_up(bytes() + gap, alignment());
   return persistent && aligned > 0 && aligned % (64 * kMiB) == 0 ? aligned + 4 * kKiB : aligned;
 }
 

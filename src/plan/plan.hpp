@@ -17,18 +17,30 @@
 
 namespace snug {
 
-// Each space is one arena. The last two are host memory: the card copies to and from `pinned` while it computes, and
-// only the host touches `pageable`.
-enum class Space : uint8_t { device, pinned, pageable };
-inline constexpr size_t kSpaces = 3;
+// Each space is one arena. Two are host memory: the card copies to and from `pinned` while it computes, and only the
+// host touches `pageable`. Only op::Copy touches the last two.
+enum class Space : uint8_t { device, pinned, pageable, disk, files };
+inline constexpr size_t kMemorySpaces = 3, kSpaces = 5;
 
 // Instructions on one stream run in order. Streams run side by side, held back only by the plan's waits. The first four
-// belong to the device, the next two are threads of the host, and `caller` is the thread that replays the plan.
+// belong to the device, the next four are threads of the host, and `caller` is the thread that replays the plan.
 // An instruction on `caller` has finished before any later one is launched.
-enum class Stream : uint8_t { compute, upload, download, network, host_update, host_staging, caller };
-inline constexpr size_t kStreams = 7;
+enum class Stream : uint8_t {
+  compute,
+  upload,
+  download,
+  network,
+  host_update,
+  host_staging,
+  disk_update,
+  disk,
+  caller
+};
+inline constexpr size_t kStreams = 9;
 
-constexpr Tier tier_of(Space space) { return space == Space::device ? Tier::device : Tier::host; }
+constexpr Tier tier_of(Space space) {
+  return std::array{Tier::device, Tier::host, Tier::host, Tier::disk, Tier::files}[static_cast<size_t>(space)];
+}
 constexpr Tier tier_of(Stream stream) { return stream < Stream::host_update ? Tier::device : Tier::host; }
 
 enum class Kind : uint8_t { weights, gradients, optimizer, activations, scratch };
@@ -38,6 +50,7 @@ std::string_view name_of(Stream stream);
 std::string_view name_of(Kind kind);
 
 inline constexpr int64_t kBufferAlignment = 256;
+inline constexpr int64_t kDiskAlignment = 4096;  // what direct I/O asks of offsets, sizes and addresses
 
 struct Buffer {
   std::string name;
@@ -49,6 +62,7 @@ struct Buffer {
   int64_t slots = 1;        // for that many micro-batches, each aligned
   int64_t gap = 0;          // unused bytes that follow it
   bool is_shard = false;    // this rank's range of a group of parameters
+  bool meets_disk = false;  // whether it is copied to or from Space::disk
 
   int first_use = 0, last_use = 0;  // its lifetime in instructions, both included
   int64_t offset = 0;               // in its arena
@@ -57,6 +71,7 @@ struct Buffer {
   // The batch and the totals pass through the host in every plan.
   bool is_offloaded() const { return space != Space::device && kind != Kind::scratch; }
   int64_t slot_bytes() const { return rows * columns * size_of(dtype); }
+  int64_t alignment() const { return space == Space::disk || meets_disk ? kDiskAlignment : kBufferAlignment; }
   int64_t slot_stride() const;
   int64_t bytes() const { return (slots - 1) * slot_stride() + slot_bytes(); }
   int64_t footprint() const;
@@ -131,7 +146,9 @@ struct Plan {
   BatchLayout batch;                        // this rank's
   std::optional<BatchLayout> ascent_batch;  // follows `batch` in memory, under sharpness-aware minimization
   int64_t vocab_rows = 0;                   // in a chunk of the loss
-  std::map<std::string, Tensor> named;      // the graph's metrics and persistent tensors
+  int64_t mlp_tiles = 1;
+  DType file_dtype = DType::bf16;  // of the model's own files. Their buffers have the dtype that they are read into
+  std::map<std::string, Tensor> named;  // the graph's metrics and persistent tensors
   std::vector<Parameter> parameters;
   std::vector<GroupBuffers> groups;
 

@@ -26,11 +26,13 @@ struct Policy {
   // between stages.
   std::vector<bool> offloads_activations;
   bool offloads_activation_gradients = false;
+  int64_t stages_on_disk = 0;  // of that many stages, from the first, what is offloaded goes on to the disk
 
   int64_t prefetch = 1;  // stages
   Shard shard = Shard::none;
 
   int64_t vocab_rows = kUsualVocabRows;  // in a chunk of the loss, unless the request fixes them
+  int64_t mlp_tiles = 1;
   // Whether the host keeps its trained weights in the device's dtype too, as the update writes them. If not, it rounds
   // them at every fetch.
   bool keeps_rounded_weights = false;
@@ -40,6 +42,7 @@ struct Policy {
   Recompute recompute_of(size_t stage) const { return stage < recompute.size() ? recompute[stage] : Recompute::none; }
   Offload offload_of(size_t group) const { return group < offload.size() ? offload[group] : Offload::none; }
   bool is_offloaded(size_t stage) const { return stage < offloads_activations.size() && offloads_activations[stage]; }
+  bool is_on_disk(size_t stage) const { return is_offloaded(stage) && static_cast<int64_t>(stage) < stages_on_disk; }
 };
 
 }  // namespace snug

@@ -11,11 +11,12 @@ struct Rates {
   double fp8_flops;        // in matmuls on FP8 operands; 0 if those are no faster
   double attention_flops;  // counting only what the maths needs
   double memory_bytes;
-  double bus_bytes;       // each way, to and from the next tier
-  double network_bytes;   // from one rank to the others
-  double op_seconds;      // to start and drain one op
-  bool has_own_cores;     // whether copies and the host's work go on beside its compute
-  int64_t enough_tokens;  // in a micro-batch, past which its kernels get no faster
+  double bus_bytes;         // each way, between the device and the host
+  double network_bytes;     // from one rank to the others
+  double op_seconds;        // to start and drain one op
+  bool has_own_cores;       // whether copies and the host's work go on beside its compute
+  int64_t enough_tokens;    // in a micro-batch, past which its kernels get no faster
+  double disk_bytes = 2e9;  // read and written together. It is assumed: an ordinary NVMe drive's
 };
 
 // Round figures for ordinary hardware. They choose the plan where nothing better is known, and are never shown.

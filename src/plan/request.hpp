@@ -49,9 +49,18 @@ struct Request {
   // Kernels are chosen after the plan is made, so each op gets the most scratch that any of its variants needs. cuDNN's
   // workspace is large, and counts only if this is set, or if cuDNN is the op's first variant.
   bool has_room_for_cudnn = false;
+  bool has_disk = false;            // a folder to write to
+  std::optional<DType> file_dtype;  // of the model's own files, if frozen weights can be read from them
 
   PerTier<Rates> rates() const { return {targets.device.rates, targets.host.rates}; }
   int64_t vocab_rows_under(const Policy& policy) const { return vocab_rows.value_or(policy.vocab_rows); }
+  // Whether the device's memory is the host's, so that the disk reads and writes it with no staging buffer.
+  bool disk_reaches_device() const { return !targets.device.rates.has_own_cores; }
+  bool can_stay_in_files(const ParameterGroup& group) const {
+    return file_dtype && !group.is_nf4 && (group.is_frozen || !trains());
+  }
+  // Whether the master weights and the summed gradients are in bf16.
+  bool is_compact() const { return trains() && optimizer->dtype() != DType::f32; }
   bool trains() const { return purpose == Purpose::train || purpose == Purpose::train_and_evaluate; }
   // The main mode comes first.
   std::vector<Mode> modes() const {

@@ -11,7 +11,7 @@ namespace snug {
 
 Peak peak_of(const Plan& plan, Tier tier) {
   std::vector<int64_t> live(plan.instructions.size());
-  for (const Space space : {Space::device, Space::pinned, Space::pageable}) {
+  for (const Space space : {Space::device, Space::pinned, Space::pageable, Space::disk}) {
     if (tier_of(space) != tier) continue;
     const std::vector<int64_t> bytes = live_bytes(plan, space);
     std::transform(live.begin(), live.end(), bytes.begin(), live.begin(), std::plus());
@@ -31,12 +31,16 @@ Peak peak_of(const Plan& plan, Tier tier) {
 
 int64_t total(const BytesByKind& bytes) { return std::accumulate(bytes.begin(), bytes.end(), int64_t{0}); }
 
-Traffic bus_traffic(const Plan& plan) {
+Traffic traffic_of(const Plan& plan) {
   Traffic traffic;
   for_each_instruction(plan, plan.main_loops(), [&](const Instruction& instruction, int64_t runs) {
     if (is_collective(instruction.op)) {
       const Kind kind = plan.buffers[operands(instruction.op).begin()->span().buffer].kind;
       traffic.to_other_ranks[static_cast<size_t>(kind)] += runs * wire_bytes(instruction.op, plan.rank.count);
+    }
+    if (const std::optional<DiskCopy> disk = disk_copy(plan, instruction.op)) {
+      const Kind kind = plan.buffers[disk->copy->to.buffer].kind;
+      (disk->writes ? traffic.to_disk : traffic.from_disk)[static_cast<size_t>(kind)] += runs * disk->bytes;
     }
     const op::Copy<>* copy = copy_over_the_bus(plan, instruction.op);
     if (copy == nullptr) return;
@@ -50,7 +54,16 @@ Traffic bus_traffic(const Plan& plan) {
 const op::Copy<>* copy_over_the_bus(const Plan& plan, const Op& op) {
   const auto is_on_device = [&](const Span& span) { return plan.buffers[span.buffer].space == Space::device; };
   const auto* copy = std::get_if<op::Copy<>>(&op);
-  return copy != nullptr && is_on_device(copy->from) != is_on_device(copy->to) ? copy : nullptr;
+  return copy != nullptr && is_on_device(copy->from) != is_on_device(copy->to) && !disk_copy(plan, op) ? copy : nullptr;
+}
+
+std::optional<DiskCopy> disk_copy(const Plan& plan, const Op& op) {
+  const auto* copy = std::get_if<op::Copy<>>(&op);
+  if (copy == nullptr) return std::nullopt;
+  const Space from = plan.buffers[copy->from.buffer].space, to = plan.buffers[copy->to.buffer].space;
+  if (from == Space::files) return DiskCopy{copy, false, copy->from.elements() * size_of(plan.file_dtype)};
+  if (from != Space::disk && to != Space::disk) return std::nullopt;
+  return DiskCopy{copy, to == Space::disk, copy->from.bytes};
 }
 
 int64_t wire_bytes(const Op& op, int ranks) {

@@ -9,7 +9,7 @@ using BytesByKind = std::array<int64_t, kKinds>;
 
 int64_t total(const BytesByKind& bytes);
 
-// Where the device or the host holds the most.
+// Where a tier holds the most.
 struct Peak {
   int instruction;
   BytesByKind bytes;
@@ -22,12 +22,21 @@ Peak peak_of(const Plan& plan, Tier tier);
 // In one optimizer step.
 struct Traffic {
   BytesByKind to_device{}, to_host{};
+  BytesByKind from_disk{}, to_disk{};
   BytesByKind to_other_ranks{};
 };
-Traffic bus_traffic(const Plan& plan);
+Traffic traffic_of(const Plan& plan);
 
 // Null for any op but a copy between the device and the host.
 const op::Copy<>* copy_over_the_bus(const Plan& plan, const Op& op);
+
+// A copy from or to the disk, or from the model's own files.
+struct DiskCopy {
+  const op::Copy<>* copy;
+  bool writes;
+  int64_t bytes;  // as they lie there
+};
+std::optional<DiskCopy> disk_copy(const Plan& plan, const Op& op);
 
 // What one rank sends in a ring collective; 0 for any other op.
 int64_t wire_bytes(const Op& op, int ranks);

@@ -13,6 +13,7 @@ namespace snug {
 namespace {
 
 constexpr double kCollectiveLatency = 30e-6;
+constexpr double kDiskLatency = 100e-6;
 constexpr double kSecondsPerHostGiB = 0.5e-3;
 // A step that offloads anything is no longer one CUDA graph, and the next step cannot be launched ahead of its loss.
 constexpr double kCostOfOffloading = 1.02;
@@ -58,10 +59,13 @@ void Estimator::add(const Plan& plan, const Op& op, Stream stream) {
   const op::Copy<>* copy = copy_over_the_bus(plan, op);
   note.seconds = copy != nullptr ? rates.op_seconds + static_cast<double>(copy->to.bytes) / rates_.device.bus_bytes
                                  : seconds_at(rates);
+  if (const std::optional<DiskCopy> disk = disk_copy(plan, op))
+    note.seconds = kDiskLatency + static_cast<double>(disk->bytes) / rates_.host.disk_bytes;
   if (stream == Stream::host_update && rates_.device.has_own_cores)
     note.price = kPriceOfHostUpdate * seconds_at(rates_.device);
-  // The CPU's streams all want the same cores, so they take turns. Its collectives mostly wait.
-  if (!rates_.device.has_own_cores && stream != Stream::network) note.stream = Stream::compute;
+  // The CPU's streams all want the same cores, so they take turns. Its collectives and the disk mostly wait.
+  const bool mostly_waits = stream == Stream::network || stream == Stream::disk || stream == Stream::disk_update;
+  if (!rates_.device.has_own_cores && !mostly_waits) note.stream = Stream::compute;
   for (const auto& operand : operands(op)) accesses_.push_back({operand.span().buffer, operand.writes()});
   note.accesses_end = accesses_.size();
   notes_.push_back(note);
@@ -102,12 +106,15 @@ class Estimator::Replay {
     return clock(Stream::compute);
   }
 
+  // Of all steps so far.
+  double disk_seconds() { return busy(Stream::disk) + busy(Stream::disk_update); }
+
  private:
   // When the latest uses of a buffer end.
   struct Tracked {
     Tier tier;
     double written = 0, used = 0, used_by_host = 0;
-    double updated = -INFINITY;  // less the seconds that the staging thread had worked until then
+    double updated = -INFINITY;  // less the seconds that the thread which fetches it had worked until then
     size_t latest_event = SIZE_MAX;
   };
   struct Use {
@@ -150,8 +157,8 @@ class Estimator::Replay {
         const Buffer& buffer = plan_.buffers[access.buffer];
         tracked_as_[access.buffer] = static_cast<int32_t>(tracked_.size());
         tracked_.push_back({tier_of(buffer.space)});
-        // Only one thread at a time uses the pageable arena's temporary buffers.
-        if (buffer.persistent || buffer.space == Space::pageable) continue;
+        // The threads that share the temporary buffers of these arenas take turns anyway.
+        if (buffer.persistent || buffer.space >= Space::pageable) continue;
         first_uses_.emplace_back(buffer.first_use, access.buffer);
         last_uses_.emplace_back(buffer.last_use, access.buffer);
       }
@@ -231,8 +238,10 @@ class Estimator::Replay {
         raise(start, use.kind == Use::Kind::write ? buffer.used : buffer.written);
         // A stream cannot wait for a thread, so the caller does, and launches nothing meanwhile.
         if (!is_on_host) raise(clock(Stream::caller), buffer.used_by_host);
-        // The host's two threads share its memory's bandwidth, so all staging since an update began has delayed it.
-        if (event.stream == Stream::host_staging) raise(start, buffer.updated + busy(Stream::host_staging));
+        // Two threads share the bandwidth of the host's memory, and two the disk's. So all that the one has moved since
+        // an update began has delayed the other.
+        if (event.stream == Stream::host_staging || event.stream == Stream::disk)
+          raise(start, buffer.updated + busy(event.stream));
       }
     }
     raise(start, clock(Stream::caller));
@@ -251,6 +260,7 @@ class Estimator::Replay {
         if (use.kind == Use::Kind::read) continue;
         buffer.written = end;
         if (event.stream == Stream::host_update) buffer.updated = end - busy(Stream::host_staging);
+        if (event.stream == Stream::disk_update) buffer.updated = end - busy(Stream::disk);
       }
     }
   }
@@ -277,7 +287,8 @@ class Estimator::Replay {
 double Estimator::step_seconds(const Plan& plan, std::vector<Bar>* bars) const {
   Replay replay(*this, plan, bars);
   const double start = replay.run_step();
-  const double seconds = replay.run_step() - start;
+  const double on_disk = replay.disk_seconds();
+  const double seconds = std::max(replay.run_step() - start, on_disk);
   if (bars != nullptr) {
     for (Bar& bar : *bars) {
       bar.start = std::max(bar.start - start, 0.0);
@@ -291,7 +302,7 @@ double Estimator::step_seconds(const Plan& plan, std::vector<Bar>* bars) const {
 }
 
 std::string_view name_of(Resource resource) {
-  constexpr std::array<std::string_view, kResources> kNames = {"compute", "memory", "bus", "network", "host"};
+  constexpr std::array<std::string_view, kResources> kNames = {"compute", "memory", "bus", "network", "host", "disk"};
   return kNames[static_cast<size_t>(resource)];
 }
 
@@ -315,11 +326,12 @@ Timeline timeline_of(const Plan& plan, const PerTier<Rates>& rates) {
 
   // The limit is the resource that would save the most time if it were infinitely fast.
   double shortest = INFINITY;
-  for (const Resource resource : {Resource::bus, Resource::network, Resource::host}) {
+  for (const Resource resource : {Resource::bus, Resource::network, Resource::host, Resource::disk}) {
     PerTier<Rates> faster = rates;
     if (resource == Resource::bus) faster.device.bus_bytes = INFINITY;
     if (resource == Resource::network) faster.device.network_bytes = faster.host.network_bytes = INFINITY;
     if (resource == Resource::host) faster.host.memory_bytes = INFINITY;
+    if (resource == Resource::disk) faster.host.disk_bytes = INFINITY;
     const double seconds = seconds_at(faster);
     if (seconds >= shortest) continue;
     shortest = seconds;

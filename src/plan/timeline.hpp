@@ -55,8 +55,8 @@ class Estimator {
 };
 
 // The resource that bounds an op or a step. On the device that is compute or memory, whichever takes longer.
-enum class Resource : uint8_t { compute, memory, bus, network, host };
-inline constexpr size_t kResources = 5;
+enum class Resource : uint8_t { compute, memory, bus, network, host, disk };
+inline constexpr size_t kResources = 6;
 
 std::string_view name_of(Resource resource);
 

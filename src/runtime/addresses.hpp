@@ -26,8 +26,12 @@ class Addresses {
 
   Pointer operator()(const Span& span) const {
     if (!span) return {nullptr, span.dtype};
-    return {buffers_[span.buffer] + span.offset + iteration_[0] * span.strides[0] + iteration_[1] * span.strides[1],
-            span.dtype};
+    return {buffers_[span.buffer] + offset_of(span), span.dtype};
+  }
+
+  // In its buffer.
+  int64_t offset_of(const Span& span) const {
+    return span.offset + iteration_[0] * span.strides[0] + iteration_[1] * span.strides[1];
   }
 
  private:

@@ -5,12 +5,13 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "plan/summary.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/watchdog.hpp"
 
 namespace snug {
 
-Executor::Executor(const Plan& plan, Device& device, int threads, const World& world)
+Executor::Executor(const Plan& plan, Device& device, int threads, const World& world, const fs::path& disk)
     : plan_(plan),
       device_(device),
       world_(world),
@@ -18,7 +19,7 @@ Executor::Executor(const Plan& plan, Device& device, int threads, const World& w
       host_(open_cpu(threads)),
       ticket_of_(plan.instructions.size()) {
   if (plan.rank.has_collectives) host_->join(world);
-  allocate();
+  allocate(disk);
   int events = 0;
   for (const Instruction& instruction : plan.instructions)
     event_of_.push_back(instruction.awaited && !has_thread(instruction.stream) ? events++ : -1);
@@ -27,13 +28,15 @@ Executor::Executor(const Plan& plan, Device& device, int threads, const World& w
   start_host_streams();
 }
 
-void Executor::allocate() {
-  for (size_t space = 0; space < kSpaces; ++space) {
+void Executor::allocate(const fs::path& disk) {
+  if (plan_.bytes_in(Space::disk) > 0) disk_.emplace(disk, plan_.bytes_in(Space::disk));
+  for (size_t space = 0; space < kMemorySpaces; ++space) {
     arenas_[space] = device_.allocate(static_cast<Space>(space), plan_.arena_bytes[space]);
   }
   if (plan_.poisoned) device_.fill(arenas_[static_cast<size_t>(Space::device)].get(), kPoison, plan_.device_bytes());
   for (const Buffer& buffer : plan_.buffers) {
-    std::byte* start = buffers_.emplace_back(arenas_[static_cast<size_t>(buffer.space)].get() + buffer.offset);
+    const auto space = static_cast<size_t>(buffer.space);
+    std::byte* start = buffers_.emplace_back(space < kMemorySpaces ? arenas_[space].get() + buffer.offset : nullptr);
     if (!buffer.persistent) continue;
     // Pageable memory starts as zeros, and a step writes pinned memory before reading it, except for frozen weights.
     if (buffer.space == Space::device) device_.fill(start, std::byte{0}, buffer.bytes());
@@ -42,8 +45,8 @@ void Executor::allocate() {
 }
 
 bool Executor::has_thread(Stream stream) const {
-  return stream == Stream::host_update || stream == Stream::host_staging ||
-         (stream == Stream::network && !device_.info().is_cuda);
+  return tier_of(stream) == Tier::host ? stream != Stream::caller
+                                       : stream == Stream::network && !device_.info().is_cuda;
 }
 
 void Executor::start_host_streams() {
@@ -193,12 +196,44 @@ void Executor::finish() {
 }
 
 void Executor::write(const Span& to, const void* from) {
-  if (to) copy(Addresses(buffers_)(to), from, to);
+  if (!to) return;
+  const Addresses at(buffers_);
+  if (plan_.buffers[to.buffer].space != Space::disk) return copy(at(to), from, to);
+  finish();
+  disk_.value().write(offset_on_disk(to, at), static_cast<const std::byte*>(from), to.bytes);
 }
 
-void Executor::read(void* to, const Span& from) { copy(to, Addresses(buffers_)(from), from); }
+void Executor::read(void* to, const Span& from) {
+  const Addresses at(buffers_);
+  if (plan_.buffers[from.buffer].space != Space::disk) return copy(to, at(from), from);
+  finish();
+  disk_.value().read(offset_on_disk(from, at), static_cast<std::byte*>(to), from.bytes);
+}
+
+void Executor::attach(const Span& to, WeightFiles::Reader reader) {
+  finish();
+  files_.attach(to, std::move(reader));
+}
+
+int64_t Executor::offset_on_disk(const Span& span, const Addresses& at) const {
+  return plan_.buffers[span.buffer].offset + at.offset_of(span);
+}
+
+void Executor::run_on_disk(const op::Copy<>& copy, const Addresses& at) {
+  const Space source = plan_.buffers[copy.from.buffer].space;
+  if (source == Space::files) {
+    files_.read(copy.from, at(copy.to));
+  } else if (source == Space::disk) {
+    disk_.value().read(offset_on_disk(copy.from, at), at(copy.to), copy.from.bytes);
+  } else {
+    disk_.value().write(offset_on_disk(copy.to, at), at(copy.from), copy.from.bytes);
+  }
+  if (watchdog_ != nullptr) watchdog_->note_progress();
+}
 
 void Executor::copy(void* to, const void* from, const Span& planned) {
+  // An update on disk may take longer than a copy is allowed to.
+  if (HostStream* update = host_stream(Stream::disk_update)) update->finish();
   const auto work = [&] {
     finish();
     (plan_.buffers[planned.buffer].space == Space::device ? device_ : *host_).copy(to, from, planned.bytes);
@@ -258,9 +293,13 @@ void Executor::run_op(int index, const Iteration& iteration) {
   const Addresses at(buffers_, iteration);
   const NvtxRange range(name_of(instruction.op).data());  // a literal, so it ends in a zero
   if (op_times_) op_times_->start(index);
-  instruction.stream == Stream::caller
-      ? run_on_caller(instruction.op, at)
-      : (tier_of(instruction.stream) == Tier::host ? *host_ : device_).run(instruction.stream, instruction.op, at);
+  if (const std::optional<DiskCopy> disk = disk_copy(plan_, instruction.op)) {
+    run_on_disk(*disk->copy, at);
+  } else if (instruction.stream == Stream::caller) {
+    run_on_caller(instruction.op, at);
+  } else {
+    (tier_of(instruction.stream) == Tier::host ? *host_ : device_).run(instruction.stream, instruction.op, at);
+  }
   if (op_times_) op_times_->stop(index);
 }
 

@@ -4,9 +4,11 @@
 
 #include "runtime/captured_step.hpp"
 #include "runtime/device.hpp"
+#include "runtime/disk_arena.hpp"
 #include "runtime/host_stream.hpp"
 #include "runtime/instruction_times.hpp"
 #include "runtime/nvtx_range.hpp"
+#include "runtime/weight_files.hpp"
 
 namespace snug {
 
@@ -14,8 +16,8 @@ namespace snug {
 class Executor {
  public:
   // The host's streams compute on `threads` threads. For a plan with collectives, the device must have joined the
-  // world.
-  Executor(const Plan& plan, Device& device, int threads, const World& world);
+  // world. `disk` is the folder for Space::disk.
+  Executor(const Plan& plan, Device& device, int threads, const World& world, const fs::path& disk = {});
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
@@ -67,9 +69,11 @@ class Executor {
   void finish();
   void write(const Span& to, const void* from);  // an empty span takes nothing
   void read(void* to, const Span& from);
+  // In place of write(), for a span of Space::files.
+  void attach(const Span& to, WeightFiles::Reader reader);
 
  private:
-  void allocate();
+  void allocate(const fs::path& disk);
   void start_host_streams();
   HostStream* host_stream(Stream stream) const { return host_streams_[static_cast<size_t>(stream)].get(); }
 
@@ -77,6 +81,8 @@ class Executor {
   bool has_thread(Stream stream) const;
 
   void copy(void* to, const void* from, const Span& planned);
+  int64_t offset_on_disk(const Span& span, const Addresses& at) const;
+  void run_on_disk(const op::Copy<>& copy, const Addresses& at);
 
   template <class Wanted>
   int find_instruction(Mode mode) const;
@@ -93,8 +99,10 @@ class Executor {
   const World& world_;
   Watchdog* watchdog_;
   std::unique_ptr<Device> host_;
-  std::array<Memory, kSpaces> arenas_;
-  std::vector<std::byte*> buffers_;
+  std::array<Memory, kMemorySpaces> arenas_;
+  std::optional<DiskArena> disk_;
+  WeightFiles files_;
+  std::vector<std::byte*> buffers_;            // null for those on disk
   std::vector<int> event_of_;                  // of each awaited instruction on the device
   std::vector<HostStream::Ticket> ticket_of_;  // of each instruction on a host stream: its latest run's
   std::array<std::unique_ptr<HostStream>, kStreams> host_streams_;

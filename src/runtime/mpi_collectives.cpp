@@ -19,8 +19,14 @@ void in_pieces(int64_t bytes, DType dtype, const Move& move) {
 }
 
 MPI_Datatype type_of(DType dtype) {
-  ensure(dtype == DType::f32 || dtype == DType::f64, "MPI sums only fp32 and fp64");
-  return dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE;
+  return dtype == DType::bf16 ? MPI_UINT16_T : dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE;
+}
+
+// As in NCCL, each sum of two is rounded. MPI fixes the signature.
+void add_bf16(void* terms, void* sums, int* count, MPI_Datatype* /*type*/) {  // NOLINT(readability-non-const-parameter)
+  auto* sum = static_cast<Bf16*>(sums);
+  std::transform(sum, sum + *count, static_cast<const Bf16*>(terms), sum,
+                 [](Bf16 a, Bf16 b) { return to_bf16(to_float(a) + to_float(b)); });
 }
 
 }  // namespace
@@ -29,6 +35,7 @@ MpiCollectives::MpiCollectives(const World& world) : rank_(world.rank()), size_(
   if (size_ == 1) return;
   meet_asleep(MPI_COMM_WORLD);
   MPI_Comm_dup(MPI_COMM_WORLD, &ranks_);
+  MPI_Op_create(add_bf16, 1, &bf16_sum_);
 }
 
 void MpiCollectives::run(const Op& op, const Addresses& at) const {
@@ -37,14 +44,15 @@ void MpiCollectives::run(const Op& op, const Addresses& at) const {
   if (const auto* sum = std::get_if<op::AllReduce<>>(&op)) {
     if (size_ == 1) return;
     in_pieces(sum->data.bytes, sum->data.dtype, [&](int64_t from, int count) {
-      MPI_Allreduce(MPI_IN_PLACE, at(sum->data).bytes + from, count, type_of(sum->data.dtype), MPI_SUM, ranks_);
+      MPI_Allreduce(MPI_IN_PLACE, at(sum->data).bytes + from, count, type_of(sum->data.dtype), sum_of(sum->data.dtype),
+                    ranks_);
     });
   } else if (const auto* scatter = std::get_if<op::ReduceScatter<>>(&op)) {
     if (size_ == 1) return void(std::memcpy(at(scatter->part), at(scatter->whole), scatter->part.bytes));
     in_pieces(scatter->part.bytes, scatter->part.dtype, [&](int64_t from, int count) {
       for (int owner = 0; owner < size_; ++owner) {
         MPI_Reduce(at(scatter->whole).bytes + owner * scatter->part.bytes + from, at(scatter->part).bytes + from, count,
-                   type_of(scatter->part.dtype), MPI_SUM, owner, ranks_);
+                   type_of(scatter->part.dtype), sum_of(scatter->part.dtype), owner, ranks_);
       }
     });
   } else {

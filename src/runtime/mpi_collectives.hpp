@@ -16,9 +16,12 @@ class MpiCollectives {
   void run(const Op& op, const Addresses& at) const;
 
  private:
+  MPI_Op sum_of(DType dtype) const { return dtype == DType::bf16 ? bf16_sum_ : MPI_SUM; }
+
   int rank_, size_;
   // Freeing a communicator is a collective, which a failing rank must not wait for. MPI_Finalize frees it.
   MPI_Comm ranks_ = MPI_COMM_NULL;
+  MPI_Op bf16_sum_ = MPI_OP_NULL;
 };
 
 }  // namespace snug

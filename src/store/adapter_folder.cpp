@@ -230,4 +230,15 @@ FoundBase find_base(const fs::path& adapters, Wanted wanted) {
   }
 }
 
+std::optional<Nf4Settings> nf4_of_base(const fs::path& adapters) {
+  const fs::path file = adapters / kBaseFile;
+  const Json nf4 = is_there(file) ? read_fields(file).value("nf4", Json()) : Json();
+  if (nf4.is_null()) return std::nullopt;
+  try {
+    return Nf4Settings{nf4.at("nested"), nf4.at("skipped")};
+  } catch (const Json::exception&) {
+    bad_input("{} does not say how the model was quantised. Use other adapters.", file.string());
+  }
+}
+
 }  // namespace snug

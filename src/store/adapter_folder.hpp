@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/nf4.hpp"
 #include "store/hub.hpp"
 
 namespace snug {
@@ -42,5 +43,8 @@ struct FoundBase {
 };
 // Downloads a hub model if needed. If a local base folder is gone, tries its recorded path relative to the adapters.
 FoundBase find_base(const fs::path& adapters, Wanted wanted);
+
+// How the base was quantised while snug trained these adapters. Nothing if it was not, or if they are `peft`'s.
+std::optional<Nf4Settings> nf4_of_base(const fs::path& adapters);
 
 }  // namespace snug

@@ -15,8 +15,8 @@ namespace snug {
 namespace {
 
 // A checkpoint has the oldest format that can hold it.
-constexpr int kWeightsFormat = 1, kAdaptersFormat = 2, kExtendedAdaptersFormat = 3,
-              kNewestFormat = kExtendedAdaptersFormat;
+constexpr int kWeightsFormat = 1, kAdaptersFormat = 2, kExtendedAdaptersFormat = 3, kFewerBitsFormat = 4,
+              kNewestFormat = kFewerBitsFormat;
 
 constexpr const char* kManifest = "checkpoint.json";
 constexpr std::string_view kPrefix = "step-";
@@ -25,7 +25,14 @@ constexpr int64_t kMostManifestBytes = 16 * kMiB;
 std::string checksum_of(const InputFile& file) { return format_fingerprint(fingerprint_of_file(file)); }
 std::string checksum_of(const Json& content) { return format_fingerprint(fingerprint(content.dump())); }
 
+bool has_compact_state(const fs::path& folder) {
+  if (!is_there(folder / kOptimizerFile)) return false;
+  const StoredTensors state = open_safetensors(folder / kOptimizerFile);
+  return !state.empty() && state.begin()->second.dtype == stored_name_of(DType::bytes);
+}
+
 int format_for(const fs::path& folder) {
+  if (has_compact_state(folder) || nf4_of_base(folder)) return kFewerBitsFormat;
   if (!holds_adapters(folder)) return kWeightsFormat;
   // A reader of format 2 would ignore trainable tokens and rsLoRA, and so load a different model.
   const AdapterConfig config = read_adapter_config(folder);

@@ -9,6 +9,8 @@
 
 namespace snug {
 
+inline constexpr const char* kOptimizerFile = "optimizer.safetensors";
+
 fs::path checkpoint_path(const fs::path& run, int64_t step);
 // The newest first.
 std::vector<int64_t> checkpoint_steps(const fs::path& run);

@@ -117,7 +117,7 @@ StoredTensor read_entry(const std::shared_ptr<const InputFile>& file, const std:
 void check_tiling(const InputFile& file, const StoredTensors& tensors, int64_t data_start) {
   std::vector<std::tuple<int64_t, int64_t, std::string_view>> ranges;
   for (const auto& [name, tensor] : tensors) {
-    ranges.emplace_back(tensor.offset, tensor.elements * element_bytes(tensor.dtype), name);
+    ranges.emplace_back(tensor.offset, tensor.bytes(), name);
   }
   std::sort(ranges.begin(), ranges.end());
   int64_t end = data_start;
@@ -163,9 +163,27 @@ void StoredTensor::read(int64_t first, std::span<float> values) const {
   for (int64_t done = 0; done < count; done += kPieceElements) {
     piece.resize(std::min(kPieceElements, count - done));
     file->read(offset + 2 * (first + done), piece.data(), 2 * std::ssize(piece));
-    std::transform(piece.begin(), piece.end(), values.begin() + done,
-                   [is_half](uint16_t bits) { return is_half ? from_half(bits) : to_float(Bf16{bits}); });
+    if (is_half) {
+      std::transform(piece.begin(), piece.end(), values.begin() + done, from_half);
+    } else {
+      std::transform(piece.begin(), piece.end(), values.begin() + done,
+                     [](uint16_t bits) { return to_float(Bf16{bits}); });
+    }
   }
+}
+
+void StoredTensor::read_bytes(int64_t first, std::span<std::byte> bytes) const {
+  ensure(first >= 0 && first + std::ssize(bytes) <= elements, "a read stays inside its tensor");
+  if (dtype != "U8") damaged(*file, fmt::format("the tensor {} is {}, and not U8", name, dtype));
+  file->read(offset + first, bytes.data(), std::ssize(bytes));
+}
+
+int64_t StoredTensor::bytes() const { return elements * element_bytes(dtype); }
+
+std::string_view stored_name_of(DType dtype) {
+  ensure(dtype == DType::f32 || dtype == DType::bf16 || dtype == DType::bytes,
+         "a stored tensor is fp32, bf16 or bytes");
+  return dtype == DType::f32 ? "F32" : dtype == DType::bf16 ? "BF16" : "U8";
 }
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorDeclaration> tensors)
@@ -173,13 +191,11 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorDec
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t end = 0;
   for (const TensorDeclaration& tensor : tensors_) {
-    ensure(tensor.dtype == DType::f32 || tensor.dtype == DType::bf16, "a stored tensor is fp32 or bf16");
     ensure(!header.contains(tensor.name), "a file's tensors have different names");
     const int64_t begin = end;
     end += count_elements(tensor.shape) * size_of(tensor.dtype);
-    header[tensor.name] = {{"dtype", tensor.dtype == DType::f32 ? "F32" : "BF16"},
-                           {"shape", tensor.shape},
-                           {"data_offsets", {begin, end}}};
+    header[tensor.name] = {
+        {"dtype", stored_name_of(tensor.dtype)}, {"shape", tensor.shape}, {"data_offsets", {begin, end}}};
   }
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
@@ -198,6 +214,9 @@ void SafetensorsWriter::append(std::span<const float> values) {
     const std::span<const float> piece = values.first(std::min<int64_t>({left_, std::ssize(values), kPieceElements}));
     if (tensors_[next_ - 1].dtype == DType::f32) {
       file_.write(piece.data(), 4 * std::ssize(piece));
+    } else if (tensors_[next_ - 1].dtype == DType::bytes) {
+      const std::vector<uint8_t> bytes(piece.begin(), piece.end());
+      file_.write(bytes.data(), std::ssize(bytes));
     } else {
       rounded.resize(piece.size());
       std::transform(piece.begin(), piece.end(), rounded.begin(), [](float value) { return to_bf16(value); });

@@ -25,6 +25,9 @@ struct StoredTensor {
 
   // Reads the elements from `first` on, in row-major order. A type other than F32, F16 and BF16 is bad input.
   void read(int64_t first, std::span<float> values) const;
+  // The same for a tensor of U8, which no weight may be.
+  void read_bytes(int64_t first, std::span<std::byte> bytes) const;
+  int64_t bytes() const;
 };
 
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
@@ -32,10 +35,13 @@ using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 // Reads and checks the header. A file that is damaged or something else is refused, saying which.
 StoredTensors open_safetensors(const fs::path& path);
 
+// As StoredTensor::dtype spells it.
+std::string_view stored_name_of(DType dtype);
+
 struct TensorDeclaration {
   std::string name;
   std::vector<int64_t> shape;
-  DType dtype = DType::f32;  // or bf16
+  DType dtype = DType::f32;  // or bf16, or bytes, whose values are whole numbers
 };
 
 // Writes a file of any size through a small buffer.

@@ -13,7 +13,7 @@ bool StepResult::is_finite() const { return std::isfinite(loss) && std::isfinite
 Engine::Engine(const Job& job, Plan plan, Device& device)
     : job_(job),
       plan_(std::move(plan)),
-      executor_(plan_, device, job.threads, job.world),
+      executor_(plan_, device, job.threads, job.world, job.config.memory.disk.value_or("")),
       wants_graphs_(device.info().is_cuda && job.config.train.cuda_graphs) {}
 
 // Sets the scales that turn each rank's sums into means over all ranks.

@@ -55,6 +55,7 @@ void Exports::begin(bool resumes) {
       initial_loss_ = earlier.at("initial_val_loss");
       return load_start(state.frozen());
     }
+    if (!earlier.empty() && job_.lora.rank > 0) load_start(state.frozen());
     if (!earlier.empty()) best_ = {earlier.at("step"), loss_as_stored(folder_.best_path())};
   }
   load_start(resumes && !data_.val ? state.frozen() : state.weights());
@@ -81,10 +82,19 @@ double Exports::validate() {
 
 void Exports::load_start(const ModelState::Tensors& tensors) { engine_.state().write(tensors, start_.source); }
 
-// Under LoRA the files hold the merged model, which is measured with adapters that add nothing.
+// Under LoRA the files hold the merged model, which is measured with adapters that add nothing. That model cannot be
+// put into NF4, nor streamed from a file that other nodes may not see, and then its adapters stand in for it.
 double Exports::loss_as_stored(const fs::path& model) {
   ModelState state = engine_.state();
-  state.write_from_first(state.weights(), with_new_adapters(job_, tensors_in(job_, model / kWeightsFile)));
+  if (job_.nf4 || (state.streams_from_files() && job_.world.local_size() < job_.world.size())) {
+    read_tensors(job_, state, adapter_tensors(state), model / "adapter" / kAdapterFile);
+  } else if (state.streams_from_files()) {
+    const fs::path file = job_.world.all_gather((model / kWeightsFile).string())[0];
+    state.write(state.weights(), with_new_adapters(job_, tensors_in(file, true)));
+  } else {
+    state.write_from_first(state.weights(),
+                           with_new_adapters(job_, tensors_in(model / kWeightsFile, job_.world.is_first())));
+  }
   return validate();
 }
 

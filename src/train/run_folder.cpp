@@ -10,6 +10,7 @@
 #include "store/draft_folder.hpp"
 #include "store/user_files.hpp"
 #include "weights/adapters.hpp"
+#include "weights/optimizer_file.hpp"
 
 namespace snug {
 namespace {
@@ -18,7 +19,6 @@ constexpr const char* kSettings = "settings.toml";
 constexpr const char* kFinished = "finished.json";
 constexpr const char* kFinal = "final";
 constexpr const char* kBest = "best";
-constexpr const char* kOptimizer = "optimizer.safetensors";
 constexpr const char* kGradients = "gradients.safetensors";
 constexpr std::string_view kSettingsHeading = "# The settings of this run, as snug resolved them.\n";
 constexpr int64_t kMostRecordBytes = 16 * kMiB;
@@ -210,11 +210,12 @@ void RunFolder::remove_old_checkpoints() const {
 }
 
 void RunFolder::restore(ModelState state, const RunRecord& record) const {
+  const fs::path checkpoint = checkpoint_path(path_, record.step);
   const auto load = [&](const ModelState::Tensors& tensors, const char* name) {
-    read_tensors(job_, state, tensors, checkpoint_path(path_, record.step) / name);
+    read_tensors(job_, state, tensors, checkpoint / name);
   };
   job_.config.model.lora_rank > 0 ? load(adapter_tensors(state), kAdapterFile) : load(state.weights(), kWeightsFile);
-  if (record.updates > 0) load(state.optimizer_state(*job_.optimizer), kOptimizer);
+  if (record.updates > 0) read_optimizer_state(job_, state, checkpoint / kOptimizerFile);
 }
 
 void RunFolder::save_checkpoint(const ModelFiles& files, const ModelState& state, const RunRecord& record) const {
@@ -222,7 +223,7 @@ void RunFolder::save_checkpoint(const ModelFiles& files, const ModelState& state
   if (lock_) draft.emplace(checkpoint_path(path_, record.step));
   const fs::path folder = draft ? draft->path() : fs::path();
   files.write_checkpoint(state, folder);
-  write_tensors(job_, state, state.optimizer_state(*job_.optimizer), folder / kOptimizer);
+  write_tensors(job_, state, state.optimizer_state(*job_.optimizer), folder / kOptimizerFile);
   if (!draft) return;
   seal_checkpoint(folder, record.to_json());
   draft->publish();

@@ -12,10 +12,14 @@
 
 namespace snug {
 
-NLOHMANN_JSON_SERIALIZE_ENUM(Recompute,
-                             {{Recompute::none, "none"}, {Recompute::cheap, "cheap"}, {Recompute::all, "all"}})
-NLOHMANN_JSON_SERIALIZE_ENUM(Offload,
-                             {{Offload::none, "none"}, {Offload::optimizer, "optimizer"}, {Offload::all, "all"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Recompute, {{Recompute::none, "none"},
+                                         {Recompute::cheap, "cheap"},
+                                         {Recompute::all_but_attention, "all_but_attention"},
+                                         {Recompute::all, "all"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Offload, {{Offload::none, "none"},
+                                       {Offload::optimizer, "optimizer"},
+                                       {Offload::all, "all"},
+                                       {Offload::disk, "disk"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Shard, {{Shard::none, "none"}, {Shard::optimizer, "optimizer"}, {Shard::all, "all"}})
 
 // Calls `use` on each field, with the name under which checkpoints store it.
@@ -37,6 +41,8 @@ void to_json(Json& json, const Policy& policy) {
   if (policy.vocab_rows != kUsualVocabRows) json["vocab_rows"] = policy.vocab_rows;
   if (policy.keeps_rounded_weights) json["keeps_rounded_weights"] = true;
   if (policy.keeps_fp8_weights) json["keeps_fp8_weights"] = true;
+  if (policy.mlp_tiles > 1) json["mlp_tiles"] = policy.mlp_tiles;
+  if (policy.stages_on_disk > 0) json["stages_on_disk"] = policy.stages_on_disk;
 }
 
 void from_json(const Json& json, Policy& policy) {
@@ -44,6 +50,8 @@ void from_json(const Json& json, Policy& policy) {
   policy.vocab_rows = json.value("vocab_rows", kUsualVocabRows);
   policy.keeps_rounded_weights = json.value("keeps_rounded_weights", false);
   policy.keeps_fp8_weights = json.value("keeps_fp8_weights", false);
+  policy.mlp_tiles = json.value("mlp_tiles", int64_t{1});
+  policy.stages_on_disk = json.value("stages_on_disk", int64_t{0});
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, step, updates, sequences, maths, placement, device, threads, policy)
@@ -59,7 +67,9 @@ std::optional<RunRecord> read_exactly(const Json& fields) {
     if (!given.at(place).is_number_unsigned()) return std::nullopt;
   }
   if (!fields.value("skipped", Json(0U)).is_number_unsigned()) return std::nullopt;
-  if (!fields.at("policy").value("vocab_rows", Json(0U)).is_number_unsigned()) return std::nullopt;
+  for (const char* name : {"vocab_rows", "mlp_tiles", "stages_on_disk"}) {
+    if (!fields.at("policy").value(name, Json(0U)).is_number_unsigned()) return std::nullopt;
+  }
   auto record = fields.get<RunRecord>();
   record.kernels = fields.value("kernels", KernelChoices());
   record.skipped = fields.value("skipped", int64_t{0});
@@ -81,8 +91,9 @@ bool is_in_range(const RunRecord& record) {
   };
   const Policy& policy = record.policy;
   return are_within({record.step, record.updates, record.sequences, record.skipped}, 0, kLargestCount) &&
-         are_within({record.threads, policy.micro_batch, policy.wave, policy.vocab_rows}, 1, kLargestSize) &&
-         policy.vocab_rows % 8 == 0 && are_within({policy.prefetch}, 0, kLargestSize);
+         are_within({record.threads, policy.micro_batch, policy.wave, policy.vocab_rows, policy.mlp_tiles}, 1,
+                    kLargestSize) &&
+         policy.vocab_rows % 8 == 0 && are_within({policy.prefetch, policy.stages_on_disk}, 0, kLargestSize);
 }
 
 std::string value_in(const RunSettings& settings, const std::string& key) {

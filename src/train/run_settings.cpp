@@ -12,12 +12,13 @@
 namespace snug {
 namespace {
 
-constexpr std::array kMathsOptions = {"data.seq_len",       "data.shuffle", "data.mix",         "data.val_fraction",
-                                      "train.steps",        "train.epochs", "train.batch_size", "train.seed",
-                                      "train.matmul_dtype", "optimizer."};
-constexpr std::array kPlacementOptions = {"data.seq_len",   "train.batch_size",  "train.micro_batch", "train.threads",
-                                          "optimizer.name", "optimizer.sam_",    "memory.",           "parallel.shard",
-                                          "parallel.vocab", "debug.collectives", "train.matmul_dtype"};
+constexpr std::array kMathsOptions = {"data.seq_len",       "data.shuffle", "data.mix",          "data.val_fraction",
+                                      "train.steps",        "train.epochs", "train.batch_size",  "train.seed",
+                                      "train.matmul_dtype", "optimizer.",   "model.frozen_dtype"};
+constexpr std::array kPlacementOptions = {
+    "data.seq_len",       "train.batch_size", "train.micro_batch", "train.threads",  "optimizer.name",
+    "optimizer.sam_",     "memory.",          "parallel.shard",    "parallel.vocab", "debug.collectives",
+    "train.matmul_dtype", "optimizer.state",  "model.frozen_dtype"};
 
 // The value, or the default, of each option that has one and whose key starts with one of the prefixes.
 RunSettings options_under(const Config& config, std::span<const char* const> prefixes,
@@ -65,6 +66,7 @@ RunSettings maths_settings(const Job& job, uint64_t data, uint64_t weights) {
 
 RunSettings placement_settings(const Job& job) {
   RunSettings settings = options_under(job.config, kPlacementOptions);
+  settings.erase("memory.disk");  // a scheduler may give each start another folder
   settings["cpu"] = job.world.all_gather(host_cpu_name())[0];
   settings["ranks"] = std::to_string(job.rank.count);
   return settings;

@@ -157,7 +157,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   Plan plan = choose_plan(job, *device, record, same_placement);
   folder.keep_what_is_wanted();
   if (job.world.is_first()) {
-    if (const auto shortfall = disk_shortfall(job, final_dtype, length.steps)) does_not_fit("{}", *shortfall);
+    if (const auto shortfall = disk_shortfall(job, plan, final_dtype, length.steps)) does_not_fit("{}", *shortfall);
   }
 
   Engine engine(job, std::move(plan), *device);

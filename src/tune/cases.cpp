@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "plan/passes/mlp_tiles.hpp"
 #include "plan/passes/split_vocab.hpp"
 #include "runtime/cuda_device.hpp"
 #include "tune/shrink.hpp"
@@ -28,11 +29,12 @@ std::vector<Op> planner_ops(Graph& graph, const Optimizer& optimizer) {
   Optimizer::Operands o{.range = {0, kCount},
                         .scalars = add(Role::scalars, kDTypeOf<StepScalars>, sizeof(StepScalars) / sizeof(float)),
                         .totals = add(Role::totals, kDTypeOf<StepTotals>, sizeof(StepTotals) / sizeof(double)),
-                        .gradient = add(Role::gradient, DType::f32, kCount),
-                        .master = add(Role::gradient, DType::f32, kCount),
+                        .gradient = add(Role::gradient, optimizer.dtype(), kCount),
+                        .master = add(Role::gradient, optimizer.dtype(), kCount),
                         .rounded = add(Role::weight, DType::bf16, kCount),
                         .temporary = [&](const char*, int64_t elements) { return floats(elements); }};
-  for (const Optimizer::State& state : optimizer.state(group, o.range)) o.state.push_back(floats(state.elements));
+  for (const Optimizer::State& state : optimizer.state(group, o.range))
+    o.state.push_back(add(Role::activation, state.dtype, state.elements));
   std::vector<Op> ops = optimizer.update(group, o);
   group.is_of_a_block = true;
   if (optimizer.needs_whole_matrices(group)) {
@@ -42,9 +44,12 @@ std::vector<Op> planner_ops(Graph& graph, const Optimizer& optimizer) {
          {optimizer.direction(group, o), optimizer.orthogonalize(group, o.direction), optimizer.update(group, o)})
       ops.insert(ops.end(), more.begin(), more.end());
   }
+  const Span sum = add(Role::gradient, DType::f32, kCount);
   ops.insert(ops.end(), {op::SquareSum<>{kCount, o.gradient, o.totals},
                          op::Ascend<>{kCount, 0.5, o.totals, o.gradient, o.master, o.rounded},
-                         op::Convert<>{kCount, o.master, o.rounded}, op::SliceIds<>{kRows, 3, 5, ids(), ids()},
+                         op::RoundGradient<>{kCount, sum, o.rounded},
+                         op::Convert<>{kCount, o.master, optimizer.dtype() == DType::f32 ? o.rounded : sum},
+                         op::SliceIds<>{kRows, 3, 5, ids(), ids()},
                          op::VocabMerge<>{kRows, 3, floats(kRows * 3 * 2), floats(kRows), floats(kRows)}});
   return ops;
 }
@@ -105,14 +110,17 @@ std::set<int64_t, std::greater<>> micro_batch_sizes(const Plan& plan) {
 // Calls `use` on each micro-batch's graph, the largest first, and then on those of the ranks that have other shapes.
 void for_each_real_graph(const Plan& plan, Request request, const std::function<void(const Graph&)>& use) {
   const Rank own = request.rank;
+  const auto use_graph = [&](int64_t sequences, Mode mode) {
+    use(with_mlp_tiles(graph_for_rank(request, sequences, plan.vocab_rows, mode), plan.mlp_tiles, request.length));
+  };
   for (int offset = 0; offset < (request.split_vocab ? own.count : 1); ++offset) {
     request.rank.index = (own.index + offset) % own.count;
-    for (const int64_t sequences : micro_batch_sizes(plan)) use(graph_for_rank(request, sequences, plan.vocab_rows));
+    for (const int64_t sequences : micro_batch_sizes(plan)) use_graph(sequences, Mode::training);
     // Where training is in FP8, evaluation has matmuls of its own.
     if (plan.loops_of(Mode::evaluation).empty()) continue;
     for (const int64_t sequences :
          {plan.batch.sequences_in(0), plan.batch.sequences_in(plan.batch.micro_batches() - 1)})
-      use(graph_for_rank(request, sequences, plan.vocab_rows, Mode::evaluation));
+      use_graph(sequences, Mode::evaluation);
   }
 }
 

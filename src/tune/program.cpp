@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstring>
 #include <map>
 
 #include "base/random.hpp"
@@ -25,6 +26,8 @@ Slot slot_for(const Storage& storage, int64_t length) {
   } else if (dtype == DType::i32) {
     slot.content = storage.name == kTokens ? Content::tokens : Content::targets;
     slot.bound = 1;
+  } else if (dtype == DType::bytes) {
+    slot.content = Content::codes;
   } else if (dtype == DType::f32 && storage.role != Role::gradient) {
     slot.content = Content::positive;  // it may be a second moment, or a log-sum-exp
   }
@@ -46,6 +49,10 @@ void refine_slots(const Op& op, std::vector<Slot>& slots) {
   if (const auto* o = std::get_if<op::VocabStatistics<>>(&op)) of_vocab(*o);
   if (const auto* o = std::get_if<op::VocabGradients<>>(&op)) of_vocab(*o);
   if (const auto* o = std::get_if<op::SliceIds<>>(&op)) slots[o->ids.buffer].bound = 2 * (int64_t{o->first} + o->count);
+  if (const auto* o = std::get_if<op::Dequantize<>>(&op)) {
+    slots[o->packed.buffer].content = Content::nf4;
+    slots[o->packed.buffer].layout = o->layout;
+  }
 }
 
 double starting_value(const Slot& slot, uint64_t bits, int64_t index) {
@@ -64,6 +71,8 @@ double starting_value(const Slot& slot, uint64_t bits, int64_t index) {
       const int64_t position = index % slot.bound, document = slot.bound * 2 / 5 + 1;
       return static_cast<double>(position - position % document);
     }
+    case Content::codes:
+      return static_cast<double>(bits % 256);
     case Content::totals:
       return index == offsetof(StepTotals, arrivals) / sizeof(double) ? 0 : 0.5;
     default:
@@ -94,6 +103,22 @@ void pieces_of(const Slot& slot, uint64_t key, const std::function<void(int64_t,
   }
 }
 
+// Random codes, and scales near 1.
+std::vector<std::byte> random_nf4(const Slot& slot, uint64_t key) {
+  const Nf4Layout& layout = slot.layout;
+  std::vector<std::byte> packed(slot.elements);
+  for (size_t at = 0; at < packed.size(); ++at) packed[at] = static_cast<std::byte>(random_bits(key, at));
+  Nf4Header header = usual_nf4_header();
+  header.offset = 1;
+  for (std::byte* matrix = packed.data(); matrix < packed.data() + packed.size(); matrix += layout.bytes()) {
+    std::memcpy(matrix, &header, sizeof header);
+    auto* scales = reinterpret_cast<float*>(matrix + (layout.is_nested ? layout.group_scales() : layout.scales()));
+    for (int64_t at = 0; at < (layout.is_nested ? layout.groups() : layout.blocks()); ++at)
+      scales[at] = 0.5f + static_cast<float>(random_bits(key, at) >> 40) * 0x1p-24f;
+  }
+  return packed;
+}
+
 }  // namespace
 
 Program isolate(const Graph& graph, int64_t length, std::vector<Op> preparation, std::vector<Op> ops) {
@@ -119,6 +144,8 @@ Program isolate(const Graph& graph, int64_t length, std::vector<Op> preparation,
 void for_each_piece(const Program& program, size_t slot, DType dtype,
                     const std::function<void(int64_t first, std::span<const std::byte> piece)>& use) {
   const uint64_t key = random_key(slot, "kernel check");
+  if (program.slots[slot].content == Content::nf4) return use(0, random_nf4(program.slots[slot], key));
+  if (dtype == DType::bytes) return pieces_of<uint8_t>(program.slots[slot], key, use);
   if (dtype == DType::bf16) return pieces_of<Bf16>(program.slots[slot], key, use);
   if (is_fp8(dtype)) return with_fp8_type(dtype, [&]<class T>(T) { pieces_of<T>(program.slots[slot], key, use); });
   if (dtype == DType::f32) return pieces_of<float>(program.slots[slot], key, use);

@@ -11,7 +11,7 @@ namespace snug {
 
 // One tensor of a program.
 struct Slot {
-  enum class Content : uint8_t { noise, positive, tokens, targets, first_visible, scalars, totals };
+  enum class Content : uint8_t { noise, positive, tokens, targets, first_visible, scalars, totals, codes, nf4 };
   Content content;
   DType dtype;              // on a card
   DType cpu_dtype;          // fp32 in place of bf16, unless the op takes bf16 on the CPU too
@@ -19,7 +19,8 @@ struct Slot {
   float spread = 1;         // of noise
   float target_share = 1;   // of the rows of targets or logits; see VocabShape
   int64_t elements;
-  int64_t bound = 0;  // of ids; a sequence's length; or where the noise ends and zeros begin, if not 0
+  int64_t bound = 0;   // of ids; a sequence's length; or where the noise ends and zeros begin, if not 0
+  Nf4Layout layout{};  // of each matrix
 
   int64_t bytes() const { return elements * size_of(dtype); }
 };

@@ -116,6 +116,13 @@ void shrink_one(op::GroupedMatmulAdd<>& o) {
   reduce(o.shape.k, o.b, o.sum);
 }
 
+void shrink_one(op::Dequantize<>& o) {
+  o.matrices = std::min<int64_t>(o.matrices, 2);
+  o.layout.elements = reduced_size(o.layout.elements, kNf4Block * kNf4Group);
+  o.packed.bytes = o.matrices * o.layout.bytes();
+  o.out.bytes = o.matrices * o.layout.elements * size_of(o.out.dtype);
+}
+
 void shrink_one(op::PutRows<>& o) {
   std::iota(o.list.ids, o.list.ids + o.list.count, 0);
   o.table.bytes = o.rows.bytes;

@@ -40,11 +40,12 @@ Numbers decode(std::span<const std::byte> bytes, DType dtype) {
       }
     }
   };
-  is_fp8(dtype)          ? with_fp8_type(dtype, read_as)
-  : dtype == DType::bf16 ? read_as(Bf16{})
-  : dtype == DType::f32  ? read_as(float{})
-  : dtype == DType::f64  ? read_as(double{})
-                         : read_as(int32_t{});
+  is_fp8(dtype)           ? with_fp8_type(dtype, read_as)
+  : dtype == DType::bf16  ? read_as(Bf16{})
+  : dtype == DType::bytes ? read_as(uint8_t{})
+  : dtype == DType::f32   ? read_as(float{})
+  : dtype == DType::f64   ? read_as(double{})
+                          : read_as(int32_t{});
   return numbers;
 }
 
@@ -200,7 +201,8 @@ std::optional<std::string> fault_against_cpu(const Program& program, Device& car
   for (const int32_t slot : use.outputs) tested.fill(slot, kPoison);
   for (const int32_t slot : use.inputs) {
     copy_to_card(slot, reference, tested, card);
-    if (use.outputs.contains(slot) && tested.dtype(slot) != DType::bf16) before[slot] = reference.numbers(slot);
+    if (use.outputs.contains(slot) && size_of(tested.dtype(slot)) > size_of(DType::bf16))
+      before[slot] = reference.numbers(slot);
   }
   reference.run(program.ops);
   tested.run(program.ops);

@@ -108,7 +108,7 @@ class StoredAdapters {
 
 class Merger {
  public:
-  Merger(ModelState::WeightSource base, const fs::path& folder) : base_(std::move(base)), stored_(folder) {}
+  Merger(WeightSource base, const fs::path& folder) : base_(std::move(base)), stored_(folder) {}
 
   void operator()(const Parameter& parameter, int64_t first, std::span<float> values) {
     base_(parameter, first, values);
@@ -147,7 +147,7 @@ class Merger {
     });
   }
 
-  ModelState::WeightSource base_;
+  WeightSource base_;
   StoredAdapters stored_;
   int64_t rank_ = stored_.config().rank;
   float scale_ = stored_.config().scale();
@@ -155,6 +155,10 @@ class Merger {
   std::string loaded_;               // the weight that gains left_ * right_, unless those are empty
   std::vector<float> left_, right_;  // [its rows, rank] and [rank, its columns]
 };
+
+WeightSource::Find stored_in(const WeightSource& base) {
+  return [base](const Parameter& parameter) { return base.stored(parameter); };
+}
 
 }  // namespace
 
@@ -212,9 +216,9 @@ uint64_t check_adapters(const Model& model, const fs::path& folder) {
       unused.size() > 1 ? fmt::format(" and {} more", unused.size() - 1) : "");
 }
 
-ModelState::WeightSource with_new_adapters(const Job& job, ModelState::WeightSource base) {
-  return [base = std::move(base), seed = job.config.train.seed, tables = vocab_tables(*job.model)](
-             const Parameter& parameter, int64_t first, std::span<float> values) {
+WeightSource with_new_adapters(const Job& job, const WeightSource& base) {
+  const auto read = [base, seed = job.config.train.seed, tables = vocab_tables(*job.model)](
+                        const Parameter& parameter, int64_t first, std::span<float> values) {
     if (parameter.use != Parameter::Use::adapter) return base(parameter, first, values);
     if (parameter.tokens.empty()) return initial_values(parameter, seed, first, values);
     const Parameter& table = parameter.name.starts_with(tables.head.layer()) ? tables.head : tables.embedding;
@@ -223,20 +227,20 @@ ModelState::WeightSource with_new_adapters(const Job& job, ModelState::WeightSou
       base(table, parameter.tokens[row] * width + column, part);
     });
   };
+  return {read, stored_in(base)};
 }
 
-ModelState::WeightSource with_stored_adapters(const Job& job, const ModelState::WeightSource& base,
-                                              const fs::path& folder) {
-  return [base, stored = StoredAdapters(folder), of_tokens = with_new_adapters(job, merge_adapters(base, folder))](
-             const Parameter& parameter, int64_t first, std::span<float> values) {
+WeightSource with_stored_adapters(const Job& job, const WeightSource& base, const fs::path& folder) {
+  const auto read = [base, stored = StoredAdapters(folder),
+                     of_tokens = with_new_adapters(job, merge_adapters(base, folder))](
+                        const Parameter& parameter, int64_t first, std::span<float> values) {
     if (parameter.use != Parameter::Use::adapter) return base(parameter, first, values);
     if (!parameter.tokens.empty()) return of_tokens(parameter, first, values);
     stored.require(parameter.name, parameter.shape).read(first, values);
   };
+  return {read, stored_in(base)};
 }
 
-ModelState::WeightSource merge_adapters(ModelState::WeightSource base, const fs::path& folder) {
-  return Merger(std::move(base), folder);
-}
+WeightSource merge_adapters(WeightSource base, const fs::path& folder) { return Merger(std::move(base), folder); }
 
 }  // namespace snug

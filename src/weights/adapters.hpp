@@ -17,13 +17,12 @@ uint64_t check_adapters(const Model& model, const fs::path& folder);
 
 // The next two sources give the job's adapters, and take every other parameter from `base`.
 // New adapters, which change nothing: B is zero, and the trainable token rows start as the base's.
-ModelState::WeightSource with_new_adapters(const Job& job, ModelState::WeightSource base);
+WeightSource with_new_adapters(const Job& job, const WeightSource& base);
 // The adapters in `folder`. Token rows that it lacks start as the base's.
-ModelState::WeightSource with_stored_adapters(const Job& job, const ModelState::WeightSource& base,
-                                              const fs::path& folder);
+WeightSource with_stored_adapters(const Job& job, const WeightSource& base, const fs::path& folder);
 
 // Adds scale * B * A of the adapters in `folder` to each adapted weight, in fp32, and puts their token rows into the
 // embedding and the head. It holds one layer's adapter at a time, and its bits depend on nothing but the files.
-ModelState::WeightSource merge_adapters(ModelState::WeightSource base, const fs::path& folder);
+WeightSource merge_adapters(WeightSource base, const fs::path& folder);
 
 }  // namespace snug

@@ -13,8 +13,8 @@ BaseModel BaseModel::of(const Job& job, uint64_t fingerprint) {
   } else if (base.path != from.path) {
     base.hub_id = from.name.substr(0, from.name.find('@'));
   }
-  if (base.hub_id.empty()) return {fs::weakly_canonical(fs::absolute(base.path)).string(), "", fingerprint};
-  return {base.hub_id, base.path.filename().string(), fingerprint};
+  if (base.hub_id.empty()) return {fs::weakly_canonical(fs::absolute(base.path)).string(), "", fingerprint, job.nf4};
+  return {base.hub_id, base.path.filename().string(), fingerprint, job.nf4};
 }
 
 void BaseModel::name_in(const fs::path& adapters) const {
@@ -24,6 +24,7 @@ void BaseModel::name_in(const fs::path& adapters) const {
   } else {
     base["commit"] = commit;
   }
+  if (nf4) base["nf4"] = {{"nested", nf4->is_nested}, {"skipped", nf4->skipped}};
   write_file(adapters / kBaseFile, base.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 

@@ -6,9 +6,10 @@
 namespace snug {
 
 struct BaseModel {
-  std::string name;    // a hub id, or a folder's absolute path
-  std::string commit;  // of a hub id
-  uint64_t fingerprint;
+  std::string name;      // a hub id, or a folder's absolute path
+  std::string commit;    // of a hub id
+  uint64_t fingerprint;  // of its weights as they are stored
+  std::optional<Nf4Settings> nf4;
 
   // model.from itself, or the base of its adapters if the job continues to train them.
   static BaseModel of(const Job& job, uint64_t fingerprint);

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/fingerprint.hpp"
 #include "weights/adapters.hpp"
+#include "weights/nf4.hpp"
 
 namespace snug {
 namespace {
@@ -30,15 +31,17 @@ void write_tensors(const Job& job, ModelState state, const ModelState::Tensors& 
   if (!job.world.is_first()) return state.read(tensors, nullptr);
   std::vector<TensorDeclaration> declarations;
   declarations.reserve(tensors.size());
-  for (const ModelState::Tensor& tensor : tensors) declarations.push_back({tensor.about.name, tensor.about.shape});
+  for (const ModelState::Tensor& tensor : tensors)
+    declarations.push_back(
+        {tensor.about.name, tensor.about.shape, tensor.span.dtype == DType::bytes ? DType::bytes : DType::f32});
   SafetensorsWriter writer(file, std::move(declarations));
   state.read(tensors, std::bind_front(&SafetensorsWriter::append, &writer));
   writer.finish();
 }
 
-ModelState::WeightSource tensors_in(const Job& job, const fs::path& file) {
-  return [file, stored = job.world.is_first() ? open_safetensors(file) : StoredTensors{}](
-             const Parameter& tensor, int64_t first, std::span<float> values) {
+WeightSource tensors_in(const fs::path& file, bool opens) {
+  return [file, stored = opens ? open_safetensors(file) : StoredTensors{}](const Parameter& tensor, int64_t first,
+                                                                           std::span<float> values) {
     const auto found = stored.find(tensor.name);
     if (found == stored.end() || found->second.shape != tensor.shape) {
       bad_input("{} does not hold this run's {}. Move its folder away.", file.string(), tensor.name);
@@ -48,7 +51,7 @@ ModelState::WeightSource tensors_in(const Job& job, const fs::path& file) {
 }
 
 void read_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file) {
-  state.write_from_first(tensors, tensors_in(job, file));
+  state.write_from_first(tensors, tensors_in(file, job.world.is_first()));
 }
 
 ModelFiles::ModelFiles(const Job& job, StartingWeights start, uint64_t start_fingerprint)
@@ -80,7 +83,7 @@ bool ModelFiles::write(ModelState state, const fs::path& folder, WeightFormat fo
 
 void ModelFiles::write_checkpoint(ModelState state, const fs::path& folder) const {
   if (!base_) {
-    write(state, folder, {});
+    write(state, folder, {job_.optimizer->dtype()});
     return;
   }
   write_adapters(state, folder);
@@ -106,7 +109,9 @@ bool ModelFiles::write_merged(const fs::path& adapters, const fs::path& file, We
     start_.source(parameter, first, values);
     seen = fingerprint(values.data(), static_cast<int64_t>(values.size_bytes()), seen);
   };
-  read_all(*job_.model, merge_adapters(read_start, adapters), std::bind_front(&WeightsWriter::append, &writer));
+  WeightSource start(read_start, [&](const Parameter& parameter) { return start_.source.stored(parameter); });
+  if (job_.nf4) start = through_nf4(start, *job_.model, *job_.nf4);
+  read_all(*job_.model, merge_adapters(start, adapters), std::bind_front(&WeightsWriter::append, &writer));
   if (const BaseModel& base = base_.value(); seen != base.fingerprint) {
     run_failed("the weights of {} were overwritten during the run. Put them back, and run the same command.",
                base.name);

@@ -8,10 +8,10 @@
 
 namespace snug {
 
-// In fp32, whatever their values.
+// In fp32, whatever their values, except for the codes of a compact state.
 void write_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file);
-// Only the first rank opens the file.
-ModelState::WeightSource tensors_in(const Job& job, const fs::path& file);
+// A rank that is never asked need not open the file.
+WeightSource tensors_in(const fs::path& file, bool opens);
 void read_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file);
 
 class ModelFiles {
@@ -22,7 +22,7 @@ class ModelFiles {
   // The weights, config.json and the side files. Weights that are not finite fail the run. Adapters are merged into the
   // starting weights, and also stand alone in adapter/. Returns whether the weights lost nothing to rounding.
   bool write(ModelState state, const fs::path& folder, WeightFormat format) const;
-  // The same in fp32, but adapters take the place of the weights, and name their base.
+  // The same in the dtype of the master weights, but adapters take the place of the weights, and name their base.
   void write_checkpoint(ModelState state, const fs::path& folder) const;
 
  private:

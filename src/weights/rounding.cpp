@@ -1,7 +1,6 @@
 #include "weights/rounding.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "base/error.hpp"
@@ -15,13 +14,6 @@ std::vector<TensorDeclaration> declare(const std::vector<Parameter>& tensors, DT
   declarations.reserve(tensors.size());
   for (const Parameter& tensor : tensors) declarations.push_back({tensor.name, tensor.shape, dtype});
   return declarations;
-}
-
-// Rounds away from zero with a probability of the 16 dropped bits' value over 2^16.
-float round_stochastically(float value, uint64_t random) {
-  constexpr uint32_t kDropped = 0xffff;
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + (static_cast<uint32_t>(random) & kDropped)) &
-                              ~kDropped);
 }
 
 void require_finite(std::span<const float> values) {

@@ -4,6 +4,7 @@
 // where they began. Stochastic rounding keeps each weight's expected value, and with it the model's loss.
 #pragma once
 
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,13 @@
 namespace snug {
 
 enum class Rounding { stochastic, nearest };
+
+// Rounds away from zero with a probability of the 16 dropped bits' value over 2^16.
+inline float round_stochastically(float value, uint64_t random) {
+  constexpr uint32_t kDropped = 0xffff;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + (static_cast<uint32_t>(random) & kDropped)) &
+                              ~kDropped);
+}
 
 struct WeightFormat {
   DType dtype = DType::f32;

@@ -13,6 +13,7 @@
 #include "job/ranks.hpp"
 #include "store/checkpoint.hpp"
 #include "weights/adapters.hpp"
+#include "weights/nf4.hpp"
 
 namespace snug {
 namespace {
@@ -32,7 +33,7 @@ bool hold_the_same(const StoredTensor& first, const StoredTensor& second) {
 }
 
 // Takes the parameter's tensor out of `stored`, with any copies of it under its other names.
-StoredTensor take_tensor(const Model& model, const ModelFolder& folder, const Parameter& parameter,
+StoredWeight take_weight(const Model& model, const ModelFolder& folder, const Parameter& parameter,
                          StoredTensors& stored) {
   std::optional<StoredTensor> found;
   for (const std::string& name : model.stored_names(parameter.name)) {
@@ -50,12 +51,14 @@ StoredTensor take_tensor(const Model& model, const ModelFolder& folder, const Pa
     bad_input("{}: the weights have no tensor {}, which config.json calls for. Are both from the same model?",
               folder.path().string(), parameter.name);
   }
-  if (found->shape != parameter.shape) {
+  StoredWeight weight{*found, StoredNf4::take(*found, stored)};
+  std::vector<int64_t> shape = weight.nf4 ? weight.nf4->shape() : found->shape;
+  if (weight.nf4 && parameter.inputs_first) std::swap(shape[0], shape[1]);
+  if (shape != parameter.shape) {
     bad_input("{}: {} has the shape [{}], and config.json calls for [{}]. Are both from the same model?",
-              found->file->path().string(), found->name, fmt::join(found->shape, ", "),
-              fmt::join(parameter.shape, ", "));
+              found->file->path().string(), found->name, fmt::join(shape, ", "), fmt::join(parameter.shape, ", "));
   }
-  return *found;
+  return weight;
 }
 
 void read_finite(const StoredTensor& tensor, int64_t first, std::span<float> values) {
@@ -68,22 +71,30 @@ void read_finite(const StoredTensor& tensor, int64_t first, std::span<float> val
 
 StartingWeights weights_in_files(const Model& model, const ModelFolder& folder) {
   StoredTensors stored = folder.open_weights();
-  StoredTensors chosen;
+  const auto chosen = std::make_shared<std::map<std::string, StoredWeight>>();
   for (const Parameter& parameter : parameters_of(model)) {
-    chosen.emplace(parameter.name, take_tensor(model, folder, parameter, stored));
+    chosen->emplace(parameter.name, take_weight(model, folder, parameter, stored));
   }
   std::erase_if(stored, [&](const auto& entry) { return model.is_leftover(entry.first); });
   if (!stored.empty()) {
     log::warn("{} holds tensors that the model does not use: {}{}", folder.path().string(), stored.begin()->first,
               stored.size() > 1 ? fmt::format(" and {} more", stored.size() - 1) : "");
   }
-  const bool is_bf16 = std::all_of(chosen.begin(), chosen.end(), [](const auto& entry) {
-    return entry.second.shape.size() < 2 || entry.second.dtype == "BF16";
+  const bool is_bf16 = std::all_of(chosen->begin(), chosen->end(), [](const auto& entry) {
+    const auto& [tensor, nf4] = entry.second;
+    return tensor.shape.size() < 2 || tensor.dtype == "BF16" || nf4;
   });
-  return {[chosen](const Parameter& parameter, int64_t first, std::span<float> values) {
-            read_finite(chosen.at(parameter.name), first, values);
-          },
-          is_bf16 ? DType::bf16 : DType::f32};
+  const auto read = [chosen, reader = Nf4Reader()](const Parameter& parameter, int64_t first,
+                                                   std::span<float> values) mutable {
+    const StoredWeight& weight = chosen->at(parameter.name);
+    if (!weight.nf4) return read_finite(weight.tensor, first, values);
+    reader.read(parameter, weight.nf4->layout(), std::bind_front(&StoredNf4::read, &*weight.nf4), first, values);
+  };
+  const auto find = [chosen](const Parameter& parameter) {
+    const auto found = chosen->find(parameter.name);
+    return found == chosen->end() ? nullptr : &found->second;
+  };
+  return {{read, find}, is_bf16 ? DType::bf16 : DType::f32};
 }
 
 void require_whole(const fs::path& folder) {
@@ -114,7 +125,8 @@ StartingWeights open_weights(const Model& model, const ModelFolder& folder, cons
   if (!folder.holds_adapters()) return weights_in_files(model, folder);
   check_adapters(model, path);
   const StartingWeights base = open_base(model, path, adapting);
-  return {merge_adapters(base.source, path), base.dtype};
+  const std::optional<Nf4Settings> nf4 = nf4_of_base(path);
+  return {merge_adapters(nf4 ? through_nf4(base.source, model, *nf4) : base.source, path), base.dtype};
 }
 
 }  // namespace
@@ -142,12 +154,11 @@ StartingWeights starting_weights(const Job& job) {
   return {with_stored_adapters(job, base.source, path), base.dtype};
 }
 
-void read_all(const Model& model, const ModelState::WeightSource& source, const ModelState::Sink& sink) {
-  constexpr int64_t kPiece = 1 << 18;  // fingerprints depend on it
+void read_all(const Model& model, const WeightSource& source, const ModelState::Sink& sink) {
   std::vector<float> piece;
   for (const Parameter& parameter : parameters_of(model)) {
-    for (int64_t first = 0; first < parameter.elements(); first += kPiece) {
-      piece.resize(std::min(kPiece, parameter.elements() - first));
+    for (int64_t first = 0; first < parameter.elements(); first += kSourcePiece) {
+      piece.resize(std::min(kSourcePiece, parameter.elements() - first));
       source(parameter, first, piece);
       sink(piece);
     }

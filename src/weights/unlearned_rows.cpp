@@ -35,8 +35,8 @@ struct Probe {
 
 }  // namespace
 
-std::vector<RowTraits> judge_rows(const Parameter& table, const ModelState::WeightSource& source,
-                                  std::vector<int32_t> ids, int threads) {
+std::vector<RowTraits> judge_rows(const Parameter& table, const WeightSource& source, std::vector<int32_t> ids,
+                                  int threads) {
   if (ids.empty()) return {};
   const int64_t vocab = table.shape[0], width = table.shape[1], judged = std::ssize(ids);
   for (int64_t row = 0; row < kTypicalRows; ++row) {

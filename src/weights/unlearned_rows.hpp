@@ -15,7 +15,7 @@ struct RowTraits {
 };
 
 // One for each id. It reads the table once, a piece at a time.
-std::vector<RowTraits> judge_rows(const Parameter& table, const ModelState::WeightSource& source,
-                                  std::vector<int32_t> ids, int threads);
+std::vector<RowTraits> judge_rows(const Parameter& table, const WeightSource& source, std::vector<int32_t> ids,
+                                  int threads);
 
 }  // namespace snug

@@ -114,7 +114,7 @@ TEST(Targets, AFrozenWeightTakesTwoBytesAndNeverGoesToTheHost) {
     }
     EXPECT_NEAR(shares[static_cast<size_t>(Space::device)], on_device, 1e-4);
     EXPECT_NEAR(shares[static_cast<size_t>(Space::pinned)], pinned, 1e-4);
-    EXPECT_LE(total(bus_traffic(plan).to_host), 4 * 41'943'040 + kKiB);
+    EXPECT_LE(total(traffic_of(plan).to_host), 4 * 41'943'040 + kKiB);
     EXPECT_EQ(std::count(plan.parts.begin(), plan.parts.end(), "embedding, backward"), 0);
   }
 }
@@ -171,7 +171,7 @@ TEST(Targets, WeightsCrossTheBusNoMoreOftenWithMoreMicroBatches) {
     const auto weight_bytes = [&](int64_t micro_batches) {
       const Request request = Workload{kGpt2Xl, micro_batches}.request();
       const Choice choice = PolicyFinder(request).fastest_that_fits({1, {}, offload}, {12 * kGiB}).value();
-      return bus_traffic(choice.plan).to_device[static_cast<size_t>(Kind::weights)];
+      return traffic_of(choice.plan).to_device[static_cast<size_t>(Kind::weights)];
     };
     EXPECT_EQ(weight_bytes(64), weight_bytes(1));
   }

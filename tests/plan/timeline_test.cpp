@@ -68,7 +68,7 @@ TEST(Timeline, FollowsThePackedPlansOwnWaits) {
     const Timeline timeline = timeline_of(plan, request.rates());
     SCOPED_TRACE(testing::Message() << row.card << " in " << timeline.seconds << " s");
     const double replayed = replayed_seconds(plan, request.rates());
-    const bool offloads = total(bus_traffic(plan).to_device) > kMiB;
+    const bool offloads = total(traffic_of(plan).to_device) > kMiB;
     EXPECT_NEAR(
         timeline.seconds / with_price_of_offload(replayed, offloads ? plan.host_bytes() : 0, request.rates().device), 1,
         0.05);
@@ -82,7 +82,7 @@ TEST(Timeline, ActivationsLeaveAndReturnInTurn) {
   const Workload workload{.sizes = {6, 1024, 16, 1024, 1024}, .batch_size = 64, .card = find_card("h100")};
   const Request request = workload.request();
   const Plan plan = draft_plan(request, {.micro_batch = 4, .offloads_activations = std::vector(8, true)});
-  const Traffic traffic = bus_traffic(plan);
+  const Traffic traffic = traffic_of(plan);
   const double on_the_bus = static_cast<double>(total(traffic.to_host) + total(traffic.to_device)) / 50e9;
   EXPECT_NEAR(timeline_of(plan, request.rates()).seconds / on_the_bus, 1, 0.05);
 }

@@ -37,7 +37,7 @@ DecoderSpec llama_of(const ModelSizes& sizes, int64_t kv_heads, int64_t inner) {
 Request Workload::request() const {
   Config config;
   config.optimizer.name = optimizer;
-  const std::shared_ptr<Optimizer> rule = make_optimizer(config.optimizer);
+  const std::shared_ptr<Optimizer> rule = make_optimizer(config.optimizer, 1);
   Target host = cpu_target(4);
   Target target = on_cuda ? cuda_target(card != nullptr ? card->architecture : 80) : host;
   if (on_cuda && card != nullptr) std::tie(target.rates, host.rates) = std::pair(card->rates.device, card->rates.host);

@@ -25,10 +25,10 @@ class EngineTest : public ::testing::TestWithParam<bool> {
     }
   }
 
-  std::unique_ptr<Engine> start(int64_t micro_batch, const ModelState::WeightSource& weights = nullptr) {
+  std::unique_ptr<Engine> start(int64_t micro_batch, const std::optional<WeightSource>& weights = {}) {
     Device& device = GetParam() ? *cuda_for_tests().device : *cpu_;
     auto engine = std::make_unique<Engine>(job_, make_plan(job_.request(device.info().target), {micro_batch}), device);
-    engine->state().set_weights(weights ? weights : starting_weights(job_).source);
+    engine->state().set_weights(weights ? *weights : starting_weights(job_).source);
     return engine;
   }
 
@@ -128,7 +128,7 @@ TEST_P(EngineTest, StepsThatOverlapGiveTheSameBits) {
 // A batch without targets is finite however large the logits are, and its step would decay the weights.
 TEST_P(EngineTest, AStepBehindOneThatIsNotFiniteLeavesTheWeights) {
   job_.config.optimizer.weight_decay = 0.1;
-  job_.optimizer = make_optimizer(job_.config.optimizer);
+  job_.optimizer = make_optimizer(job_.config.optimizer, 1);
   const auto engine = start(3, [&](const Parameter& parameter, int64_t first, std::span<float> values) {
     initial_values(parameter, 1, first, values);
     if (parameter.name == "transformer.ln_f.weight") std::fill(values.begin(), values.end(), 1e25f);

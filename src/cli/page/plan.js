@@ -2,7 +2,8 @@
 
 const plan = JSON.parse(document.getElementById("data").textContent);
 const summary = plan.summary;
-const SPACES = ["device", "pinned", "pageable"];
+const SPACES = ["device", "pinned", "pageable", "disk", "files"];
+const TIERS = { device: "device", pinned: "host", pageable: "host" };
 
 const buffers = plan.buffers.map(([name, shape, kind, space, offset, bytes, footprint, first, last]) => ({
   name, shape, offset, bytes, footprint, first, last,
@@ -52,7 +53,7 @@ function liveBytes(some) {
 }
 
 function makeView(name, budget) {
-  const own = buffers.filter((buffer) => (buffer.space === "device") === (name === "device"));
+  const own = buffers.filter((buffer) => TIERS[buffer.space] === name);
   return {
     name, budget,
     bytes: summary[`${name}_bytes`],

@@ -15,14 +15,14 @@ class GraphCache {
  public:
   explicit GraphCache(const Request& request) : request_(request) {}
 
-  // This rank's graph, with the ops that the policy recomputes.
+  // This rank's graph, with the ops that the policy recomputes, and in its tiles.
   std::shared_ptr<const VisitedGraph> graph(int64_t sequences, Mode mode, const Policy& policy);
   // The same for all of the request's graphs. Call graph() first.
   const std::vector<ParameterGroup>& groups() const { return groups_; }
 
  private:
   struct Key {
-    int64_t sequences, vocab_rows;
+    int64_t sequences, vocab_rows, mlp_tiles;
     Mode mode;
     std::vector<Recompute> recompute;
     bool keeps_fp8_weights;

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "base/units.hpp"
 #include "plan/passes/lifetimes.hpp"
 
 namespace snug {
@@ -12,7 +13,7 @@ namespace {
 struct Box {
   int32_t buffer;
   int first, last;
-  int64_t bytes;
+  int64_t bytes, alignment;
   int64_t offset = 0;
   double priority = 0;
 
@@ -32,7 +33,8 @@ struct Window {
     const int64_t before = box.offset;
     for (; passed < placed.size() && placed[passed].offset < box.end(); ++passed) {
       const Box& other = placed[passed];
-      if (other.first <= box.last && box.first <= other.last) box.offset = std::max(box.offset, other.end());
+      if (other.first <= box.last && box.first <= other.last)
+        box.offset = std::max(box.offset, round_up(other.end(), box.alignment));
     }
     return box.offset != before;
   }
@@ -82,7 +84,8 @@ int64_t pack_space(Plan& plan, Space space) {
     if (buffer.persistent) {
       persistent.push_back(&buffer);
     } else {
-      boxes.push_back({static_cast<int32_t>(id), buffer.first_use, buffer.last_use, buffer.footprint()});
+      boxes.push_back(
+          {static_cast<int32_t>(id), buffer.first_use, buffer.last_use, buffer.footprint(), buffer.alignment()});
     }
   }
   // The system may pin only the start of the arena, so the batch and the totals, which every step copies, go first.
@@ -92,6 +95,7 @@ int64_t pack_space(Plan& plan, Space space) {
                      [&](const Buffer* a, const Buffer* b) { return rank(a) < rank(b); });
   }
   for (Buffer* buffer : persistent) buffer->offset = std::exchange(base, base + buffer->footprint());
+  for (const Box& box : boxes) base = round_up(base, box.alignment);
 
   const int64_t least = peak_live_bytes(plan, space);
   int64_t best = std::numeric_limits<int64_t>::max();

@@ -10,14 +10,19 @@
 namespace snug {
 namespace {
 
+bool keeps_results(const Op& op, Recompute recompute) {
+  if (recompute == Recompute::cheap) return matmul_flops(op) > 0;
+  return recompute == Recompute::none ||
+         (recompute == Recompute::all_but_attention && kind_of(op) == OpKind::attention);
+}
+
 class StageRewriter {
  public:
   StageRewriter(Graph& graph, Stage& stage, Recompute recompute, bool keeps_fp8_weights)
       : graph_(graph), stage_(stage) {
     for (Op& whole : stage.forward) {
       Op& op = recompute == Recompute::cheap ? without_matmul(whole) : whole;
-      const bool is_kept = recompute == Recompute::none || (recompute == Recompute::cheap && matmul_flops(op) > 0);
-      if (quantizes_a_weight(op, graph) ? keeps_fp8_weights : is_kept) continue;
+      if (quantizes_a_weight(op, graph) ? keeps_fp8_weights : keeps_results(op, recompute)) continue;
       const Span* maximum = maximum_operands(op).maximum;  // four bytes, which are always kept
       for (const auto& operand : operands(op)) {
         if (operand.writes() && &operand.span() != maximum) dropped_[operand.span().buffer].producers.push_back(&op);

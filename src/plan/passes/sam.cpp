@@ -5,15 +5,22 @@
 namespace snug {
 namespace {
 
+bool ascends_into_copy(const GroupBuffers& kept) {
+  return kept.master && kept.weight_copy() && kept.placement.state.tier != Tier::disk;
+}
+
 Span ascend(PlanWriter& writer, const GroupBuffers& kept, const Span& gradient, const PerTier<Span>& totals) {
   const Request& request = writer.request();
   Home home = kept.placement.state;
+  home.tier = kept.placement.update_tier();
+  const Span slope = move_to(writer, kept.group, gradient, home),
+             master = move_to(writer, kept.group, kept.master, home);
   home.dtype = request.targets.device.dtype;
-  Span ascended = kept.weight_copy();
+  Span ascended = ascends_into_copy(kept) ? kept.weights : Span{};
   if (!ascended) ascended = writer.add_buffer(buffer_for(writer, kept.group, "ascended weights", Kind::weights, home));
-  writer.emit(op::Ascend<>{kept.master.elements(), request.ascent.value().rho, totals[home.tier], gradient, kept.master,
-                           ascended},
-              home.tier == Tier::host ? Stream::host_staging : Stream::compute);
+  writer.emit(
+      op::Ascend<>{kept.master.elements(), request.ascent.value().rho, totals[home.tier], slope, master, ascended},
+      home.tier == Tier::host ? Stream::host_staging : Stream::compute);
   return ascended;
 }
 
@@ -54,7 +61,7 @@ PassBuffers sam_second_pass(PlanWriter& writer, const std::vector<GroupBuffers>&
 
 void restore_weight_copies(PlanWriter& writer, const std::vector<GroupBuffers>& groups) {
   for (const GroupBuffers& kept : groups) {
-    if (kept.master) move_to(writer, kept.group, kept.master, kept.placement.weights, kept.weights);
+    if (ascends_into_copy(kept)) move_to(writer, kept.group, kept.master, kept.placement.weights, kept.weights);
   }
 }
 

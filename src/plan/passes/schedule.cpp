@@ -74,6 +74,8 @@ class Scheduler {
     plan_.buffers.reserve((request_.ascent ? 2 : 1) * kBuffersPerStorage * graph_->storages.size());
     plan_.rank = request_.rank;
     plan_.vocab_rows = request_.vocab_rows_under(policy_);
+    plan_.mlp_tiles = policy_.mlp_tiles;
+    plan_.file_dtype = request_.file_dtype.value_or(plan_.file_dtype);
     plan_.batch = {{}, request_.batch_size, micro_batch, request_.length};
     int64_t totals = sizeof(StepTotals) / sizeof(double);
     for (const Storage& storage : graph_->storages) {
@@ -252,7 +254,7 @@ class Scheduler {
   // The host gets a copy only if it updates something.
   PerTier<Span> on_each_tier(const Span& on_device, const char* name, Stream stream) {
     const auto is_updated_on_host = [](const GroupBuffers& kept) {
-      return kept.master && kept.placement.state.tier == Tier::host;
+      return kept.master && kept.placement.update_tier() == Tier::host;
     };
     if (std::none_of(plan_.groups.begin(), plan_.groups.end(), is_updated_on_host)) return {on_device, {}};
     const Span copy = add_like(on_device, name, Space::pinned);

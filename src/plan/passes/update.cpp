@@ -4,10 +4,15 @@
 // directions at most, which in bf16 are no larger than the one fp32 gradient that the backward pass held.
 #include "plan/passes/update.hpp"
 
+#include "base/units.hpp"
+#include "plan/placement/disk_stager.hpp"
 #include "plan/placement/mover.hpp"
 
 namespace snug {
 namespace {
+
+// For the update of a group on disk.
+constexpr int64_t kLeastParts = 8, kLargestPart = int64_t{1} << 24;
 
 class UpdateWriter {
  public:
@@ -41,7 +46,8 @@ class UpdateWriter {
   // Groups on which the ranks run Newton-Schulz at the same time, one each, or one group that does not need it.
   using UpdateSet = std::vector<Update>;
 
-  static Tier tier_of_state(const GroupBuffers& kept) { return kept.placement.state.tier; }
+  static Tier update_tier(const GroupBuffers& kept) { return kept.placement.update_tier(); }
+  static bool is_on_disk(const GroupBuffers& kept) { return kept.placement.state.tier == Tier::disk; }
   bool needs_whole_matrices(const UpdateSet& set) const {
     return optimizer_.needs_whole_matrices(set.front().kept->group);
   }
@@ -69,7 +75,7 @@ class UpdateWriter {
 
   void start_on_host(UpdateSet& set) {
     for (auto& [kept, on_host] : set) {
-      if (on_host || tier_of_state(*kept) != Tier::host) continue;
+      if (on_host || update_tier(*kept) != Tier::host) continue;
       on_host = add_direction(*kept, Tier::host);
       emit(*kept, optimizer_.direction(kept->group, operands_of(*kept, on_host)));
     }
@@ -122,21 +128,34 @@ class UpdateWriter {
   }
 
   void finish(const GroupBuffers& kept, const Span& direction) {
-    emit(kept, optimizer_.update(kept.group, operands_of(kept, direction)));
+    const Optimizer::Operands whole = operands_of(kept, direction);
+    if (!is_on_disk(kept) || !optimizer_.is_elementwise(kept.group))
+      return emit(kept, optimizer_.update(kept.group, whole));
+    // In parts, which keeps the host's buffers small, and the disk busy while the host computes.
+    const int64_t size = std::min(round_up(ceil_div(kept.range.count, kLeastParts), kDiskAlignment), kLargestPart);
+    std::vector<Op> ops;
+    for (int64_t first = 0; first < kept.range.count; first += size) {
+      Optimizer::Operands part = whole;
+      part.range = {kept.range.first + first, std::min(size, kept.range.count - first)};
+      for (Span* span : {&part.gradient, &part.master}) *span = span->slice(first, part.range.count);
+      for (Span& span : part.state) span = span.slice(first, part.range.count);
+      for (const Op& op : optimizer_.update(kept.group, part)) ops.push_back(op);
+    }
+    emit(kept, ops);
   }
 
   Optimizer::Operands operands_of(const GroupBuffers& kept, const Span& direction) {
     const auto temporary = [this, &kept](const char* name, int64_t elements) {
-      return writer_.add_buffer(
-          {kept.group.name + " " + name, Kind::scratch, DType::f32, 1, elements, writer_.buffer(kept.master).space});
+      return writer_.add_buffer({kept.group.name + " " + name, Kind::scratch, DType::f32, 1, elements,
+                                 update_tier(kept) == Tier::host ? Space::pageable : Space::device});
     };
     return {.range = kept.range,
             .is_shared = !kept.bounds.empty(),
-            .scalars = scalars_[tier_of_state(kept)],
-            .totals = totals_[tier_of_state(kept)],
+            .scalars = scalars_[update_tier(kept)],
+            .totals = totals_[update_tier(kept)],
             .gradient = kept.gradient,
             .master = kept.master,
-            .rounded = kept.weight_copy(),
+            .rounded = is_on_disk(kept) ? Span{} : kept.weight_copy(),
             .direction = direction,
             .state = kept.state,
             .temporary = temporary};
@@ -144,8 +163,9 @@ class UpdateWriter {
 
   // Where the group's state is.
   void emit(const GroupBuffers& kept, const std::vector<Op>& ops) {
+    if (is_on_disk(kept)) return write_through_host(writer_, kept, ops);
     for (const Op& op : ops)
-      writer_.emit(Op(op), tier_of_state(kept) == Tier::host ? Stream::host_update : Stream::compute);
+      writer_.emit(Op(op), update_tier(kept) == Tier::host ? Stream::host_update : Stream::compute);
   }
 
   PlanWriter& writer_;

@@ -59,6 +59,11 @@ void PlanWriter::emit(Op&& op, Stream stream) {
       if (stream == Stream::network) hold_through_next_visit(*scratch);
     }
   }
+  if (const auto* copy = std::get_if<op::Copy<>>(&op)) {
+    Buffer &from = plan_.buffers[copy->from.buffer], &to = plan_.buffers[copy->to.buffer];
+    from.meets_disk |= to.space == Space::disk;
+    to.meets_disk |= from.space == Space::disk;
+  }
   if (tier == Tier::device && is_collective(op)) stream = Stream::network;
   if (is_synchronous_) stream = tier == Tier::host ? Stream::caller : Stream::compute;
   if (keeps_instructions()) return append({op, stream, part_});

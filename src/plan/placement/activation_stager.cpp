@@ -14,6 +14,11 @@ bool ActivationStager::is_offloaded(int32_t id) const {
   return source.backward ? policy_.offloads_activation_gradients : policy_.is_offloaded(source.stage);
 }
 
+bool ActivationStager::is_on_disk(int32_t id) const {
+  const Visit& source = graph_.visits[graph_.uses[id].first];
+  return !source.backward && policy_.is_on_disk(source.stage);
+}
+
 Span ActivationStager::add_buffer(int32_t id, Space space, int64_t slots, const char* suffix) {
   const Storage& storage = graph_.storages[id];
   Span span = writer_.add_buffer({writer_.name({storage.name, suffix}),
@@ -44,19 +49,29 @@ Span ActivationStager::bind(int32_t id) {
 
 void ActivationStager::fetch(int32_t id) {
   const Activation& activation = activations_[id];
-  const Span landing = uses_staging_buffer() ? add_buffer(id, Space::device, 1, " (arriving)") : activation.on_device;
-  writer_.emit(op::Copy<>{activation.on_host, landing}, Stream::upload);
-  if (!writer_.is_synchronous()) writer_.hold_from(previous_first_instruction_, landing);
-  if (uses_staging_buffer()) writer_.emit(op::Copy<>{landing, activation.on_device});
+  Span from = activation.offloaded;
+  const auto copy_to = [&](const Span& to) {
+    writer_.emit(op::Copy<>{from, to}, writer_.buffer(from).space == Space::disk ? Stream::disk : Stream::upload);
+    if (!writer_.is_synchronous()) writer_.hold_from(previous_first_instruction_, to);
+    from = to;
+  };
+  if (is_on_disk(id) && !writer_.request().disk_reaches_device()) copy_to(add_buffer(id, Space::pinned, 1, " (read)"));
+  copy_to(uses_staging_buffer() ? add_buffer(id, Space::device, 1, " (arriving)") : activation.on_device);
+  if (uses_staging_buffer()) writer_.emit(op::Copy<>{from, activation.on_device});
 }
 
 void ActivationStager::offload(int32_t id) {
   Activation& activation = activations_[id];
-  activation.on_host = add_buffer(id, Space::pinned, count_);
-  const Span leaving = uses_staging_buffer() ? add_buffer(id, Space::device, 1, " (leaving)") : activation.on_device;
-  if (uses_staging_buffer()) writer_.emit(op::Copy<>{activation.on_device, leaving});
-  writer_.emit(op::Copy<>{leaving, activation.on_host}, Stream::download);
-  writer_.hold_through_next_visit(leaving);
+  activation.offloaded = add_buffer(id, is_on_disk(id) ? Space::disk : Space::pinned, count_);
+  Span from = uses_staging_buffer() ? add_buffer(id, Space::device, 1, " (leaving)") : activation.on_device;
+  const auto copy_to = [&](const Span& to) {
+    writer_.emit(op::Copy<>{from, to}, writer_.buffer(to).space == Space::disk ? Stream::disk : Stream::download);
+    writer_.hold_through_next_visit(std::exchange(from, to));
+  };
+  if (uses_staging_buffer()) writer_.emit(op::Copy<>{activation.on_device, from});
+  if (is_on_disk(id) && !writer_.request().disk_reaches_device())
+    copy_to(add_buffer(id, Space::pinned, 1, " (to write)"));
+  copy_to(activation.offloaded);
 }
 
 void ActivationStager::end_visit() {

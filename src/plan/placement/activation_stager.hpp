@@ -7,7 +7,7 @@
 namespace snug {
 
 // Places the activations of `count` micro-batches of one size, which go through each stage together. An activation that
-// a later visit needs has a slot for each micro-batch: on the device or, if it is offloaded, on the host.
+// a later visit needs has a slot for each micro-batch: on the device or, if it is offloaded, on the host or the disk.
 class ActivationStager {
  public:
   ActivationStager(PlanWriter& writer, const Policy& policy, const VisitedGraph& graph, int64_t count);
@@ -20,7 +20,7 @@ class ActivationStager {
 
  private:
   struct Activation {
-    Span on_host, on_device;
+    Span offloaded, on_device;
     int present_in = -1;  // the visit for which an offloaded activation has been fetched or written
   };
 
@@ -29,6 +29,7 @@ class ActivationStager {
   // trip to the host.
   bool stays_between(int visit, int later) const { return later - visit <= (count_ == 1 ? 1 : 0); }
   bool is_offloaded(int32_t storage) const;
+  bool is_on_disk(int32_t storage) const;
   void fetch(int32_t storage);
   void offload(int32_t storage);
   // In a loop, a copy to or from the host gets a buffer of its own. The next micro-batch's copy can then run while

@@ -11,7 +11,7 @@ Buffer buffer_for(const PlanWriter& writer, const ParameterGroup& group, const c
           .dtype = home.dtype,
           .rows = 1,
           .columns = group.elements / (home.is_sharded ? writer.request().rank.count : 1),
-          .space = PerTier<Space>{Space::device, Space::pinned}[home.tier],
+          .space = std::array{Space::device, Space::pinned, Space::disk, Space::files}[static_cast<size_t>(home.tier)],
           .is_shard = home.is_sharded};
 }
 
@@ -27,10 +27,16 @@ Span move_to(PlanWriter& writer, const ParameterGroup& group, Span from, const H
   // for the hop.
   const auto hop = [&](const Op& op, Stream stream, const Span& result) {
     writer.emit(Op(op), stream);
-    if (!writer.buffer(from).persistent) writer.hold_through_next_visit(from);
+    if (!writer.buffer(from).persistent && stream != Stream::compute) writer.hold_through_next_visit(from);
     from = result;
   };
 
+  const bool needs_staging = !writer.request().disk_reaches_device();
+  if (is_on_disk(at.tier) && at != to) {
+    at.tier = needs_staging || to.tier != Tier::device ? Tier::host : Tier::device;
+    const Span read = next();
+    hop(op::Copy<>{from, read}, Stream::disk, read);
+  }
   // A gradient's shard holds the sum so far. It is copied into its own range of a zeroed whole gradient, so that the
   // next reduce-scatter includes it.
   if (kind == Kind::gradients && at.is_sharded && !to.is_sharded) {
@@ -41,16 +47,24 @@ Span move_to(PlanWriter& writer, const ParameterGroup& group, Span from, const H
   }
   if (std::exchange(at.dtype, to.dtype) != to.dtype) {
     const Span converted = next();
-    hop(op::Convert<>{from.elements(), from, converted}, at.tier == Tier::host ? Stream::host_staging : Stream::compute,
-        converted);
+    const bool is_rounded_sum = kind == Kind::gradients && to.dtype == DType::bf16;
+    hop(is_rounded_sum ? Op(op::RoundGradient<>{from.elements(), from, converted})
+                       : op::Convert<>{from.elements(), from, converted},
+        at.tier == Tier::host ? Stream::host_staging : Stream::compute, converted);
   }
   if (to.is_sharded && !std::exchange(at.is_sharded, true)) {
     const Span part = next();
     hop(op::ReduceScatter<>{from, part}, Stream::network, part);
   }
+  if (to.tier == Tier::disk && at.tier == Tier::device && needs_staging) {
+    at.tier = Tier::host;
+    const Span staged = next();
+    hop(op::Copy<>{from, staged}, Stream::download, staged);
+  }
   if (std::exchange(at.tier, to.tier) != to.tier) {
     const Span copy = next();
-    hop(op::Copy<>{from, copy}, to.tier == Tier::device ? Stream::upload : Stream::download, copy);
+    hop(op::Copy<>{from, copy},
+        std::array{Stream::upload, Stream::download, Stream::disk}.at(static_cast<size_t>(to.tier)), copy);
   }
   if (std::exchange(at.is_sharded, to.is_sharded) != to.is_sharded) {
     const Span whole = next();

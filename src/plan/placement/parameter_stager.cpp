@@ -54,27 +54,34 @@ void ParameterStager::before_visit(size_t visit) {
     };
     const GroupBuffers& kept = groups_[residency.group];
     const Home& home = residency.is_gradient ? kept.placement.gradient : kept.placement.weights;
-    const DType dtype = residency.is_gradient ? home.dtype : writer_.request().targets.device.dtype;
-    // The host converts one stage further ahead, so that the upload need not wait for it.
+    // It travels in the narrower of its two dtypes, and is widened only when its turn has come.
+    const DType dtype =
+        std::min(home.dtype, dtype_in_use(residency), [](DType a, DType b) { return size_of(a) < size_of(b); });
+    // The host converts, or reads from disk, one stage further ahead, so that the upload need not wait for it.
     if (is_due(prefetch_ > 0 ? prefetch_ + 1 : 0)) {
-      span = move_to(writer_, kept.group, source_of(residency), {home.tier, home.is_sharded, dtype});
+      const Tier tier = writer_.request().disk_reaches_device() ? home.tier : std::min(home.tier, Tier::host);
+      span = move_to(writer_, kept.group, source_of(residency), {tier, home.is_sharded, dtype});
     }
     if (is_due(prefetch_)) span = move_to(writer_, kept.group, span, {.dtype = dtype});
     if (residency.first == visit) begin(residency, span);
   }
 }
 
+DType ParameterStager::dtype_in_use(const Residency& residency) const {
+  return residency.is_gradient ? DType::f32
+                               : groups_[residency.group].group.dtype_on(writer_.request().targets.device.dtype);
+}
+
 void ParameterStager::begin(const Residency& residency, const Span& fetched) {
   const GroupBuffers& kept = groups_[residency.group];
+  const Home in_use{.dtype = dtype_in_use(residency)};
   Span& current = residency.is_gradient ? in_use_[residency.group].gradient : in_use_[residency.group].weights;
   if (is_fetched(residency)) {
-    current = fetched;
+    current = move_to(writer_, kept.group, fetched, in_use);
   } else if (residency.is_gradient && wave_.is_first) {
-    const Home& home = kept.placement.gradient;
-    current =
-        home.is_whole_on_device()
-            ? source_of(residency)
-            : writer_.add_buffer(buffer_for(writer_, kept.group, "gradient", Kind::gradients, {.dtype = home.dtype}));
+    current = kept.placement.gradient == in_use
+                  ? source_of(residency)
+                  : writer_.add_buffer(buffer_for(writer_, kept.group, "gradient", Kind::gradients, in_use));
     zeroing_.start(writer_, residency.group, current, wave_.repeats_ops);
   }
 }

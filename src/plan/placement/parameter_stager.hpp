@@ -42,6 +42,7 @@ class ParameterStager {
 
   Span source_of(const Residency& residency);
   bool is_fetched(const Residency& residency) const;
+  DType dtype_in_use(const Residency& residency) const;
   void begin(const Residency& residency, const Span& fetched);
   void end_gradient(const Residency& residency);
 

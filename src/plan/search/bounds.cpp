@@ -46,6 +46,12 @@ struct AtVisit {
   bool is_forward, is_backward;
   // Whether these go through the host: what it receives, and what its stage saves and has as its input.
   bool offloads_received, offloads_saved, offloads_input;
+  bool is_saved_on_disk, is_input_on_disk;
+
+  // What its stage keeps there for the backward pass.
+  double on_disk(const MicroBatches& some) const {
+    return (is_saved_on_disk ? backward->saved(some) : 0) + (is_input_on_disk ? backward->saved_input(some) : 0);
+  }
 };
 
 std::vector<AtVisit> visits_under(const ModelCosts& model, const Policy& policy) {
@@ -58,7 +64,9 @@ std::vector<AtVisit> visits_under(const ModelCosts& model, const Policy& policy)
     const bool is_head = visit.forward && visit.backward;
     const bool offloads_saved = !is_head && policy.is_offloaded(visit.stage);
     visits.push_back({costs, &kNothing, visit.forward, visit.backward, offloads_result, offloads_saved,
-                      visit.stage > 0 && policy.is_offloaded(visit.stage - 1)});
+                      visit.stage > 0 && policy.is_offloaded(visit.stage - 1),
+                      offloads_saved && policy.is_on_disk(visit.stage),
+                      visit.stage > 0 && policy.is_on_disk(visit.stage - 1)});
     if (!visit.forward) visits.back().backward = visits[visit.stage].backward = costs;
     offloads_result = visit.backward ? policy.offloads_activation_gradients : offloads_saved;
   }
@@ -72,6 +80,7 @@ struct Step {
        std::vector<const GroupCosts*> placed)
       : model(costs),
         rates(request.targets.device.rates),
+        disk_bytes(request.targets.host.rates.disk_bytes),
         residencies(resident.residencies),
         prefetch(policy.prefetch),
         keeps_fp8_weights(policy.keeps_fp8_weights),
@@ -80,6 +89,7 @@ struct Step {
 
   const ModelCosts& model;
   const Rates& rates;
+  double disk_bytes;  // a second
   const std::vector<Residency>& residencies;
   size_t prefetch;
   bool keeps_fp8_weights;
@@ -123,23 +133,27 @@ std::vector<double> changes_in_parameters(const Step& step, const Wave& wave) {
     const GroupCosts& group = *step.groups[residency.group];
     const bool is_streamed = group.placement.is_streamed;
     const Home& home = residency.is_gradient ? group.placement.gradient : group.placement.weights;
+    const Transfer& transfer = residency.is_gradient ? group.gradient : group.weights;
+    // Of what travels in a narrower dtype, only the time in use is counted.
+    const bool is_converted = transfer.converting_seconds > 0;
     size_t first = residency.first;
-    if (step.is_fetched(residency, wave)) first -= std::min(first, step.prefetch);
+    if (step.is_fetched(residency, wave)) first -= is_converted ? 0 : std::min(first, step.prefetch);
     // A gradient that needs no zeroing appears only in the middle of its first visit.
     else if (residency.is_gradient && !wave.has_loop() && !step.visits[first].is_forward &&
              group.overwriting_saves >= 2 * group.zeroing_seconds)
       ++first;
     if (!is_streamed && !wave.is_first) first = 0;
 
-    if (!home.is_whole_on_device()) {
-      const double bytes = residency.is_gradient ? group.gradient.bytes : group.weights.bytes;
+    const bool is_used_at_home = home.is_whole_on_device() && !is_converted;
+    if (!is_used_at_home) {
+      const double bytes = transfer.bytes;
       if (is_streamed || residency.is_first) changes[first] += bytes;
       // Weights are freed by their last reader, which for all but a visit's main group can come before its peak.
-      const size_t end = residency.last + (residency.is_gradient ? held : group.is_main ? 1 : 0);
+      const size_t end = residency.last + (residency.is_gradient ? (is_converted ? 1 : held) : group.is_main ? 1 : 0);
       if (is_streamed || (residency.is_last && wave.is_last)) changes[end] -= bytes;
     }
     if (!residency.is_gradient) continue;
-    if (home.is_whole_on_device()) {
+    if (is_used_at_home) {
       if (residency.is_first) changes[first] += group.gradient_home_bytes;
     } else if (is_streamed ? residency.is_first : residency.is_last && wave.is_last) {
       changes[is_streamed && !wave.is_first ? 0 : residency.last + 1] += group.gradient_home_bytes;
@@ -149,12 +163,12 @@ std::vector<double> changes_in_parameters(const Step& step, const Wave& wave) {
 }
 
 // Above the persistent bytes.
-PerTier<double> peak_bytes(const Step& step, const Wave& wave) {
+TierBytes<double> peak_bytes(const Step& step, const Wave& wave) {
   const std::vector<double> changes = changes_in_parameters(step, wave);
   const bool overlaps = step.prefetch > 0;
   const MicroBatches staged = wave.has_loop() ? wave.first : MicroBatches{};
   const MicroBatches others = wave.has_loop() ? wave.looped - wave.first : MicroBatches{};
-  PerTier<double> peak{};
+  TierBytes<double> peak;
   double parameters = 0, waiting = 0;  // activations that wait on the device for a later visit
   for (size_t visit = 0; visit < step.end(); ++visit) {
     const AtVisit &at = step.visits[visit], &next = step.visits[visit + 1];
@@ -186,7 +200,9 @@ PerTier<double> peak_bytes(const Step& step, const Wave& wave) {
 
     if (at.is_backward) continue;
     waiting += kept(wave.all, true);
-    peak.host += at.backward->saved(wave.all) + at.backward->saved_input(wave.all) - kept(wave.all, true);
+    const double on_disk = at.on_disk(wave.all);
+    peak.host += at.backward->saved(wave.all) + at.backward->saved_input(wave.all) - kept(wave.all, true) - on_disk;
+    peak.disk += on_disk;
   }
   return peak;
 }
@@ -196,7 +212,7 @@ class WaveClock {
  public:
   // The host may have begun its update `head_start` seconds before the wave.
   WaveClock(const Step& step, const Wave& wave, double head_start)
-      : step_(step), wave_(wave), at_(step.visits.size()), host_(-head_start) {
+      : step_(step), wave_(wave), at_(step.visits.size()), host_(-head_start), disk_(-head_start) {
     for (const Residency& residency : step.residencies) {
       if (residency.is_gradient) add_gradient(residency);
     }
@@ -210,10 +226,13 @@ class WaveClock {
       }
       run(visit);
     }
-    if (step_.prefetch == 0) return busy_.compute + busy_.bus + busy_.network;
+    if (step_.prefetch == 0) return busy_.compute + busy_.bus + busy_.network + busy_.disk;
     if (!step_.rates.has_own_cores) return std::max(busy_.compute + busy_.bus, busy_.network);
     return std::max({compute_, download_, network_});
   }
+
+  // Once seconds() has been called.
+  double disk_seconds() const { return busy_.disk; }
 
  private:
   // The work on weights and gradients that belongs to a visit.
@@ -234,6 +253,8 @@ class WaveClock {
     if (is_complete) last.compute += group.square_sum_seconds;
     if (is_complete) last.all_reduce += group.all_reduce_seconds;
     if (!is_complete && !group.placement.is_streamed) return;
+    last.compute += group.gradient.converting_seconds;
+    busy_.disk += group.gradient.disk_seconds;
     last.download += group.gradient.bus_seconds;
     last.scatter += group.gradient.network_seconds;
   }
@@ -250,6 +271,15 @@ class WaveClock {
         work += group.rounding_seconds;
       if (work > 0) caller_ = std::max(caller_, host_ += work);
     }
+    if (transfer.disk_seconds > 0) {
+      if (!residency.is_gradient && wave_.is_first && residency.is_first && !wave_.is_ascended)
+        disk_ += group.disk_update_seconds;
+      // Here too, the first few may have been read during the wave before.
+      const bool is_late = (wave_.is_first && !wave_.is_ascended) || ++reads_ > 2 * step_.prefetch + 5;
+      if (is_late) caller_ = std::max(caller_, disk_ += transfer.disk_seconds);
+    }
+    at_[residency.first].compute += transfer.converting_seconds;
+    busy_.disk += transfer.disk_seconds;
     double time = std::max(compute_, caller_);
     if (transfer.bus_seconds > 0) time = upload_ = std::max(upload_, time) + transfer.bus_seconds;
     if (gather > 0) time = network_ = std::max(network_, time) + gather;
@@ -322,7 +352,10 @@ class WaveClock {
     // What the visit before has sent is freed now.
     compute_ = std::max(end, held);
     busy_.compute += work;
-    busy_.bus += uploads + downloads + parameters.download;
+    const double on_disk = at.is_forward && at.is_backward ? 0 : at.on_disk(wave_.all);
+    busy_.disk += on_disk / step_.disk_bytes;
+    // The CPU's activations go straight to the disk.
+    busy_.bus += rates.has_own_cores || on_disk == 0 ? uploads + downloads + parameters.download : parameters.download;
     busy_.network += parameters.scatter + parameters.all_reduce;
   }
 
@@ -330,12 +363,12 @@ class WaveClock {
   const Wave& wave_;
   std::vector<Parameters> at_;  // each visit
   // When each stream has finished what it was given so far.
-  double compute_ = 0, upload_ = 0, download_ = 0, network_ = 0, host_, caller_ = 0;
+  double compute_ = 0, upload_ = 0, download_ = 0, network_ = 0, host_, disk_, caller_ = 0;
   double looped_sent_ = 0;  // when the latest visit's result is on the host, if it sent nothing else
-  size_t roundings_ = 0;
+  size_t roundings_ = 0, reads_ = 0;
   double sent_ = 0;  // when all that the latest visit sent has left the device
   struct {
-    double compute = 0, bus = 0, network = 0;
+    double compute = 0, bus = 0, network = 0, disk = 0;
   } busy_;
 };
 
@@ -368,9 +401,14 @@ Bounds::Bounds(const Request& request)
       groups_(group_parameters(graph_, request.rank.count)) {}
 
 const ModelCosts& Bounds::model_under(const Policy& policy) {
-  std::optional<ModelCosts>& model = models_[policy.keeps_fp8_weights ? 1 : 0];
-  if (!model) model = model_costs(request_, policy.keeps_fp8_weights);
-  return *model;
+  ModelCosts& model = models_[{policy.keeps_fp8_weights, policy.mlp_tiles}];
+  if (model.visits.empty())
+    add_model_costs(model, request_, policy, std::array{Recompute::none, Recompute::cheap, Recompute::all});
+  // Only long sequences ask for this level.
+  constexpr Recompute kRare = Recompute::all_but_attention;
+  if (model.by_recompute[static_cast<size_t>(kRare)].empty() && std::ranges::count(policy.recompute, kRare) > 0)
+    add_model_costs(model, request_, policy, std::array{kRare});
+  return model;
 }
 
 const PlacementCosts& Bounds::costs_under(const Policy& policy, Offload offload) {
@@ -382,7 +420,7 @@ const PlacementCosts& Bounds::costs_under(const Policy& policy, Offload offload)
 }
 
 std::vector<const GroupCosts*> Bounds::groups_under(const Policy& policy) {
-  std::array<const PlacementCosts*, 3> placements{};
+  std::array<const PlacementCosts*, 4> placements{};
   std::vector<const GroupCosts*> groups(groups_.size());
   for (size_t group = 0; group < groups.size(); ++group) {
     const PlacementCosts*& placement = placements[static_cast<size_t>(policy.offload_of(group))];
@@ -394,24 +432,27 @@ std::vector<const GroupCosts*> Bounds::groups_under(const Policy& policy) {
 
 Bytes Bounds::least_bytes(const Policy& policy) {
   const Step step(request_, model_under(policy), policy, costs_under(policy, Offload::none), groups_under(policy));
-  PerTier<double> bytes{};
+  TierBytes<double> bytes;
   for_each_kind_of_wave(request_, policy, request_.batch_size, [&](const Wave& wave, double /*count*/) {
-    const PerTier<double> peak = peak_bytes(step, wave);
-    bytes = {std::max(bytes.device, peak.device), std::max(bytes.host, peak.host)};
+    const TierBytes<double> peak = peak_bytes(step, wave);
+    bytes = {std::max(bytes.device, peak.device), std::max(bytes.host, peak.host), std::max(bytes.disk, peak.disk)};
   });
-  for (const GroupCosts* group : step.groups)
-    bytes = {bytes.device + group->persistent_bytes.device, bytes.host + group->persistent_bytes.host};
+  for (const GroupCosts* group : step.groups) {
+    const auto [device, host, disk] = group->persistent_bytes;
+    bytes = {bytes.device + device, bytes.host + host, bytes.disk + disk};
+  }
   const auto whole = [](double some) { return static_cast<int64_t>(std::min(some * kBelowRounding, 0x1p61)); };
-  return {whole(bytes.device), whole(bytes.host)};
+  return {whole(bytes.device), whole(bytes.host), whole(bytes.disk)};
 }
 
 double Bounds::least_seconds(const Policy& policy) {
   const PlacementCosts& resident = costs_under(policy, Offload::none);
   const Step step(request_, model_under(policy), policy, resident, groups_under(policy));
-  double host_update = 0, early = 0;
+  double host_update = 0, early = 0, on_disk = 0;
   for (const GroupCosts* group : step.groups) {
     if (host_update == 0) early = group->early_seconds;
     host_update += group->update_seconds;
+    on_disk += group->disk_update_seconds;
   }
   // The update. Where the host's part overlaps the next step, the timeline charges the card for that part too.
   const bool waits_for_host = policy.prefetch == 0 && step.rates.has_own_cores && host_update > 0;
@@ -420,11 +461,13 @@ double Bounds::least_seconds(const Policy& policy) {
   for (const int64_t sequences : passes_of(request_)) {
     for_each_kind_of_wave(request_, policy, sequences, [&](Wave wave, double count) {
       wave.is_ascended = is_ascended;
-      seconds += count * WaveClock(step, wave, wave.is_first && !is_ascended ? seconds + early : 0).seconds();
+      WaveClock clock(step, wave, wave.is_first && !is_ascended ? seconds + early : 0);
+      seconds += count * clock.seconds();
+      on_disk += count * clock.disk_seconds();
     });
     is_ascended = true;
   }
-  return kBelowSmallEffects * seconds;
+  return kBelowSmallEffects * std::max(seconds, on_disk);
 }
 
 double Bounds::least_compute_seconds(const Policy& policy) {

@@ -12,7 +12,7 @@
 
 namespace snug {
 
-using Bytes = PerTier<int64_t>;
+using Bytes = TierBytes<int64_t>;
 
 class Bounds {
  public:
@@ -37,7 +37,7 @@ class Bounds {
   const Request& request_;
   VisitedGraph graph_;  // of one sequence
   std::vector<ParameterGroup> groups_;
-  std::array<std::optional<ModelCosts>, 2> models_;  // by Policy::keeps_fp8_weights
+  std::map<std::pair<bool, int64_t>, ModelCosts> models_;  // by the policy's keeps_fp8_weights and mlp_tiles
   std::map<std::tuple<Offload, Shard, bool, bool>, PlacementCosts> placements_;
 };
 

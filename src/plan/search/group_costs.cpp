@@ -2,6 +2,7 @@
 
 #include "plan/passes/update.hpp"
 #include "plan/placement/group_buffers.hpp"
+#include "plan/summary.hpp"
 
 namespace snug {
 namespace {
@@ -13,43 +14,53 @@ std::vector<Span> buffers_of(const GroupBuffers& kept) {
   return spans;
 }
 
-Transfer transfer_of(const Request& request, int64_t whole_bytes, const Home& home) {
-  const Rates& rates = request.targets.device.rates;
-  const int64_t at_home = home.is_sharded ? whole_bytes / request.rank.count : whole_bytes;
-  return {static_cast<double>(whole_bytes),
-          home.tier == Tier::host ? rates.op_seconds + static_cast<double>(at_home) / rates.bus_bytes : 0,
-          home.is_sharded ? collective_seconds(whole_bytes - at_home, rates) : 0};
+Transfer transfer_of(const Request& request, int64_t elements, DType in_use, const Home& home) {
+  const auto [rates, host] = request.rates();
+  const int64_t size = std::min(size_of(in_use), size_of(home.dtype));
+  const int64_t at_home = home.is_sharded ? elements / request.rank.count : elements;
+  Transfer transfer{.bytes = static_cast<double>(elements * size_of(in_use))};
+  if (home.tier == Tier::host || (is_on_disk(home.tier) && !request.disk_reaches_device()))
+    transfer.bus_seconds = rates.op_seconds + static_cast<double>(at_home * size) / rates.bus_bytes;
+  if (home.is_sharded) transfer.network_seconds = collective_seconds((elements - at_home) * size, rates);
+  if (is_on_disk(home.tier)) {
+    const DType stored = home.tier == Tier::files ? request.file_dtype.value() : home.dtype;
+    transfer.disk_seconds = static_cast<double>(at_home * size_of(stored)) / host.disk_bytes;
+  }
+  if (size < size_of(in_use))
+    transfer.converting_seconds =
+        rates.op_seconds + (transfer.bytes + static_cast<double>(elements * size)) / rates.memory_bytes;
+  return transfer;
 }
 
 GroupCosts costs_of(const Request& request, const Plan& plan, const GroupBuffers& kept, int64_t overwritten) {
   const auto [device, host] = request.rates();
-  const DType dtype = request.targets.device.dtype;
+  const DType dtype = kept.group.dtype_on(request.targets.device.dtype);
   const int64_t elements = kept.group.elements;
   GroupCosts costs{.placement = kept.placement,
-                   .weights = transfer_of(request, elements * size_of(dtype), kept.placement.weights)};
+                   .weights = transfer_of(request, elements, dtype, kept.placement.weights)};
   for (const Span& span : buffers_of(kept)) {
     const Buffer& buffer = plan.buffers[span.buffer];
     const auto bytes = static_cast<double>(buffer.footprint());
-    if (buffer.space != Space::device) {
-      costs.persistent_bytes.host += buffer.persistent ? bytes : 0;
-    } else {
+    if (buffer.space == Space::device) {
       (buffer.persistent ? costs.persistent_bytes.device : costs.gradient_home_bytes) += bytes;
+    } else if (buffer.persistent && buffer.space != Space::files) {
+      (buffer.space == Space::disk ? costs.persistent_bytes.disk : costs.persistent_bytes.host) += bytes;
     }
   }
   if (!kept.master) return costs;
 
-  const int64_t gradient_size = size_of(kept.gradient.dtype);
-  costs.gradient = transfer_of(request, elements * gradient_size, kept.placement.gradient);
+  costs.gradient = transfer_of(request, elements, DType::f32, kept.placement.gradient);
   if (kept.placement.state.tier == Tier::host) {
     const auto rounding_bytes = static_cast<double>(kept.master.bytes + kept.master.elements() * size_of(dtype));
-    if (kept.placement.weights.dtype != dtype) costs.rounding_seconds = rounding_bytes / host.memory_bytes;
+    if (size_of(kept.placement.weights.dtype) > size_of(dtype))
+      costs.rounding_seconds = rounding_bytes / host.memory_bytes;
     costs.ascent_seconds = (rounding_bytes + static_cast<double>(kept.gradient.bytes)) / host.memory_bytes;
   }
   costs.zeroing_seconds = costs.gradient.bytes / device.memory_bytes;
-  costs.overwriting_saves = static_cast<double>(2 * overwritten * gradient_size) / device.memory_bytes;
+  costs.overwriting_saves = static_cast<double>(2 * overwritten * size_of(DType::f32)) / device.memory_bytes;
   const int ranks = request.rank.count;
   if (!request.rank.has_collectives) {
-    costs.square_sum_seconds = device.op_seconds + costs.zeroing_seconds;
+    costs.square_sum_seconds = device.op_seconds + static_cast<double>(kept.gradient.bytes) / device.memory_bytes;
   } else if (kept.bounds.empty()) {
     costs.all_reduce_seconds = collective_seconds(2 * kept.gradient.bytes * (ranks - 1) / ranks, device);
   }
@@ -77,6 +88,11 @@ PlacementCosts placement_costs(const Request& request, const VisitedGraph& graph
     for (const Span& span : buffers_of(placed[group])) group_of[span.buffer] = static_cast<int>(group);
   }
   for (const Instruction& instruction : plan.instructions) {
+    if (const std::optional<DiskCopy> disk = disk_copy(plan, instruction.op)) {
+      const int group = std::max(group_of[disk->copy->from.buffer], group_of[disk->copy->to.buffer]);
+      costs.groups[group].disk_update_seconds +=
+          static_cast<double>(disk->bytes) / request.targets.host.rates.disk_bytes;
+    }
     if (kind_of(instruction.op) == OpKind::collective || kind_of(instruction.op) == OpKind::runtime) continue;
     const double seconds = op_seconds(instruction.op, request.targets[tier_of(instruction.stream)].rates);
     if (instruction.stream == Stream::compute) costs.update_seconds += seconds;

@@ -17,7 +17,21 @@ constexpr double kLeastGain = 0.004;
 // time on any card, and its logits take gigabytes.
 constexpr std::array<int64_t, 4> kVocabRows = {512, kUsualVocabRows, 4096, 8192};
 
+// Below this share of the forward pass, keeping attention's output saves under 3% of a step.
+constexpr double kLeastAttentionShare = 0.1;
+
+// Smaller tiles of an MLP would slow its matmuls. Past 8 of them, attention is the peak of a block's memory.
+constexpr int64_t kLeastTileRows = 2048, kMostTiles = 8;
+
 }  // namespace
+
+Ranges::Ranges(const Request& request, const Fixed& fixed, Candidates& candidates, bool uses_disk)
+    : request_(request),
+      fixed_(fixed),
+      candidates_(candidates),
+      uses_disk_(uses_disk),
+      may_keep_attention_(fixed.recompute ? fixed.recompute == Recompute::all_but_attention
+                                          : candidates.attention_share() >= kLeastAttentionShare) {}
 
 double Ranges::compute_seconds(int64_t micro_batch, int64_t vocab_rows) const {
   return candidates_.least_compute_seconds(start_with(micro_batch, vocab_rows, Shard::none));
@@ -51,6 +65,16 @@ std::vector<int64_t> Ranges::vocab_rows(int64_t micro_batch) const {
   return sizes;
 }
 
+// From few to many. A micro-batch that can still be made smaller needs none.
+std::vector<int64_t> Ranges::mlp_tiles(int64_t micro_batch) const {
+  if (fixed_.mlp_tiles) return {*fixed_.mlp_tiles};
+  std::vector<int64_t> counts = {1};
+  if ((micro_batch > 1 && !fixed_.micro_batch) || candidates_.has_fp8_weights()) return counts;
+  while (counts.back() < kMostTiles && micro_batch * request_.length >= 2 * counts.back() * kLeastTileRows)
+    counts.push_back(2 * counts.back());
+  return counts;
+}
+
 std::vector<Shard> Ranges::shardings() const {
   if (!request_.rank.has_collectives) return {Shard::none};
   return fixed_.shard ? std::vector{*fixed_.shard} : std::vector{Shard::none, Shard::optimizer, Shard::all};
@@ -67,7 +91,16 @@ std::vector<int64_t> Ranges::waves(int64_t micro_batch) const {
 }
 
 int64_t Ranges::most_recomputed() const {
-  return request_.trains() && fixed_.recompute != Recompute::none ? 2 * candidates_.stages() : 0;
+  if (!request_.trains() || fixed_.recompute == Recompute::none) return 0;
+  return (may_keep_attention_ && !fixed_.recompute ? 3 : 2) * candidates_.stages();
+}
+
+// The same level in all stages. But attention's output doubles what a block saves, so the host may have room for only
+// some blocks' outputs, and that last level goes in quarters.
+int64_t Ranges::next_even_recompute(int64_t recomputed) const {
+  const int64_t stages = candidates_.stages();
+  if (recomputed < 2 * stages || recomputed >= most_recomputed()) return recomputed + stages;
+  return std::min(recomputed + ceil_div(stages, 4), most_recomputed());
 }
 
 Knobs Ranges::start_with(int64_t micro_batch, int64_t vocab_rows, Shard shard) const {
@@ -75,7 +108,10 @@ Knobs Ranges::start_with(int64_t micro_batch, int64_t vocab_rows, Shard shard) c
           .vocab_rows = vocab_rows,
           .prefetch = fixed_.prefetch,
           .shard = shard,
-          .recomputed = fixed_.recompute == Recompute::all ? most_recomputed() : 0};
+          .mlp_tiles = fixed_.mlp_tiles.value_or(1),
+          .may_keep_attention = may_keep_attention_,
+          .recomputed = fixed_.recompute ? most_recomputed() : 0,
+          .on_disk = fixed_.offload == Offload::disk ? candidates_.parameters_on_disk() : 0};
 }
 
 std::vector<Knobs> Ranges::starts() const {
@@ -86,7 +122,9 @@ std::vector<Knobs> Ranges::starts() const {
       const double seconds = compute_seconds(size, rows);
       if (rows > kUsualVocabRows && seconds > (1 - kLeastGain) * with_smaller_chunks) continue;
       with_smaller_chunks = seconds;
-      for (const Shard shard : shardings()) all.push_back(start_with(size, rows, shard));
+      for (const Shard shard : shardings()) {
+        for (const int64_t tiles : mlp_tiles(size)) all.emplace_back(start_with(size, rows, shard)).mlp_tiles = tiles;
+      }
     }
   }
   return all;
@@ -105,19 +143,19 @@ void Ranges::add_ranges(const Knobs& knobs, std::vector<KnobRange>& ranges) cons
   const auto add_recompute = [&](const Knobs& others) {
     ranges.push_back({others, &Knobs::recomputed, knobs.recomputed, most_recomputed()});
   };
-  // There are too many pairs to try, so beside these knobs recompute takes only its three even settings.
+  // There are too many pairs to try, so beside these knobs recompute takes only a few settings.
   const auto add_offload = [&](Knobs others, int64_t Knobs::*knob, int64_t highest) {
-    for (; others.recomputed <= most_recomputed(); others.recomputed += candidates_.stages())
+    for (; others.recomputed <= most_recomputed(); others.recomputed = next_even_recompute(others.recomputed))
       ranges.push_back({others, knob, 1, highest});
   };
   const bool may_mix = !fixed_.offload;
 
-  // Waves matter only to weights that are streamed or gathered.
-  if (knobs.wave == 1 || knobs.shard == Shard::all) {
+  // Waves matter only to weights that are streamed or gathered, and to gradients that are rounded.
+  if (knobs.wave == 1 || knobs.shard == Shard::all || request_.is_compact()) {
     if (may(Offload::none) && !knobs.keeps_rounded_weights) add_recompute(knobs);
     if (may_mix && !knobs.keeps_rounded_weights) add_offload(knobs, &Knobs::offloaded_stages, all_stages);
     if (may(Offload::optimizer)) add_recompute(with(Offload::optimizer, groups));
-    if (may_mix) add_offload(with(Offload::optimizer, 0), &Knobs::offloaded_groups, groups);
+    if (may_mix && !request_.is_compact()) add_offload(with(Offload::optimizer, 0), &Knobs::offloaded_groups, groups);
   }
   if (!may(Offload::all)) return;
   add_recompute(with(Offload::all, groups));
@@ -125,6 +163,17 @@ void Ranges::add_ranges(const Knobs& knobs, std::vector<KnobRange>& ranges) cons
   if (!may_mix) return;
   add_offload(with(Offload::all, 0), &Knobs::offloaded_groups, groups);
   add_offload(with(Offload::all, 0, all_stages), &Knobs::offloaded_groups, groups);
+}
+
+// Where the device's memory is the host's, offloading saves memory only if it goes on to the disk.
+std::vector<KnobRange> Ranges::with_all_on_disk(std::vector<KnobRange> ranges) const {
+  if (!request_.disk_reaches_device() || most_on_disk() == 0) return ranges;
+  for (KnobRange range : std::vector(ranges)) {
+    const Knobs lowest = range.at(range.lowest);
+    range.knobs.on_disk = most_on_disk();
+    if (lowest.offload == Offload::all || lowest.offloaded_stages > 0) ranges.push_back(range);
+  }
+  return ranges;
 }
 
 // Whether it gains enough over the next smaller size that does.
@@ -140,7 +189,8 @@ bool Ranges::saves_compute(int64_t micro_batch) const {
 }
 
 std::vector<KnobRange> Ranges::from(const Knobs& start) const {
-  const bool host_rounds = request_.trains() && request_.targets.device.dtype != request_.targets.host.dtype;
+  const bool host_rounds =
+      request_.trains() && !request_.is_compact() && request_.targets.device.dtype != request_.targets.host.dtype;
   std::vector<KnobRange> ranges;
   for (const bool keeps_rounded_weights : {false, true}) {
     if (keeps_rounded_weights && !host_rounds) continue;
@@ -178,7 +228,7 @@ std::vector<KnobRange> Ranges::from(const Knobs& start) const {
       if (range.knobs.offload != Offload::all) ranges.push_back(range);
     }
   }
-  return ranges;
+  return with_all_on_disk(std::move(ranges));
 }
 
 // One wave fetches no gradients back to the device. Waves of one micro-batch keep the fewest activations.
@@ -188,11 +238,12 @@ std::vector<KnobRange> Ranges::most_frugal() const {
   for (const Shard shard : shardings()) {
     Knobs knobs = start_with(size, vocab_rows(size).front(), shard);
     knobs.recomputed = most_recomputed();
+    knobs.mlp_tiles = mlp_tiles(size).back();
     add_ranges(knobs, ranges);
     knobs.wave = waves(size).front();
     if (knobs.wave > 1) add_ranges(knobs, ranges);
   }
-  return ranges;
+  return with_all_on_disk(std::move(ranges));
 }
 
 }  // namespace snug

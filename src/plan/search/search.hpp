@@ -16,6 +16,7 @@ struct Limits {
   int64_t device = kNone;
   int64_t host = kNone;
   int64_t together = kNone;  // for a device whose memory is the host's
+  int64_t disk = kNone;
 };
 
 // What the user has decided. The search chooses the rest.
@@ -25,6 +26,7 @@ struct Fixed {
   std::optional<Offload> offload;
   int64_t prefetch = 1;
   std::optional<Shard> shard;
+  std::optional<int64_t> mlp_tiles;
 };
 
 struct Choice {
@@ -44,6 +46,7 @@ class PolicyFinder {
 
   const Request& request() const { return request_; }
 
+  // It uses a disk only if nothing fits without: the disk's rate is only assumed, and writing wears it.
   std::optional<Choice> fastest_that_fits(const Fixed& fixed, const Limits& limits);
 
   // Much quicker. It finds a plan exactly when fastest_that_fits does, but a frugal one.

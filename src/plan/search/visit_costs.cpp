@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "graph/fp8.hpp"
+#include "plan/passes/mlp_tiles.hpp"
 #include "plan/passes/recompute.hpp"
 #include "plan/passes/split_vocab.hpp"
 #include "plan/summary.hpp"
@@ -21,11 +22,12 @@ struct Sample {
 
 class Sampler {
  public:
-  Sampler(const Request& request, const Graph& recorded, Recompute recompute, bool keeps_fp8_weights)
+  Sampler(const Request& request, const Graph& recorded, Recompute recompute, const Policy& policy)
       : request_(request),
-        keeps_fp8_weights_(keeps_fp8_weights),
-        graph_(with_recompute(recorded, {.recompute = std::vector(recorded.stages.size(), recompute),
-                                         .keeps_fp8_weights = keeps_fp8_weights})),
+        keeps_fp8_weights_(policy.keeps_fp8_weights),
+        graph_(with_recompute(
+            with_mlp_tiles(recorded, policy.mlp_tiles, request.length),
+            {.recompute = std::vector(recorded.stages.size(), recompute), .keeps_fp8_weights = keeps_fp8_weights_})),
         lives_(graph_.storages.size()) {}
 
   const std::vector<Visit>& visits() const { return graph_.visits; }
@@ -139,7 +141,8 @@ VisitCosts costs_from(const Sample& one, const Sample& two, int64_t unit, size_t
 
 }  // namespace
 
-ModelCosts model_costs(const Request& request, bool keeps_fp8_weights) {
+void add_model_costs(ModelCosts& costs, const Request& request, const Policy& policy,
+                     std::span<const Recompute> levels) {
   const Mode mode = request.modes().front();
   // The fewest sequences whose tokens FP8 does not pad. Padding is not linear, so the costs leave it out.
   const int64_t unit = kFp8Multiple / std::gcd(kFp8Multiple, request.length), rows = unit * request.length;
@@ -147,11 +150,10 @@ ModelCosts model_costs(const Request& request, bool keeps_fp8_weights) {
               of_two = graph_for_rank(request, 2 * unit, 2 * rows, mode);
   const int head = static_cast<int>(of_one.stages.size()) - 1;
   const Sample in_two_chunks =
-      Sampler(request, graph_for_rank(request, 2 * unit, rows, mode), Recompute::none, keeps_fp8_weights).sample(head);
+      Sampler(request, graph_for_rank(request, 2 * unit, rows, mode), Recompute::none, policy).sample(head);
 
-  ModelCosts costs{};
-  for (const Recompute recompute : {Recompute::none, Recompute::cheap, Recompute::all}) {
-    Sampler ones(request, of_one, recompute, keeps_fp8_weights), twos(request, of_two, recompute, keeps_fp8_weights);
+  for (const Recompute recompute : levels) {
+    Sampler ones(request, of_one, recompute, policy), twos(request, of_two, recompute, policy);
     costs.visits = ones.visits();
     std::vector<VisitCosts>& of_visits = costs.by_recompute[static_cast<size_t>(recompute)];
     for (int visit = 0; visit < std::ssize(costs.visits); ++visit) {
@@ -173,7 +175,6 @@ ModelCosts model_costs(const Request& request, bool keeps_fp8_weights) {
       costs.row_bytes = (two.in_use[op] - in_two_chunks.in_use[op]) / static_cast<double>(rows);
     }
   }
-  return costs;
 }
 
 }  // namespace snug

@@ -41,11 +41,13 @@ struct VisitCosts {
 
 struct ModelCosts {
   std::vector<Visit> visits;
-  std::array<std::vector<VisitCosts>, 3> by_recompute;  // of each visit
+  std::array<std::vector<VisitCosts>, 4> by_recompute;  // of each visit; empty until it is asked for
   // In the head's visit: the time for each further chunk of the loss, and the bytes for each row of a chunk.
   double chunk_seconds, row_bytes;
 };
 
-ModelCosts model_costs(const Request& request, bool keeps_fp8_weights);
+// Adds the costs at these levels of recompute, under the policy's tiles and FP8 copies.
+void add_model_costs(ModelCosts& costs, const Request& request, const Policy& policy,
+                     std::span<const Recompute> levels);
 
 }  // namespace snug
