@@ -96,7 +96,7 @@ void orthogonalize(Context& context, const NewtonSchulzShape& shape, float* matr
   static_assert(NewtonSchulzShape::kIterations % 2 == 1, "X starts in the scratch, and must end in the matrix");
   float *x = scratch, *next = matrix;
   StepTotals sum{};
-  run(context, op::SquareSum<float>{shape.elements(), matrix, &sum, for_ops});
+  run(context, op::SquareSum<float>{shape.elements(), {matrix, DType::f32}, &sum, for_ops});
   const float norm = std::max(static_cast<float>(std::sqrt(sum.grad_squares)), NewtonSchulzShape::kLeastNorm);
   for_each_share(split_elements(threads, shape.elements()), [&](Share share) {
     HWY_DYNAMIC_DISPATCH(scale_range)(matrix, 1 / norm, x, share);

@@ -16,7 +16,7 @@ constexpr bool kTakesAsInput = requires(Args args, Pointer pointer) {
 };
 
 static_assert(kTakesAsInput<op::Norm<Bf16>, Bf16*> && !kTakesAsInput<op::Norm<Bf16>, float*>);
-static_assert(kTakesAsInput<op::SquareSum<Bf16>, float*> && !kTakesAsInput<op::SquareSum<Bf16>, Bf16*>);
+static_assert(kTakesAsInput<op::Gelu<float>, float*> && !kTakesAsInput<op::Gelu<float>, Bf16*>);
 
 const Workload kOnACard{.sizes = {2, 64, 2, 100, 16}, .batch_size = 2};
 
