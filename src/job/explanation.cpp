@@ -77,7 +77,7 @@ std::string describe_disk(const Job& job, const Plan& plan) {
   if (read == 0) return "";
   std::vector<std::string> parts;
   if (const int64_t bytes = plan.bytes_in(Space::disk); bytes > 0)
-    parts.push_back(fmt::format("{} in {}", format_bytes(bytes), job.config.memory.disk.value().string()));
+    parts.push_back(fmt::format("{} in {}", format_bytes(bytes), job.config.memory.disk.value().lexically_normal().string()));
   const auto stays_in_files = [](const GroupBuffers& kept) { return kept.placement.weights.tier == Tier::files; };
   if (const int64_t groups = std::count_if(plan.groups.begin(), plan.groups.end(), stays_in_files); groups > 0)
     parts.push_back(fmt::format("the model's own files hold {} of weights", counted(groups, "group")));
@@ -85,9 +85,8 @@ std::string describe_disk(const Job& job, const Plan& plan) {
                               written > 0 ? format_bytes(written) : "nothing"));
   if (written > 0) {
     const int64_t steps = job.config.train.steps.value_or(1000);
-    constexpr double kTerabyte = 1e12;  // the unit of a drive's endurance
-    parts.push_back(fmt::format("{} write{} {:.3g} TB", counted(steps, "step"), steps == 1 ? "s" : "",
-                                static_cast<double>(steps) * static_cast<double>(written) / kTerabyte));
+    const int64_t in_all = written > INT64_MAX / steps ? INT64_MAX : steps * written;
+    parts.push_back(fmt::format("{} write{} {}", counted(steps, "step"), steps == 1 ? "s" : "", format_bytes(in_all)));
   }
   return fmt::format("{}{}", fmt::join(parts, "; "), job.rank.count > 1 ? ", for each rank" : "");
 }
