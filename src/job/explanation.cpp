@@ -77,7 +77,8 @@ std::string describe_disk(const Job& job, const Plan& plan) {
   if (read == 0) return "";
   std::vector<std::string> parts;
   if (const int64_t bytes = plan.bytes_in(Space::disk); bytes > 0)
-    parts.push_back(fmt::format("{} in {}", format_bytes(bytes), job.config.memory.disk.value().lexically_normal().string()));
+    parts.push_back(
+        fmt::format("{} in {}", format_bytes(bytes), job.config.memory.disk.value().lexically_normal().string()));
   const auto stays_in_files = [](const GroupBuffers& kept) { return kept.placement.weights.tier == Tier::files; };
   if (const int64_t groups = std::count_if(plan.groups.begin(), plan.groups.end(), stays_in_files); groups > 0)
     parts.push_back(fmt::format("the model's own files hold {} of weights", counted(groups, "group")));

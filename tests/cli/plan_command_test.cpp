@@ -54,7 +54,7 @@ TEST(Plan, StatesTheBytesThatBenchReports) {
 TEST(Plan, KindsAddUpToTheTotals) {
   const Words words = command("plan", kSmall + Settings{"memory.budget=8MiB"});
   const Json plan = json_of(words);
-  ASSERT_EQ(plan.at("by_kind").size(), 6);
+  ASSERT_EQ(plan.at("by_kind").size(), 8);
   for (const auto& [column, kinds] : plan.at("by_kind").items()) {
     int64_t sum = 0;
     for (const int64_t bytes : kinds) {

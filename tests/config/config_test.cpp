@@ -93,7 +93,7 @@ TEST_F(ConfigTest, SuggestsTheNearestKey) {
   EXPECT_BAD_INPUT(load(kModel + "[model.extra]\na = 1"), "model.extra", "unknown key");
   EXPECT_BAD_INPUT(load("[model]\nlayer = 2"), "Did you mean model.layers?");
   EXPECT_BAD_INPUT(set("trian.steps=1"), "--set trian.steps=1", "Did you mean train.steps?");
-  EXPECT_BAD_INPUT(set("optimizer.learning_rate=1"), "unknown key", "[optimizer] has: name, lr");
+  EXPECT_BAD_INPUT(set("optimizer.learning_rate=1"), "unknown key", "[optimizer] has: name, state, lr");
 }
 
 TEST_F(ConfigTest, RefusesAWrongTypeOrRange) {

@@ -313,7 +313,8 @@ void run_adapter_backward(Bench& b, const Sizes& sizes) {
 // count
 void run_square_sum(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
-  run(b.context, op::SquareSum<Bf16>{count, {b.floats(count), DType::f32}, b.totals(), b.scratch(op::SquareSum<>{count})});
+  run(b.context,
+      op::SquareSum<Bf16>{count, {b.floats(count), DType::f32}, b.totals(), b.scratch(op::SquareSum<>{count})});
 }
 
 // count

@@ -12,7 +12,7 @@ namespace snug {
 namespace {
 
 // For the update of a group on disk.
-constexpr int64_t kLeastParts = 8, kLargestPart = int64_t{1} << 24;
+constexpr int64_t kLeastParts = 8, kMostParts = 64, kLargePart = int64_t{1} << 24;
 
 class UpdateWriter {
  public:
@@ -132,7 +132,8 @@ class UpdateWriter {
     if (!is_on_disk(kept) || !optimizer_.is_elementwise(kept.group))
       return emit(kept, optimizer_.update(kept.group, whole));
     // In parts, which keeps the host's buffers small, and the disk busy while the host computes.
-    const int64_t size = std::min(round_up(ceil_div(kept.range.count, kLeastParts), kDiskAlignment), kLargestPart);
+    const int64_t parts = std::clamp(ceil_div(kept.range.count, kLargePart), kLeastParts, kMostParts);
+    const int64_t size = round_up(ceil_div(kept.range.count, parts), kDiskAlignment);
     std::vector<Op> ops;
     for (int64_t first = 0; first < kept.range.count; first += size) {
       Optimizer::Operands part = whole;

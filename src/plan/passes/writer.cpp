@@ -62,7 +62,7 @@ void PlanWriter::emit(Op&& op, Stream stream) {
   if (const auto* copy = std::get_if<op::Copy<>>(&op)) {
     Buffer &from = plan_.buffers[copy->from.buffer], &to = plan_.buffers[copy->to.buffer];
     from.meets_disk |= to.space == Space::disk;
-    to.meets_disk |= from.space == Space::disk;
+    to.meets_disk |= is_on_disk(tier_of(from.space));
   }
   if (tier == Tier::device && is_collective(op)) stream = Stream::network;
   if (is_synchronous_) stream = tier == Tier::host ? Stream::caller : Stream::compute;
@@ -92,10 +92,13 @@ void PlanWriter::hold_at(int instruction, int32_t buffer) {
                        : notes_->lifetimes.note(buffer, instruction);
 }
 
+void PlanWriter::hold_through_visit(const Span& span) {
+  if (!is_synchronous_) held_now_.push_back(span.buffer);
+}
+
 void PlanWriter::hold_through_next_visit(const Span& span) {
-  if (is_synchronous_) return;
-  held_now_.push_back(span.buffer);
-  held_next_.push_back(span.buffer);
+  hold_through_visit(span);
+  if (!is_synchronous_) held_next_.push_back(span.buffer);
 }
 
 void PlanWriter::end_visit() {

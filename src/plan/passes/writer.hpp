@@ -42,8 +42,9 @@ class PlanWriter {
   int next_instruction() const { return instructions_; }
 
   // A copy overlaps the compute only if they share no bytes. These extend a buffer's lifetime, so that no other buffer
-  // reuses its bytes: back to an earlier instruction, or to the end of the next visit in this outer loop.
+  // reuses its bytes: back to an earlier instruction, or to the end of this or the next visit in this outer loop.
   void hold_from(int instruction, const Span& span) { hold_at(instruction, span.buffer); }
+  void hold_through_visit(const Span& span);
   void hold_through_next_visit(const Span& span);
   void end_visit();
 

@@ -27,7 +27,10 @@ Span move_to(PlanWriter& writer, const ParameterGroup& group, Span from, const H
   // for the hop.
   const auto hop = [&](const Op& op, Stream stream, const Span& result) {
     writer.emit(Op(op), stream);
-    if (!writer.buffer(from).persistent && stream != Stream::compute) writer.hold_through_next_visit(from);
+    // What was read from disk makes room sooner: the host is short, and the next visit waits for this upload anyway.
+    if (const Buffer& source = writer.buffer(from); !source.persistent && stream != Stream::compute)
+      source.meets_disk&& stream == Stream::upload ? writer.hold_through_visit(from)
+                                                   : writer.hold_through_next_visit(from);
     from = result;
   };
 
