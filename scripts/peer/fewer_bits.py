@@ -67,7 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a UTF-8 file; its end is held out")
     add_snug_options(parser)
-    parser.add_argument("--steps", type=positive, default=100, help="default: %(default)s")
+    parser.add_argument("--steps", type=positive, default=60, help="default: %(default)s")
     parser.add_argument("--only", choices=PAIRS, action="append", help="by default, all")
     options = parser.parse_args()
     text = options.text.read_text(encoding="utf-8-sig")
