@@ -8,8 +8,8 @@
 # With peft too, it fine-tunes $SNUG_CHAT_MODEL, a folder or a hub id in the cache (default: SmolLM2-135M-Instruct).
 #
 # --no-deadline also runs the later parts for which the 9 minutes leave no room.
-# --only runs the parts whose names match this regular expression, such as 'qwen|xl-256k'. The table of targets also
-#   counts the other logs that DIR holds.
+# --only runs the parts whose names match this regular expression, such as 'qwen|xl-256k', or 'row-' for the
+#   large models on small budgets. The table of targets also counts the other logs that DIR holds.
 # --smoke tries every part at a tiny size, with longer time limits, on the simulator if there is no card.
 
 # shellcheck source=scripts/common.sh
@@ -177,9 +177,10 @@ ranks=("$python" scripts/peer/ranks.py "${snug[@]}" --set train.device=cuda "$wo
 on_card=(--set train.device=cuda --set kernels.tune_timeout_s="$(if $simulated; then echo 600; else echo 20; fi)")
 gpt2=(configs/gpt2-124m.toml "${on_card[@]}")
 xl=("${bench[@]}" --json configs/gpt2-xl.toml "${on_card[@]}" --steps 1) # a step takes seconds
+row=("${bench[@]}" --json "${on_card[@]}" --steps 1)
 tiny=(--set model.layers=1 --set model.width=64 --set model.heads=1 --set model.vocab=257 --set data.seq_len=72
   --set train.batch_size=2 --set train.micro_batch=2)
-peer_sizes=()
+peer_sizes=() row_sizes=()
 if $smoke; then
   op_cases='Cuda.*gelu*:CudaVocab.*' shards=(1)
   gradients=(--steps 2 --layers 1 --width 64 --heads 1 --seq-len 72)
@@ -190,6 +191,7 @@ if $smoke; then
   xl+=("${tiny[@]}" --set memory.offload=all)
   roomy=1GiB tight=512MiB large_batch=4 host_sizes=(2 8) expert_sizes=(1 8 8) kernel_sizes=(--tiny)
   qwen_sizes=(--set model.kv_heads=1 --set model.inner=64) smoke_option=(--smoke) steps=2 rounds=1
+  row_sizes=("${tiny[@]}" "${qwen_sizes[@]}")
 else
   op_cases='Cuda*' shards=(1 2 3 4 5 6)
   gradients=(--steps 3 --layers 12 --width 768 --heads 12 --vocab 50257 --seq-len 1024)
@@ -286,6 +288,9 @@ done
 check parity-gradients "${parity[@]}" "${gradients[@]}"
 check parity-curve "${parity[@]}" "${curve[@]}"
 check nccl-one-rank "${ranks[@]}"
+# The kernels at Llama 3 8B's real widths, with few enough layers that there is always time for them.
+check nf4-compact-32k "${row[@]}" configs/llama3-8b-32k-8gb.toml --set model.layers=2 --set model.frozen_dtype=nf4 \
+  --set optimizer.state=compact "${row_sizes[@]}"
 if [[ -z $only ]] && has_room_to_compile_ahead; then for_each_model compile_ahead; fi
 wait
 # PyTorch chose these launch settings on a busy card, and must choose again.
@@ -327,6 +332,15 @@ fi
 # PyTorch keeps its 15 GiB of weights on the card during snug's turn.
 versus lora-8b 90 configs/llama3-8b-lora-8gb.toml --set memory.budget=50GiB --set data.seq_len=2048 \
   --set train.batch_size=16 --set train.micro_batch=2 --by-block "${qwen_sizes[@]}"
+
+# The rows of docs/memory.md, each within its config's budgets for the card and the host.
+rows=(llama3-8b-qlora-8gb:40 qwen2.5-7b-compact:50 llama3-8b-compact-8gb:80 llama3-8b-32k-8gb:70 llama3-8b-128k-24gb:260)
+row_logs=()
+for entry in "${rows[@]}"; do
+  extra "row-${entry%:*}" "${entry#*:}" "${row[@]}" "configs/${entry%:*}.toml" "${row_sizes[@]}"
+  row_logs+=("$out/row-${entry%:*}.log")
+done
+if wanted row-summary; then part row-summary 10 "$python" scripts/peer/offload_table.py "${row_logs[@]}"; fi
 
 extra profile 20 "${bench[@]}" "${gpt2[@]}" --profile --steps $steps
 in_fp8 extra qwen-0.5b-fp8 25 configs/qwen2.5-0.5b.toml --set train.micro_batch=16

@@ -176,15 +176,18 @@ class KeyTile {
   }
 
   __device__ __forceinline__ void store() {
+    // The unaligned form has no registers to hold these through the main loop, so it works them out again.
+    const Head head = Form::kAligned ? head_ : sizes_.head_of(ptx::opaque(head_.line));
+    const int row = Form::kAligned ? warp_row() : static_cast<int>(ptx::opaque(threadIdx.x) / kLanes) * kWarpKeys;
     d_keys_.scale(sizes_.scale);
     if (problem_.layout.has_shares) {
-      return problem_.add_to_shares<Form>(head_.line, first_key_ + warp_row(), d_keys_, d_values_);
+      return problem_.add_to_shares<Form>(head.line, first_key_ + row, d_keys_, d_values_);
     }
-    shared_.keys.put(d_keys_.rounded(), warp_row());
-    shared_.values.put(d_values_.rounded(), warp_row());
+    shared_.keys.put(d_keys_.rounded(), row);
+    shared_.values.put(d_values_.rounded(), row);
     __syncthreads();
-    shared_.keys.template store<kBlock>(in_qkv(problem_.args.d_qkv, head_.key_slot));
-    shared_.values.template store<kBlock>(in_qkv(problem_.args.d_qkv, head_.value_slot));
+    shared_.keys.template store<kBlock>(in_qkv(problem_.args.d_qkv, head.key_slot));
+    shared_.values.template store<kBlock>(in_qkv(problem_.args.d_qkv, head.value_slot));
     __syncthreads();
   }
 

@@ -7,6 +7,7 @@
 #include "kernels/cuda/adamw.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/packs.cuh"
+#include "kernels/cuda/ptx/square_root.cuh"
 
 namespace snug::cuda {
 namespace {
@@ -17,12 +18,6 @@ __device__ uint32_t hash(uint32_t x) {
   x = (x ^ x >> 16) * kHashFirst;
   x = (x ^ x >> 15) * kHashSecond;
   return x ^ x >> 16;
-}
-
-__device__ float approximate_root(float x) {
-  float root;
-  asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(x));
-  return root;
 }
 
 // The result is exact in bf16. The sum could carry a NaN's bits over into a number.
@@ -76,7 +71,7 @@ __global__ void __launch_bounds__(kBlockThreads) compact_adamw_kernel(op::Compac
       float first = copysignf(old_size * old_divisor, __uint_as_float(old_ratio << 24)), second = old_root * old_root;
 
       step.update_moments(p.gradient[i], first, second);
-      const float root = approximate_root(second);
+      const float root = ptx::square_root(second);
       if (at.first + i < args.decayed) weights[i] *= step.shrink;
       weights[i] -= step.size * __fdividef(first, step.divisor(root));
 

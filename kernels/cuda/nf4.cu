@@ -34,7 +34,11 @@ __global__ void __launch_bounds__(kBlockThreads) dequantize_kernel(const std::by
   packed += blockIdx.y * places.bytes;
   out += blockIdx.y * places.elements;
   const int lane = threadIdx.x % kLanes;
-  const auto& header = *reinterpret_cast<const Nf4Header*>(packed);
+  // Through shared memory, as the tables are a fifth of what a warp moves in one iteration.
+  __shared__ Nf4Header header;
+  for (int at = threadIdx.x; at < sizeof header / sizeof(float); at += kBlockThreads)
+    reinterpret_cast<float*>(&header)[at] = reinterpret_cast<const float*>(packed)[at];
+  __syncthreads();
   const float own_value = header.values[lane % 16], offset = header.offset;
   float nested_values[256 / kLanes];
 #pragma unroll
@@ -76,8 +80,8 @@ void run(Context& context, const op::Dequantize<Bf16>& args) {
   const Nf4Layout& layout = args.layout;
   const Places places{layout.elements,       layout.blocks(), Nf4Layout::codes(), layout.scales(),
                       layout.group_scales(), layout.bytes(),  layout.is_nested};
-  // Few enough blocks that each warp amortizes its read of the tables over several iterations.
-  const unsigned blocks = grid_size(layout.elements, kNf4Block, ceil_div(6 * context.multiprocessors, args.matrices));
+  // Few enough blocks that all are resident at once, and each amortizes its read of the tables over several iterations.
+  const unsigned blocks = grid_size(layout.elements, kNf4Block, ceil_div(4 * context.multiprocessors, args.matrices));
   launch(context, "expanding NF4", dequantize_kernel, dim3(blocks, args.matrices), kBlockThreads, args.packed, args.out,
          places);
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Sets snug's kernels beside their peers: attention beside cuDNN and PyTorch, the norms beside a plain copy, the
-vocab loss beside torch.compile, and the fused matmuls beside cuBLASLt.
+"""Sets snug's kernels beside their peers: attention beside cuDNN and PyTorch, the norms and the kernels of NF4 and
+the compact state beside a plain copy, the vocab loss beside torch.compile, and the fused matmuls beside cuBLASLt.
 
 tests/benchmarks/kernel_times.cpp times snug and cuDNN. PyTorch then gets the same shapes, in bf16 on a card.
 """
@@ -132,6 +132,17 @@ def report_norms(lines: list[Line], copy_rate: float | None) -> list[str]:
     return [f"norms against a copy: {spread(shares, '.2f')}"]
 
 
+def report_fewer_bits(lines: list[Line], copy_rate: float | None) -> list[str]:
+    print(f"\n{'NF4 and the compact state':44}{'GB/s':>18}{'of a copy':>14}")
+    shares = {}
+    for line in lines:
+        rate = over(line["bytes"], line["seconds"])
+        share = shares[line["op"]] = over(rate, copy_rate)
+        title = f"{line['op']}, {line['elements']:,}"
+        print(f"{title:44}{shown(over(rate, 1e9), ',.0f'):>18}{shown(share, '.0%'):>14}")
+    return [f"{op} against a copy: {shown(share, '.2f')}" for op, share in shares.items()]
+
+
 def report_vocab(lines: list[Line], peer: Torch) -> list[str]:
     seconds, memory = peer.vocab(lines[0])
     title = "vocab loss, {rows} x {width} x {vocab}".format_map(lines[0])
@@ -208,6 +219,7 @@ def main() -> None:
 
     reports: dict[tuple[str, ...], Callable[[list[Line]], list[str]]] = {
         ("norm",): lambda own: report_norms(own, copy_rate),
+        ("dequantize", "round_gradient", "square_sum", "compact"): lambda own: report_fewer_bits(own, copy_rate),
         ("vocab",): lambda own: report_vocab(own, peer),
         ("masked_vocab",): report_masked_vocab,
         ("attention",): lambda own: report_attention(own, peer),

@@ -44,6 +44,8 @@ TARGETS = [
     Target("attention, to deterministic cuDNN", "kernels", "against cuDNN deterministic:", 1.0),
     Target("attention, to cuDNN's default", "kernels", "against cuDNN default:", None),
     Target("norms, to the memory's bandwidth", "kernels", "norms against a copy:", 0.9),
+    Target("expanding NF4, to the memory's bandwidth", "kernels", "dequantize against a copy:", None),
+    Target("compact AdamW, to the memory's bandwidth", "kernels", "compact_adamw against a copy:", None),
     Target("vocab loss's speed, to torch.compile", "kernels", "vocab speed against torch.compile:", 1.0),
     Target("vocab loss's memory, to torch.compile", "kernels", "vocab memory against torch.compile:", 0.1, True),
     Target("matmuls with SwiGLU, to cuBLASLt and a kernel", "kernels", "SwiGLU matmuls against cuBLASLt:", None),

@@ -6,9 +6,10 @@
 namespace snug {
 namespace {
 
-// Adapters that are merged into their base leave a model that is no longer in NF4.
+// Adapters that are merged into their base leave a model that is no longer in NF4. The folder decides even for
+// random weights, with which the doctor checks the kernels of a run.
 std::optional<Nf4Settings> nf4_of_start(const Job& job) {
-  if (!job.folder || !job.config.model.reads_weights()) return std::nullopt;
+  if (!job.folder) return std::nullopt;
   if (!job.start_adapters) return job.folder->holds_adapters() ? std::nullopt : job.model->stored_nf4;
   const std::optional<Nf4Settings> trained_on = nf4_of_base(job.folder->path());
   return trained_on ? trained_on : job.model->stored_nf4;

@@ -1,5 +1,6 @@
-// kernel_times cpu|cuda [tiny]: times each variant of attention, the norms, the vocab loss and the fused matmuls on
-// their own, and prints a line of JSON for each. scripts/peer/bench_kernels.py sets them beside their peers.
+// kernel_times cpu|cuda [tiny]: times each variant of attention, the norms, the vocab loss, the fused matmuls and the
+// kernels of NF4 and the compact state on their own, and prints a line of JSON for each.
+// scripts/peer/bench_kernels.py sets them beside their peers.
 #include <fmt/format.h>
 
 #include <cstdio>
@@ -27,10 +28,11 @@ struct Sizes {
   std::vector<std::pair<NormKind, int64_t>> norms;
   int64_t width, vocab;
   std::vector<GatedMlp> mlps;
+  int64_t matrix;  // the elements of a weight that is expanded from NF4, or updated
 };
 
 // Attention as the FlashAttention papers time it; the norms of the four models in docs/performance.md; GPT-2's head;
-// and the MLPs of Qwen2.5 0.5B and, with LoRA, of Llama 3 8B.
+// the MLPs of Qwen2.5 0.5B and, with LoRA, of Llama 3 8B; and one matrix of the latter.
 const Sizes kFullSizes{
     .attention_tokens = 16384,
     .attention_width = 2048,
@@ -39,8 +41,10 @@ const Sizes kFullSizes{
     .norms = {{NormKind::layer, 768}, {NormKind::layer, 1600}, {NormKind::rms, 896}, {NormKind::rms, 1536}},
     .width = 768,
     .vocab = 50257,
-    .mlps = {{16384, 896, 4864, 0}, {8192, 4096, 14336, 16}}};
-const Sizes kTinySizes{128, 128, {128}, 64, {{NormKind::layer, 64}, {NormKind::rms, 64}}, 64, 257, {{64, 128, 128, 8}}};
+    .mlps = {{16384, 896, 4864, 0}, {8192, 4096, 14336, 16}},
+    .matrix = int64_t{4096} * 14336};
+const Sizes kTinySizes{128, 128, {128}, 64, {{NormKind::layer, 64}, {NormKind::rms, 64}}, 64, 257, {{64, 128, 128, 8}},
+                       4096};
 
 void print_line(const Json& line) {
   fmt::print("{}\n", line.dump());
@@ -145,6 +149,35 @@ class KernelTimes {
     }
   }
 
+  // What these kernels do depends on no value, so the codes and NF4's tables stay zeros.
+  void time_fewer_bits() {
+    const int64_t count = sizes_.matrix;
+    LoadedLayer layer(device_, {.dtype = dtype()}, [&](Recorder& r) {
+      const auto array = [&](DType type, int64_t elements) {
+        return r.tensor("", Role::activation, type, 1, elements);
+      };
+      const Nf4Layout layout{count, true};
+      const Tensor sum = array(DType::f32, count), gradient = array(DType::bf16, count);
+      const Tensor weights = array(DType::bf16, count);
+      r.record(op::Dequantize<>{1, layout, array(DType::bytes, layout.bytes()), array(dtype(), count)});
+      r.record(op::RoundGradient<>{count, sum, gradient});
+      r.record(op::SquareSum<>{count, gradient, r.totals()});
+      r.record(op::CompactAdamW<>{{0.9, 0.95, 1e-8, 0.1, 1},
+                                  count,
+                                  count,
+                                  0,
+                                  r.scalars(),
+                                  r.totals(),
+                                  gradient,
+                                  weights,
+                                  array(DType::bytes, count),
+                                  array(DType::bytes, count)});
+      return std::vector{sum, weights};
+    });
+    for (const Op& op : layer.ops())
+      print(layer, {op}, {{"op", name_of(op)}, {"elements", count}, {"bytes", moved_bytes(op)}});
+  }
+
  private:
   DType dtype() const { return device_.info().target.dtype; }
   std::string name(KernelVariant variant) const { return device_.info().is_cuda ? name_of(variant) : "cpu"; }
@@ -184,6 +217,7 @@ void run(const std::vector<std::string>& words) {
 
   KernelTimes times(*device, sizes);
   for (const auto& [kind, width] : sizes.norms) times.time_norm(kind, width);
+  times.time_fewer_bits();
   for (const float target_share : {1.0F, 0.5F}) times.time_vocab(target_share);
   for (const int64_t head_size : {64, 128}) {
     for (const int64_t length : sizes.lengths) times.time_attention(length, head_size);

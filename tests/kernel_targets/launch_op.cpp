@@ -51,6 +51,9 @@ class Bench {
   Bf16* values(int64_t count) {
     return input(count, [](uint64_t bits) { return to_bf16(unit(bits) - 0.5F); });
   }
+  std::byte* codes(int64_t count) {
+    return input(count, [](uint64_t bits) { return static_cast<std::byte>(bits); });
+  }
   // As in text, an id's frequency falls with its rank.
   int32_t* ids(int64_t count, int64_t vocab) {
     return input(count, [=](uint64_t bits) { return static_cast<int32_t>(std::pow(vocab, unit(bits))) - 1; });
@@ -310,10 +313,30 @@ void run_adapter_backward(Bench& b, const Sizes& sizes) {
                                            b.scratch(op::AdapterBackward<>{shape})});
 }
 
-// count
+// count, 1 for bf16
 void run_square_sum(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
-  run(b.context, op::SquareSum<Bf16>{count, {b.floats(count), DType::f32}, b.totals(), b.scratch(op::SquareSum<>{count})});
+  const TypedPointer x =
+      sizes.at(1) != 0 ? TypedPointer{b.values(count), DType::bf16} : TypedPointer{b.floats(count), DType::f32};
+  run(b.context, op::SquareSum<Bf16>{count, x, b.totals(), b.scratch(op::SquareSum<>{count})});
+}
+
+// count
+void run_compact(Bench& b, const Sizes& sizes) {
+  const int64_t count = sizes.at(0);
+  const AdamWSettings settings{.beta1 = 0.9, .beta2 = 0.95, .epsilon = 1e-8, .weight_decay = 0.1, .clip = 1};
+  Bf16* gradient = b.output<Bf16>(count);
+  run(b.context, op::RoundGradient<Bf16>{count, b.floats(count), gradient});
+  run(b.context, op::CompactAdamW<Bf16>{settings, count, count, 0, b.scalars(), b.totals(), gradient, b.values(count),
+                                        b.codes(count), b.codes(count)});
+}
+
+// matrices, the elements of each, 1 for nested scales. No access depends on a value, so the tables are random too.
+void run_dequantize(Bench& b, const Sizes& sizes) {
+  const int64_t matrices = sizes.at(0);
+  const Nf4Layout layout{sizes.at(1), sizes.at(2) != 0};
+  run(b.context, op::Dequantize<Bf16>{matrices, layout, b.codes(matrices * layout.bytes()),
+                                      b.output<Bf16>(matrices * layout.elements)});
 }
 
 // count
@@ -373,6 +396,8 @@ void run_named(const std::vector<std::string>& words) {
       {"routing", run_routing},
       {"square_sum", run_square_sum},
       {"adamw", run_adamw},
+      {"compact", run_compact},
+      {"dequantize", run_dequantize},
       {"adafactor", run_adafactor},
       {"muon", run_muon},
   };

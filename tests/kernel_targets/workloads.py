@@ -201,7 +201,24 @@ def optimizer() -> list[Workload]:
     count = BLOCK_PARAMETERS
     norm = Op(f"square sum {count}", ("square_sum_kernel",), count * FP32)
     update = Op(f"adamw {count}", ("adamw_kernel",), count * (7 * FP32 + BF16))
-    return [Workload("square_sum", (count,), (norm,)), Workload("adamw", (count,), (update,))]
+    return [Workload("square_sum", (count, 0), (norm,)), Workload("adamw", (count,), (update,))]
+
+
+def compact_optimizer() -> list[Workload]:
+    count = BLOCK_PARAMETERS
+    norm = Op(f"square sum {count}, bf16", ("square_sum_kernel",), count * BF16)
+    rounding = Op(f"round gradient {count}", ("round_gradient_kernel",), count * (FP32 + BF16))
+    update = Op(f"compact adamw {count}", ("compact_adamw_kernel",), count * (3 * BF16 + 4))
+    return [Workload("square_sum", (count, 1), (norm,)), Workload("compact", (count,), (rounding, update))]
+
+
+def dequantize(matrices: int, rows: int, columns: int, *, nested: bool) -> Workload:
+    count = matrices * rows * columns
+    blocks = count // 64
+    scales = blocks + blocks // 256 * FP32 if nested else blocks * FP32
+    title = f"dequantize {matrices} x {rows} x {columns}" + ("" if nested else ", fp32 scales")
+    op = Op(title, ("dequantize_kernel",), count // 2 + scales + count * BF16)
+    return Workload("dequantize", (matrices, rows * columns, int(nested)), (op,))
 
 
 def adafactor(rows: int, columns: int) -> Workload:
@@ -249,6 +266,9 @@ WORKLOADS = (
     gelu(),
     column_sum(),
     *optimizer(),
+    *compact_optimizer(),
+    dequantize(2, 1024, 4096, nested=True),  # the keys' and the values' matrices of Llama 3 8B
+    dequantize(1, 4096, 4096, nested=False),
     muon(WIDTH, WIDTH),
     adafactor(WIDTH, 4 * WIDTH),
     adafactor(VOCAB // 16, XL_WIDTH),  # a part of the token table, with its odd number of rows

@@ -13,11 +13,11 @@ namespace {
 // These ops are fp32 on both devices.
 constexpr double kError = 1e-5;
 
-OpCase square_sum_case(const std::string& name, int64_t count) {
+OpCase square_sum_case(const std::string& name, int64_t count, DType dtype = DType::f32) {
   return {"square_sum_" + name,
           {},
           [=](Case& t) {
-            const Tensor x = t.given("x", DType::f32, t.random(count, normal(1)));
+            const Tensor x = t.given("x", dtype, t.random(count, normal(1)));
             // Twice, as each launch must leave the count of arrivals ready for the next.
             for (int turn = 0; turn < 2; ++turn) t.recorder().record(op::SquareSum<>{count, x, t.recorder().totals()});
           },
@@ -155,6 +155,8 @@ std::vector<OpCase> optimizer_cases() {
       square_sum_case("one", 1),
       square_sum_case("odd_count", 4099),
       square_sum_case("large", 1'500'001),
+      square_sum_case("bf16_one", 1, DType::bf16),
+      square_sum_case("bf16_odd_count", 300'007, DType::bf16),
 
       latch_case(),
 

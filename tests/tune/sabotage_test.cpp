@@ -159,6 +159,24 @@ TEST_F(Sabotage, ADamagedOrUnwritableCacheCostsOnlyTime) {
   EXPECT_TRUE(ended(Training(kOneStep, card({}), kShortRun).outcome, 0, {kTrying, "were not saved"}));
 }
 
+TEST_F(Sabotage, TheKernelsOfNf4AndOfTheCompactStateAreChecked) {
+  const Words job = set({"model.from=tests/fixtures/nf4/llama/model", "model.lora_rank=2", "optimizer.state=compact"});
+  const auto outcomes = [&](const Words& options, int status) {
+    fs::remove_all(cache / "kernels");
+    const Outcome outcome = run_snug(Words{"doctor", kShortRun, "--json"} + job, card(options));
+    EXPECT_TRUE(ended(outcome, status));
+    const Json report = Json::parse(outcome.out);
+    std::map<std::string, std::string> by_op;
+    for (const Json& row : report.at("kernels")) by_op[row.at("op")] = row.at("variants").at(0).at("outcome");
+    return by_op;
+  };
+  auto sound = outcomes({}, 0), spoiled = outcomes({"--spoil", "dequantize|compact_adamw|round_gradient"}, 4);
+  for (const char* op : {"dequantize", "compact_adamw", "round_gradient"}) {
+    EXPECT_EQ(sound[op], "passed") << op;
+    EXPECT_EQ(spoiled[op], "wrong") << op;
+  }
+}
+
 TEST_F(Sabotage, TheDoctorShowsTheTable) {
   const Outcome outcome = run_snug({"doctor", kShortRun, "--json"}, card({"--spoil", "vocab_project|embedding|gelu"}));
   ASSERT_TRUE(ended(outcome, 4, {"no kernel for embedding works"}));
