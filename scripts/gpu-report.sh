@@ -334,7 +334,8 @@ versus lora-8b 90 configs/llama3-8b-lora-8gb.toml --set memory.budget=50GiB --se
   --set train.batch_size=16 --set train.micro_batch=2 --by-block "${qwen_sizes[@]}"
 
 # The rows of docs/memory.md, each within its config's budgets for the card and the host.
-rows=(llama3-8b-qlora-8gb:40 qwen2.5-7b-compact:50 llama3-8b-compact-8gb:80 llama3-8b-32k-8gb:70 llama3-8b-128k-24gb:260)
+rows=(llama3-8b-qlora-8gb:40 qwen2.5-7b-compact:50 llama3-8b-compact-8gb:80 llama3-8b-32k-8gb:70
+  llama3-8b-128k-24gb:260)
 row_logs=()
 for entry in "${rows[@]}"; do
   extra "row-${entry%:*}" "${entry#*:}" "${row[@]}" "configs/${entry%:*}.toml" "${row_sizes[@]}"

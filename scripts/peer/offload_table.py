@@ -1,6 +1,6 @@
 """Usage: offload_table.py LOG...: a Markdown table of the `snug bench --json` results in these logs.
 
-Speeds are also given as a share of the first log's with the same batch size, which should be a resident run.
+Speeds are also given as a share of the first log's with the same model and batch, which should be a resident run.
 """
 
 import json
@@ -15,7 +15,7 @@ MIB = 1 << 20
 def main() -> None:
     print("| run | tokens/s | of resident | device_bytes, MiB | driver_bytes, MiB | host_bytes, MiB | micro-batch |")
     print("|---|---|---|---|---|---|---|")
-    resident: dict[int, float | None] = {}
+    resident: dict[tuple[object, ...], float | None] = {}
     estimates = []
     for log in map(Path, sys.argv[1:]):
         lines = log.read_text().splitlines() if log.exists() else []
@@ -25,7 +25,8 @@ def main() -> None:
             continue
         result, settings = results[0], results[0]["settings"]
         speed = result["tokens_per_s"]
-        baseline = resident.setdefault(settings["batch_size"], speed if settings["offload"] == "none" else None)
+        job = tuple(settings[key] for key in ("family", "width", "seq_len", "batch_size"))
+        baseline = resident.setdefault(job, speed if settings["offload"] == "none" else None)
         sizes = [result[key] for key in ("device_bytes", "driver_bytes", "host_bytes")]
         cells = [log.stem, f"{speed:,.0f}", f"{speed / baseline:.1%}" if baseline else "-"]
         cells += ["-" if size is None else f"{size / MIB:,.1f}" for size in sizes]

@@ -175,7 +175,8 @@ TEST_P(CompactAdamW, LetsTheSecondMomentDecayAtItsRate) {
   const Doubles roots = after(step, CompactState::alike(kCount, 0, 1, 0, kRoot)).roots;
   const double mean = mean_of(roots, root_of);
   const double variance = mean_of(roots, [&](double code) { return std::pow(root_of(code) - mean, 2); });
-  const double tolerance = 5 * std::sqrt(variance / kCount), exact = root_of(kRoot) * std::pow(0.999, step.repeats / 2);
+  const double tolerance = 5 * std::sqrt(variance / kCount),
+               exact = root_of(kRoot) * std::pow(0.999, step.repeats / 2.0);
   EXPECT_NEAR(mean, exact, tolerance);
   EXPECT_LT(tolerance, (root_of(kRoot) - exact) / 10);
 }

@@ -5,6 +5,7 @@
 
 #include "base/random.hpp"
 #include "tests/ops/on_each_device.hpp"
+#include "tests/support/dice.hpp"
 
 namespace snug::test {
 namespace {
@@ -76,13 +77,20 @@ class Dequantize : public OnEachDevice {
 
 TEST_P(Dequantize, GivesTheBitsOfItsDefinition) {
   // Less than a block, and whole ones; then a partial last block, in the first group and in the fourth.
-  const std::pair<int64_t, int64_t> shapes[] = {{1, 8}, {1, 2048}, {3, 2120}, {2, 3 * 256 * 64 + 200}};
+  const std::pair<int64_t, int64_t> shapes[] = {{1, 8}, {1, 2048}, {3, 2120}, {3, 3 * 256 * 64 + 200}};
   for (const auto& [matrices, elements] : shapes) {
     for (const bool is_nested : {true, false}) {
       for (const Allocations allocations : {Allocations::bare, Allocations::guarded})
         expect_the_definition(matrices, {elements, is_nested}, allocations);
     }
   }
+}
+
+// So large that a warp of an H100 takes several turns. On a card of two multiprocessors it does so above too.
+TEST_P(Dequantize, GivesThemForALargeMatrix) {
+  const bool is_real_card = GetParam() && !device().info().name.starts_with("gpusim");
+  if (!is_real_card && !runs_in_full()) GTEST_SKIP() << "it needs a real card or SNUG_FULL_TESTS";
+  expect_the_definition(1, {int64_t{3000} * 4096, true}, Allocations::guarded);
 }
 
 SNUG_ON_EACH_DEVICE(Dequantize);

@@ -53,7 +53,8 @@ TEST(Nf4, HasTheBitsOfBitsandbytes) {
     };
     const std::vector<float> scales = numbers_of("plain.absmax"), groups = numbers_of("nested.nested_absmax");
     const float offset = reinterpret_cast<const Nf4Header*>(ours.data())->offset;
-    EXPECT_EQ(offset, static_cast<float>(std::accumulate(scales.begin(), scales.end(), 0.0) / std::ssize(scales)));
+    const double sum = std::accumulate(scales.begin(), scales.end(), 0.0);
+    EXPECT_EQ(offset, static_cast<float>(sum / static_cast<double>(scales.size())));
     const StoredTensor& state = stored.at("nested.quant_state.bitsandbytes__nf4");
     const float their_offset = Json::parse(state.file->read_up_to(state.offset, state.bytes())).at("nested_offset");
     const auto ulp = [](float x) { return std::nextafter(x, INFINITY) - x; };
