@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Trains a model that does not fit in memory on the CPU, and sets its peak memory and its steps beside the disk's own time.
+"""Trains a model that does not fit in memory on the CPU, and sets its steps beside the disk's own time.
 
 `state` is GPT-2 XL with exact AdamW and memory.disk, and needs 50 GiB in the folder. `files` is LoRA on random weights
-of Llama 3 8B's shapes, read from their own files, and needs 32 GiB.
+of Llama 3 8B's shapes, read from their own files, and needs 32 GiB. The page cache is kept from serving them.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import mmap
 import os
 import resource
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,15 @@ def write_random_llama(folder: Path) -> None:
         for shape in shapes.values():
             for done in range(0, 2 * shape.numel(), PIECE):
                 file.write(noise[: 2 * shape.numel() - done] if len(shape) == 2 else ones)
+        file.flush()
         os.fsync(file.fileno())
+
+
+def keep_out_of_cache(path: Path) -> None:
+    with path.open("rb") as file:
+        while path.exists():
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            time.sleep(1)
 
 
 def disk_seconds(folder: Path, read_bytes: int, write_bytes: int) -> float:
@@ -88,6 +97,7 @@ def main() -> None:
         (work / "run.toml").write_text(COMMON + CONFIGS[options.case])
         if options.case == "files":
             write_random_llama(work / "model")
+            threading.Thread(target=keep_out_of_cache, args=[work / "model" / "model.safetensors"], daemon=True).start()
 
         def snug(command: str, *flags: str) -> str:
             settings = [f"output.dir={work / 'run'}", f"train.batch_size={options.batch_size}"]
@@ -96,7 +106,9 @@ def main() -> None:
         plan: dict[str, Any] = json.loads(snug("plan", "--json"))
         snug("train")
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-        sizes = {key: plan[f"{key}_bytes"] / GIB for key in ("device", "host", "disk_offload", "disk_read", "disk_write")}
+        sizes = {
+            key: plan[f"{key}_bytes"] / GIB for key in ("device", "host", "disk_offload", "disk_read", "disk_write")
+        }
         print(f"two steps of `snug train` peak at {peak / GIB:.2f} GiB resident")
         print("planned, in GiB:", ", ".join(f"{key} {size:.2f}" for key, size in sizes.items()))
         bench = json.loads(snug("bench", "--steps", "2", "--profile", "--json"))

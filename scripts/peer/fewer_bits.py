@@ -83,7 +83,9 @@ def main() -> None:
             _, fewer = train(checks, options, work / "fewer", [*common, change])
         if change == COMPACT:
             kept = (start - fewer) / (start - exact)
-            checks.at_most(f"{name}, the share of the gain that is lost (it keeps {kept:.1%})", 1 - kept, 1 - LEAST_GAIN)
+            checks.at_most(
+                f"{name}, the share of the gain that is lost (it keeps {kept:.1%})", 1 - kept, 1 - LEAST_GAIN
+            )
     sys.exit(1 if checks.missed else 0)
 
 
