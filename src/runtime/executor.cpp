@@ -232,6 +232,7 @@ void Executor::run_on_disk(const op::Copy<>& copy, const Addresses& at) {
 }
 
 void Executor::copy(void* to, const void* from, const Span& planned) {
+  ensure(plan_.buffers[planned.buffer].space != Space::files, "only a step reads the weights that stay in their files");
   // An update on disk may take longer than a copy is allowed to.
   if (HostStream* update = host_stream(Stream::disk_update)) update->finish();
   const auto work = [&] {

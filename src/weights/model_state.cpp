@@ -1,7 +1,9 @@
 #include "weights/model_state.hpp"
 
 #include <algorithm>
+#include <exception>
 
+#include "base/error.hpp"
 #include "base/random.hpp"
 #include "weights/nf4.hpp"
 #include "weights/rounding.hpp"
@@ -34,7 +36,19 @@ void read_as(DType dtype, const WeightSource& source, const Parameter& parameter
                      [](float x) { return to_bf16(x); });
     }
   }
-  if (stored != nullptr) stored->tensor.file->require_unchanged();
+}
+
+// A file that has changed is the cause of any failure to read it, and spoils a read that succeeds.
+void read_unchanged(DType dtype, const WeightSource& source, const Parameter& parameter, int64_t first,
+                    std::span<std::byte> to) {
+  std::exception_ptr failure;
+  try {
+    read_as(dtype, source, parameter, first, to);
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  if (const StoredWeight* stored = source.stored(parameter)) stored->tensor.file->require_unchanged();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace
@@ -168,8 +182,8 @@ std::pair<Range, Span> ModelState::own_part(const Tensor& tensor, int64_t count)
 void ModelState::attach(const Tensor& tensor, const std::shared_ptr<const WeightSource>& source) {
   const auto [range, span] = own_part(tensor, tensor.about.elements());
   if (!span) return;
-  executor_.attach(span, [source, about = tensor.about, first = range.first,
-                          dtype = span.dtype](std::span<std::byte> to) { read_as(dtype, *source, about, first, to); });
+  executor_.attach(span, [source, about = tensor.about, first = range.first, dtype = span.dtype](
+                             std::span<std::byte> to) { read_unchanged(dtype, *source, about, first, to); });
 }
 
 void ModelState::write(const Tensors& tensors, const WeightSource& source) {

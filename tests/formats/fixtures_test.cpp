@@ -22,11 +22,17 @@ struct StoredRun {
   double tolerance;      // of each later step's loss and gradient norm, relative to the unbroken run's
 };
 constexpr double kOnAnotherCpu = 1e-4, kFromBf16 = 0x1p-8, kInBf16 = 0x1p-6;
-const StoredRun kStoredRuns[] = {
-    {"checkpoint-1", "f7b811df1e4c2490", kOnAnotherCpu},  {"checkpoint-1-adafactor", "f738421aef0f9d0c", kOnAnotherCpu},
-    {"checkpoint-1-card", "db12667d53383a6b", kFromBf16}, {"checkpoint-1-muon", "379f51abdb264587", kOnAnotherCpu},
-    {"checkpoint-2", "8c3a65a3f22d1865", kOnAnotherCpu},  {"checkpoint-2-merged", "b5273b53ea0f8959", kOnAnotherCpu},
-    {"checkpoint-3", "3c7df525c9385dc5", kOnAnotherCpu}};
+// There a few gradients and weights may round to the other bf16 number.
+constexpr double kCompactOnAnotherCpu = 0x1p-10;
+const StoredRun kStoredRuns[] = {{"checkpoint-1", "f7b811df1e4c2490", kOnAnotherCpu},
+                                 {"checkpoint-1-adafactor", "f738421aef0f9d0c", kOnAnotherCpu},
+                                 {"checkpoint-1-card", "db12667d53383a6b", kFromBf16},
+                                 {"checkpoint-1-muon", "379f51abdb264587", kOnAnotherCpu},
+                                 {"checkpoint-2", "8c3a65a3f22d1865", kOnAnotherCpu},
+                                 {"checkpoint-2-merged", "b5273b53ea0f8959", kOnAnotherCpu},
+                                 {"checkpoint-3", "3c7df525c9385dc5", kOnAnotherCpu},
+                                 {"checkpoint-4", "03c3cff7d9dcf764", kCompactOnAnotherCpu},
+                                 {"checkpoint-4-nf4", "2fd85d475ff4da75", kOnAnotherCpu}};
 
 std::ostream& operator<<(std::ostream& out, const StoredRun& run) { return out << run.name; }
 
@@ -45,7 +51,8 @@ bool forget(const fs::path& file, std::string_view ending) {
   const std::string before = content_of(file);
   std::string after = before;
   for (const auto& [name, tensor] : open_safetensors(file)) {
-    if (name.ends_with(ending)) std::memset(&after.at(tensor.offset), 0, tensor.elements * sizeof(float));
+    const int64_t size = tensor.dtype == "U8" ? 1 : tensor.dtype == "BF16" ? 2 : 4;
+    if (name.ends_with(ending)) std::memset(&after.at(tensor.offset), 0, tensor.elements * size);
   }
   write_file(file, after);
   return after != before;
@@ -108,7 +115,8 @@ TEST_P(StoredCheckpoint, NeedsEveryPartForThat) {
       {"model.safetensors", "proj.weight"},           {"adapter_model.safetensors", "lora_A.weight"},
       {"adapter_model.safetensors", "lora_B.weight"}, {"optimizer.safetensors", ".exp_avg"},
       {"optimizer.safetensors", ".exp_avg_sq"},       {"optimizer.safetensors", ".averages"},
-      {"optimizer.safetensors", ".momentum_buffer"},  {"adapter_model.safetensors", "trainable_tokens_delta"}};
+      {"optimizer.safetensors", ".momentum_buffer"},  {"adapter_model.safetensors", "trainable_tokens_delta"},
+      {"optimizer.safetensors", ".exp_avg_codes"},    {"optimizer.safetensors", ".exp_avg_sq_codes"}};
   std::set<std::string> files;
   for (const auto& [file, ending] : tensors) {
     if (!forget(checkpoint_ / file, ending)) continue;
@@ -132,18 +140,27 @@ TEST_P(StoredCheckpoint, LosesNoFieldOfItsState) {
 
 INSTANTIATE_TEST_SUITE_P(Fixtures, StoredCheckpoint, testing::ValuesIn(kStoredRuns));
 
+double loss_of(const fs::path& model) {
+  const Words settings = {"model.from=" + model.string(), "model.lora_rank=0", "train.device=cpu",
+                          "data.val=" + (kFixtures / "tokens/bare.bin").string()};
+  const Outcome outcome = run_snug(Words{"eval", kFixtures / "checkpoint-1/run.toml", "--json"} + set(settings));
+  EXPECT_TRUE(ended(outcome, 0));
+  return Json::parse(outcome.out).at("loss").get<double>();
+}
+
 TEST(StoredAdapters, FindTheirBaseWhereverTheFixturesLie) {
-  const auto loss_of = [](const fs::path& model) {
-    const Words settings = {"model.from=" + model.string(), "model.lora_rank=0", "train.device=cpu",
-                            "data.val=" + (kFixtures / "tokens/bare.bin").string()};
-    const Outcome outcome = run_snug(Words{"eval", kFixtures / "checkpoint-1/run.toml", "--json"} + set(settings));
-    EXPECT_TRUE(ended(outcome, 0));
-    return Json::parse(outcome.out).at("loss").get<double>();
-  };
   // What `peft` makes of the same base and adapters, and `transformers` of the base.
   EXPECT_NEAR(loss_of(checkpoint_in("checkpoint-2")), 5.460631, 1e-5);
   EXPECT_NEAR(loss_of(checkpoint_in("checkpoint-1")), 5.477372, 1e-5);
 }
+
+// By `peft`, on a base that has been through bitsandbytes' NF4. On the base as it is stored the loss is 5.461005.
+TEST(StoredAdapters, QuantiseTheirBaseAsInTheirTraining) {
+  EXPECT_NEAR(loss_of(checkpoint_in("checkpoint-4-nf4")), 5.461037, 1e-5);
+}
+
+// By `transformers`.
+TEST(CompactCheckpoint, IsAModelInBf16) { EXPECT_NEAR(loss_of(checkpoint_in("checkpoint-4")), 5.310479, 1e-5); }
 
 TEST(Formats, EachThatThisBuildReadsHasAFixture) {
   std::set<int> formats;

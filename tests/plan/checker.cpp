@@ -16,6 +16,7 @@ namespace {
 
 constexpr int kOptimizerSteps = 3;
 constexpr int64_t kNone = -1;
+constexpr int64_t kPage = 4096;  // direct I/O moves whole ones
 
 struct Fault : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -23,8 +24,11 @@ struct Fault : std::runtime_error {
 
 int64_t size_of_slots(const Buffer& buffer) {
   const int64_t slot = buffer.rows * buffer.columns * size_of(buffer.dtype);
-  return (buffer.slots - 1) * ((slot + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment) + slot;
+  const int64_t alignment = buffer.space == Space::disk ? kPage : kBufferAlignment;
+  return (buffer.slots - 1) * ((slot + alignment - 1) / alignment * alignment) + slot;
 }
+
+bool is_memory(Space space) { return space != Space::disk && space != Space::files; }
 
 int64_t end_of(const Buffer& buffer) { return buffer.offset + size_of_slots(buffer) + buffer.gap; }
 
@@ -46,6 +50,28 @@ void check_placement(const Plan& plan) {
         throw Fault(a.name + " overlaps " + b.name + " while both are alive");
       }
     }
+  }
+}
+
+// A thread of the host copies between a disk and memory. The model's files are only read, and a buffer at a time.
+void check_disk_copy(const Plan& plan, const Instruction& instruction) {
+  const auto* copy = std::get_if<op::Copy<>>(&instruction.op);
+  const auto buffer_of = [&](const Span& span) -> const Buffer& { return plan.buffers[span.buffer]; };
+  if (copy == nullptr || (is_memory(buffer_of(copy->from).space) && is_memory(buffer_of(copy->to).space))) {
+    if (instruction.stream != Stream::disk && instruction.stream != Stream::disk_update) return;
+    throw Fault(fmt::format("{} holds up a thread of the disk", name_of(instruction.op)));
+  }
+  const Buffer &from = buffer_of(copy->from), &to = buffer_of(copy->to);
+  if (to.space == Space::files) throw Fault(to.name + " is in the model's files, and is written");
+  if (!is_memory(from.space) && !is_memory(to.space)) throw Fault(from.name + " is copied from disk to disk");
+  if (copy->from.bytes != copy->to.bytes) throw Fault(from.name + " is copied into a span of another size");
+  if (from.space == Space::files) {
+    if (copy->from.bytes != size_of_slots(from)) throw Fault(from.name + " is read from the files in part");
+    return;
+  }
+  for (const Span& span : {Span(copy->from), Span(copy->to)}) {
+    if (buffer_of(span).offset % kPage != 0 || span.strides[0] % kPage != 0 || span.strides[1] % kPage != 0)
+      throw Fault(buffer_of(span).name + " is not aligned for the disk");
   }
 }
 
@@ -74,8 +100,9 @@ class Tracker {
   explicit Tracker(const Plan& plan)
       : plan_(plan),
         events_(unroll(plan, kOptimizerSteps)),
-        is_for_a_card_(std::any_of(plan.buffers.begin(), plan.buffers.end(),
-                                   [](const Buffer& buffer) { return buffer.dtype == DType::bf16; })) {
+        is_for_a_card_(std::any_of(plan.buffers.begin(), plan.buffers.end(), [](const Buffer& buffer) {
+          return buffer.kind == Kind::activations && buffer.dtype == DType::bf16;
+        })) {
     for (const Event& event : events_) {
       for (const auto& operand : operands(event.instruction->op)) {
         check_bounds(event, operand.span());
@@ -173,8 +200,13 @@ class Tracker {
   }
 
   bool can_reach(const Instruction& instruction, Space space) const {
-    if (tier_of(instruction.stream) == Tier::host) return space != Space::device;
-    if (!std::holds_alternative<op::Copy<>>(instruction.op)) return space == Space::device;
+    const auto* copy = std::get_if<op::Copy<>>(&instruction.op);
+    const bool is_on_host = tier_of(instruction.stream) == Tier::host;
+    if (!is_memory(space)) return copy != nullptr && is_on_host;
+    const auto is_on_disk = [&](const Span& span) { return !is_memory(plan_.buffers[span.buffer].space); };
+    if (copy != nullptr && (is_on_disk(copy->from) || is_on_disk(copy->to)) && !is_for_a_card_) return true;
+    if (is_on_host) return space != Space::device;
+    if (copy == nullptr) return space == Space::device;
     return space != Space::pageable || !is_for_a_card_;  // a card's copy of pageable memory would block the caller
   }
 
@@ -349,6 +381,7 @@ std::string find_fault(const Plan& plan) {
   try {
     check_loops_and_waits(plan);
     check_placement(plan);
+    for (const Instruction& instruction : plan.instructions) check_disk_copy(plan, instruction);
     Tracker(plan).follow();
   } catch (const Fault& fault) {
     return fault.what();

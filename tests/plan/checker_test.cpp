@@ -3,6 +3,8 @@
 
 #include <gmock/gmock.h>
 
+#include <stdexcept>
+
 #include "plan/planner.hpp"
 #include "tests/plan/workload.hpp"
 
@@ -92,6 +94,56 @@ TEST_F(Checker, FindsMicroBatchesThatAreMixedUp) {
   EXPECT_THAT(find_fault(plan_), HasSubstr("does not take each token once"));
   first<op::VocabGradients<>>().targets.strides = {};
   EXPECT_THAT(find_fault(plan_), HasSubstr("another micro-batch's"));
+}
+
+// Frozen weights in their files, and adapters and activations on disk.
+class CheckerOfADisk : public Checker {
+ protected:
+  CheckerOfADisk() {
+    const Workload workload{.sizes = {2, 64, 2, 100, 16}, .batch_size = 4, .lora_rank = 8, .file_dtype = DType::bf16};
+    Policy policy = workload.policy(1, Recompute::all, Offload::disk);
+    policy.wave = 2;
+    policy.offloads_activations = {true, true};
+    policy.stages_on_disk = 2;
+    plan_ = make_plan(workload.request(), policy);
+  }
+
+  Instruction& first_copy(Space from, Space to) {
+    for (Instruction& instruction : plan_.instructions) {
+      const auto* copy = std::get_if<op::Copy<>>(&instruction.op);
+      if (copy != nullptr && space_of(copy->from) == from && space_of(copy->to) == to) return instruction;
+    }
+    throw std::logic_error("there is no such copy");
+  }
+  Space& space_of(const Span& span) { return plan_.buffers[span.buffer].space; }
+};
+
+TEST_F(CheckerOfADisk, FindsADroppedWait) {
+  first_copy(Space::pinned, Space::disk).waits.clear();
+  EXPECT_THAT(find_fault(plan_), HasSubstr("is read without a wait"));
+}
+
+TEST_F(CheckerOfADisk, FindsAWriteToTheModelsFiles) {
+  auto& copy = std::get<op::Copy<>>(first_copy(Space::files, Space::pinned).op);
+  copy = {Span(copy.to), Span(copy.from)};
+  EXPECT_THAT(find_fault(plan_), HasSubstr("is in the model's files, and is written"));
+}
+
+TEST_F(CheckerOfADisk, FindsWhatCannotReachIt) {
+  const Plan sound = plan_;
+  first_copy(Space::pinned, Space::disk).stream = Stream::download;
+  EXPECT_THAT(find_fault(plan_), HasSubstr("out of this stream's reach"));
+  plan_ = sound;
+  first<op::AdamW<>>().gradient = std::get<op::Copy<>>(first_copy(Space::disk, Space::pageable).op).from;
+  EXPECT_THAT(find_fault(plan_), HasSubstr("out of this stream's reach"));
+}
+
+TEST_F(CheckerOfADisk, FindsMemoryThatIsNotOnAPage) {
+  const Span& staged = std::get<op::Copy<>>(first_copy(Space::pinned, Space::disk).op).from;
+  int64_t& arena = plan_.arena_bytes[static_cast<size_t>(Space::pinned)];
+  plan_.buffers[staged.buffer].offset = (arena / 4096 + 1) * 4096 + kBufferAlignment;
+  arena += 2 * 4096 + staged.bytes;
+  EXPECT_THAT(find_fault(plan_), HasSubstr("is not aligned for the disk"));
 }
 
 TEST(CheckerOfAnAscent, FindsWeightsThatStayBehindOrStayUp) {

@@ -17,7 +17,7 @@ namespace {
 Workload random_gpt2(Dice& dice) {
   const int64_t heads = dice.between(1, 4);
   return {.sizes = {dice.between(1, 6), heads * 8 * dice.between(1, 16), heads, dice.between(2, 3000),
-                    dice.between(1, dice.one_in(2) ? 20 : 300)},
+                    dice.between(1, dice.one_in(2) ? 20 : 400)},
           .batch_size = dice.between(1, 20),
           .on_cuda = dice.one_in(2),
           .tied_head = dice.one_in(2),
@@ -55,7 +55,15 @@ Workload random_workload(Dice& dice) {
   if (dice.one_in(4)) workload.lora_rank = 8;
   workload.varies_lora = workload.lora_rank > 0 && dice.one_in(2);
   if (dice.one_in(3)) workload.ascent = {0.05, dice.between(1, workload.batch_size)};
+  workload.nf4 = (workload.lora_rank > 0 || workload.purpose == Purpose::evaluate) && dice.one_in(2);
+  workload.compact = workload.optimizer == OptimizerName::adamw && !workload.ascent && dice.one_in(2);
+  if (dice.one_in(2)) workload.file_dtype = dice.one_in(2) ? DType::bf16 : DType::f32;
   return workload;
+}
+
+void use_fp8(Workload& workload) {
+  workload.fp8 = true;
+  workload.nf4 = false;
 }
 
 void add_ranks(Dice& dice, Workload& workload) {
@@ -73,11 +81,13 @@ Policy random_policy(Dice& dice, Workload& workload, bool with_ranks) {
   return policy;
 }
 
-Fixed random_fixed(Dice& dice, int64_t batch_size) {
+Fixed random_fixed(Dice& dice, const Request& request) {
   Fixed fixed{.prefetch = dice.one_in(2) ? 1 : dice.between(0, 5)};
-  if (dice.one_in(4)) fixed.micro_batch = dice.between(1, batch_size);
-  if (dice.one_in(5)) fixed.recompute = dice.one_in(2) ? Recompute::all : Recompute::none;
-  if (dice.one_in(4)) fixed.offload = static_cast<Offload>(dice.between(0, 2));
+  if (dice.one_in(4)) fixed.micro_batch = dice.between(1, request.batch_size);
+  if (dice.one_in(4))
+    fixed.recompute = std::array{Recompute::none, Recompute::all_but_attention, Recompute::all}[dice.between(0, 2)];
+  if (dice.one_in(4)) fixed.offload = dice.up_to(request.has_disk ? Offload::disk : Offload::all);
+  if (dice.one_in(4)) fixed.mlp_tiles = dice.between(1, 3);
   return fixed;
 }
 
@@ -86,12 +96,20 @@ void expect_sound(const Choice& choice, const Fixed& fixed, const Limits& limits
   EXPECT_LE(choice.plan.device_bytes(), limits.device);
   EXPECT_LE(choice.plan.host_bytes(), limits.host);
   EXPECT_LE(choice.plan.device_bytes() + choice.plan.host_bytes(), limits.together);
+  EXPECT_LE(choice.plan.bytes_in(Space::disk), limits.disk);
   const Policy& policy = choice.policy;
+  EXPECT_EQ(policy.mlp_tiles, fixed.mlp_tiles.value_or(policy.mlp_tiles));
   EXPECT_EQ(policy.prefetch, fixed.prefetch);
   EXPECT_EQ(policy.micro_batch, fixed.micro_batch.value_or(policy.micro_batch));
   for (const Recompute recompute : policy.recompute) EXPECT_EQ(recompute, fixed.recompute.value_or(recompute));
-  for (const Offload offload : policy.offload) EXPECT_EQ(offload, fixed.offload.value_or(offload));
+  for (const Offload offload : policy.offload) {
+    // What is all offloaded may go on to a disk, if the host is too small for it.
+    EXPECT_EQ(fixed.offload == Offload::all ? std::min(offload, Offload::all) : offload,
+              fixed.offload.value_or(offload));
+  }
 }
+
+bool uses_a_disk(const Plan& plan) { return plan.bytes_in(Space::disk) + plan.bytes_in(Space::files) > 0; }
 
 TEST(Property, EveryPolicyGivesASoundPlan) {
   for (int seed = 0; seed < (runs_in_full() ? 5000 : 300); ++seed) {
@@ -106,7 +124,7 @@ TEST(Property, EveryPolicyGivesASoundPlanInFp8) {
   for (int seed = 0; seed < (runs_in_full() ? 2000 : 60); ++seed) {
     Dice dice(seed);
     Workload workload = random_workload(dice);
-    workload.fp8 = true;
+    use_fp8(workload);
     const Policy policy = random_policy(dice, workload, seed % 2 == 1);
     ASSERT_EQ(find_fault(make_plan(workload.request(), policy)), "") << "seed " << seed;
   }
@@ -159,7 +177,7 @@ TEST(Property, NoBoundExceedsWhatThePlanNeeds) {
     Dice dice(seed);
     Workload workload = random_workload(dice);
     workload.poison = false;
-    workload.fp8 = seed % 5 == 0;
+    if (seed % 5 == 0) use_fp8(workload);
     if (dice.one_in(2)) workload.card = &known_cards()[dice.between(0, std::ssize(known_cards()) - 1)];
     const Policy policy = random_policy(dice, workload, seed % 2 == 1);
     const Request request = workload.request();
@@ -172,6 +190,7 @@ TEST(Property, NoBoundExceedsWhatThePlanNeeds) {
     EXPECT_LE(bounds.least_compute_seconds(policy), seconds);
     EXPECT_LE(least.device, total(peak_of(plan, Tier::device).bytes));
     EXPECT_LE(least.host, total(peak_of(plan, Tier::host).bytes));
+    EXPECT_LE(least.disk, total(peak_of(plan, Tier::disk).bytes));
   }
 }
 
@@ -181,12 +200,14 @@ TEST(Property, AnEvaluationHoldsNoMoreThanTheTrainingBesideIt) {
     Dice dice(seed);
     Workload workload = random_workload(dice);
     workload.poison = false;  // which counts the damage of each buffer
-    workload.fp8 = seed % 5 == 0;
+    workload.nf4 &= workload.lora_rank > 0;
+    if (seed % 5 == 0) use_fp8(workload);
     const Policy policy = random_policy(dice, workload, seed % 2 == 1);
     const auto peaks = [&](Purpose purpose) {
       workload.purpose = purpose;
       const Plan plan = draft_plan(workload.request(), policy);
-      return std::pair{total(peak_of(plan, Tier::device).bytes), total(peak_of(plan, Tier::host).bytes)};
+      return std::array{total(peak_of(plan, Tier::device).bytes), total(peak_of(plan, Tier::host).bytes),
+                        total(peak_of(plan, Tier::disk).bytes)};
     };
     EXPECT_EQ(peaks(Purpose::train_and_evaluate), peaks(Purpose::train)) << "seed " << seed;
   }
@@ -212,14 +233,19 @@ TEST(Property, EveryBudgetFromTheLeastUpIsMet) {
     Dice dice(seed);
     Workload workload = random_workload(dice);
     if (seed % 4 == 3) add_ranks(dice, workload);
+    workload.has_disk = seed % 3 == 1;
     PolicyFinder finder(workload.request());
-    Fixed fixed = random_fixed(dice, workload.batch_size);
+    workload.has_disk = false;
+    workload.file_dtype.reset();
+    PolicyFinder without_disk(workload.request());
+    Fixed fixed = random_fixed(dice, finder.request());
     if (!finder.request().trains()) fixed.recompute = Recompute::none;
 
     // One limit varies. The device's or the host's may stand beside it, between its least and three times that.
     const auto limit = std::array{&Limits::device, &Limits::host, &Limits::together}[dice.between(0, 2)];
     const auto other = limit == &Limits::device ? &Limits::host : &Limits::device;
     Limits limits;
+    if (!finder.request().has_disk) limits.disk = 0;
     if (limit == &Limits::host || dice.one_in(2)) {
       limits.*other = finder.least_limit(fixed, {}, other).value() * dice.between(100, 300) / 100;
     }
@@ -227,7 +253,8 @@ TEST(Property, EveryBudgetFromTheLeastUpIsMet) {
     limits.*limit = least - 1;
     EXPECT_FALSE(finder.fastest_that_fits(fixed, limits));
 
-    double fastest = std::numeric_limits<double>::infinity();
+    // A plan with no disk is taken even if it is slower, so the two kinds are compared apart.
+    std::array<double, 2> fastest_of_kind = {INFINITY, INFINITY};
     int64_t bytes = least;
     for (int64_t percent = 1; percent <= 128; percent *= 2) {
       SCOPED_TRACE(std::to_string(bytes) + " bytes; the least is " + std::to_string(least));
@@ -235,6 +262,10 @@ TEST(Property, EveryBudgetFromTheLeastUpIsMet) {
       const std::optional<Choice> choice = finder.fastest_that_fits(fixed, limits);
       ASSERT_TRUE(choice);
       expect_sound(*choice, fixed, limits);
+      if (fixed.offload != Offload::disk) {
+        EXPECT_NE(uses_a_disk(choice->plan), without_disk.any_that_fits(fixed, limits).has_value());
+      }
+      double& fastest = fastest_of_kind[uses_a_disk(choice->plan) ? 1 : 0];
       EXPECT_LE(choice->seconds, 1.1 * fastest);
       fastest = std::min(fastest, choice->seconds);
       bytes += dice.between(1, 1 + bytes * percent / 100);

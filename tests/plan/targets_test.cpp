@@ -73,16 +73,78 @@ TEST(Targets, AGroupsBuffersAreNoLargePowerOfTwoApart) {
   EXPECT_EQ(places.size(), 3);
 }
 
-Workload llama3_8b(int64_t lora_rank) {
-  const ModelSizes sizes{32, 4096, 32, 128256, 1024};
-  return {.sizes = sizes, .llama = llama_of(sizes, 8, 14336), .lora_rank = lora_rank};
+Workload llama3_8b(int64_t lora_rank, int64_t batch_size = 32, int64_t length = 1024) {
+  const ModelSizes sizes{32, 4096, 32, 128256, length};
+  return {.sizes = sizes, .batch_size = batch_size, .llama = llama_of(sizes, 8, 14336), .lora_rank = lora_rank};
+}
+
+Workload llama3_70b_with_lora(int64_t batch_size) {
+  const ModelSizes sizes{80, 8192, 64, 128256, 1024};
+  return {.sizes = sizes, .batch_size = batch_size, .llama = llama_of(sizes, 8, 28672), .lora_rank = 16};
+}
+
+Workload qwen25_7b() {
+  const ModelSizes sizes{28, 3584, 28, 152064, 1024};
+  DecoderSpec qwen = llama_of(sizes, 4, 18944);
+  for (LayerSpec& layer : qwen.layers) layer.qkv_bias = true;
+  return {.sizes = sizes, .llama = qwen};
+}
+
+Workload with(bool Workload::*setting, Workload workload) {
+  workload.*setting = true;
+  return workload;
+}
+
+// `parameters` is the count on the model's card. The plan has a disk only if the workload has one, or its own files.
+void expect_fits(Workload workload, int64_t parameters, const char* card, int64_t device_gib, int64_t host_gib) {
+  workload.card = find_card(card);
+  workload.vocab_rows.reset();
+  const Request request = workload.request();
+  ASSERT_EQ(request.record(Mode::training, 1, kUsualVocabRows).parameter_count(), parameters);
+  const std::optional<Choice> choice =
+      PolicyFinder(request).fastest_that_fits({}, {device_gib * kGiB, host_gib * kGiB});
+  ASSERT_TRUE(choice);
+  EXPECT_LE(choice->plan.device_bytes(), device_gib * kGiB);
+  EXPECT_LE(choice->plan.host_bytes(), host_gib * kGiB);
+  EXPECT_EQ(choice->plan.bytes_in(Space::disk) > 0, workload.has_disk);
+  EXPECT_EQ(choice->plan.bytes_in(Space::files) > 0, workload.file_dtype.has_value());
+  if (runs_in_full()) {
+    EXPECT_EQ(find_fault(choice->plan), "");
+  }
+}
+
+constexpr int64_t kLlama8b = 8'030'261'248, kLlama70b = 70'553'706'496, kQwen7b = 7'615'616'512;
+
+TEST(Targets, ACompactStateFitsASmallHostOrOneLargeCard) {
+  expect_fits(with(&Workload::compact, llama3_8b(0)), kLlama8b, "rtx4060ti", 7, 56);
+  expect_fits(with(&Workload::compact, qwen25_7b()), kQwen7b, "h100", 78, 1);
+}
+
+TEST(Targets, WithADiskLlama3TrainsInFullOnALaptopsMemory) {
+  expect_fits(with(&Workload::has_disk, llama3_8b(0)), kLlama8b, "rtx4060ti", 7, 14);
+}
+
+TEST(Targets, Nf4FitsOneCardAndASmallHost) {
+  expect_fits(with(&Workload::nf4, llama3_8b(16, 8)), kLlama8b, "rtx4060ti", 7, 3);
+  expect_fits(with(&Workload::nf4, llama3_70b_with_lora(8)), kLlama70b, "rtx4090", 23, 28);
+}
+
+TEST(Targets, Llama70bTrainsAdaptersFromItsOwnFiles) {
+  Workload workload = llama3_70b_with_lora(8);
+  workload.file_dtype = DType::bf16;
+  expect_fits(workload, kLlama70b, "rtx4060ti", 7, 14);
+}
+
+TEST(Targets, OneLongSequenceFits) {
+  expect_fits(llama3_8b(16, 1, 131'072), kLlama8b, "rtx4090", 23, 64);
+  expect_fits(llama3_8b(16, 1, 32'768), kLlama8b, "rtx4060ti", 7, 32);
 }
 
 TEST(Targets, Llama3FitsAnEightGigabyteCard) {
   for (const auto& [lora_rank, host_budget] : {std::pair{0, 128 * kGiB}, {16, 24 * kGiB}}) {
     SCOPED_TRACE("LoRA rank " + std::to_string(lora_rank));
     const Request request = llama3_8b(lora_rank).request();
-    ASSERT_EQ(request.record(Mode::training, 1, kUsualVocabRows).parameter_count(), 8'030'261'248);
+    ASSERT_EQ(request.record(Mode::training, 1, kUsualVocabRows).parameter_count(), kLlama8b);
     const std::optional<Choice> choice = PolicyFinder(request).fastest_that_fits({}, {7 * kGiB, host_budget});
     ASSERT_TRUE(choice);
     EXPECT_LE(choice->plan.device_bytes(), 7 * kGiB);

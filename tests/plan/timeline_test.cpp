@@ -134,6 +134,8 @@ Workload random_model(Dice& dice, const Card& card) {
   if (dice.one_in(2)) workload.llama = llama_of(sizes, heads / 4, 3 * sizes.width);
   if (dice.one_in(4)) workload.rank = {0, 4};
   if (dice.one_in(6)) workload.ascent = {0.05, dice.between(1, workload.batch_size)};
+  workload.nf4 = workload.lora_rank > 0 && !workload.fp8 && dice.one_in(2);
+  workload.compact = workload.optimizer == OptimizerName::adamw && !workload.ascent && dice.one_in(3);
   return workload;
 }
 
@@ -141,14 +143,20 @@ Workload random_model(Dice& dice, const Card& card) {
 TEST(Timeline, IsNeverBelowItsBound) {
   for (int seed = 0; seed < (runs_in_full() ? 5000 : 200); ++seed) {
     Dice dice(seed);
-    const Workload workload = random_model(dice, known_cards()[seed % known_cards().size()]);
+    Workload workload = random_model(dice, known_cards()[seed % known_cards().size()]);
+    if (dice.one_in(2)) workload.file_dtype = DType::bf16;
     Policy policy = dice.policy(workload.batch_size, workload.sizes.layers);
     if (workload.rank.has_collectives) policy.shard = static_cast<Shard>(dice.between(0, 2));
     const Request request = workload.request();
+    const Plan plan = draft_plan(request, policy);
     Bounds bounds(request);
-    const double least =
-        with_price_of_offload(bounds.least_seconds(policy), bounds.least_bytes(policy).host, request.rates().device);
-    EXPECT_LE(least, timeline_of(draft_plan(request, policy), request.rates()).seconds) << "seed " << seed;
+    const Bytes bytes = bounds.least_bytes(policy);
+    const double least = with_price_of_offload(bounds.least_seconds(policy), bytes.host, request.rates().device);
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    EXPECT_LE(least, timeline_of(plan, request.rates()).seconds);
+    EXPECT_LE(bytes.device, total(peak_of(plan, Tier::device).bytes));
+    EXPECT_LE(bytes.host, total(peak_of(plan, Tier::host).bytes));
+    EXPECT_LE(bytes.disk, total(peak_of(plan, Tier::disk).bytes));
   }
 }
 

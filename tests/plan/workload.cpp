@@ -4,6 +4,7 @@
 #include "optim/optimizers.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/cuda_device.hpp"
+#include "tests/support/dice.hpp"
 
 namespace snug::test {
 namespace {
@@ -37,6 +38,7 @@ DecoderSpec llama_of(const ModelSizes& sizes, int64_t kv_heads, int64_t inner) {
 Request Workload::request() const {
   Config config;
   config.optimizer.name = optimizer;
+  if (compact) config.optimizer.state = OptimizerState::compact;
   const std::shared_ptr<Optimizer> rule = make_optimizer(config.optimizer, 1);
   Target host = cpu_target(4);
   Target target = on_cuda ? cuda_target(card != nullptr ? card->architecture : 80) : host;
@@ -50,16 +52,29 @@ Request Workload::request() const {
                        .packed = packed,
                        .lora = lora_of(*this),
                        .mode = mode,
-                       .fp8 = fp8 && mode == Mode::training});
+                       .fp8 = fp8 && mode == Mode::training,
+                       .nf4 = nf4 ? std::optional(Nf4Settings{}) : std::nullopt});
     NextToken().record(llama ? record_decoder(recorder, *llama) : gpt2_of(*this)->record(recorder));
     return recorder.finish();
   };
-  return {{target, host}, record, rule.get(),  batch_size, sizes.context, keep_gradients,
-          poison,         rank,   split_vocab, purpose,    ascent,        vocab_rows};
+  return {.targets = {target, host},
+          .record = record,
+          .optimizer = rule.get(),
+          .batch_size = batch_size,
+          .length = sizes.context,
+          .keep_gradients = keep_gradients,
+          .poison = poison,
+          .rank = rank,
+          .split_vocab = split_vocab,
+          .purpose = purpose,
+          .ascent = ascent,
+          .vocab_rows = vocab_rows,
+          .has_disk = has_disk,
+          .file_dtype = file_dtype};
 }
 
 Policy Workload::policy(int64_t micro_batch, Recompute recompute, Offload offload) const {
-  const auto groups = static_cast<size_t>((lora_rank > 0 ? 2 : 1) * sizes.layers + (varies_lora ? 5 : 3));
+  const auto groups = static_cast<size_t>(most_groups(sizes.layers));
   return {micro_batch, std::vector(groups, recompute), std::vector(groups, offload)};
 }
 

@@ -35,6 +35,10 @@ struct Workload {
   bool varies_lora = false;    // adapters on a few layers only, and trained rows in each table
   const Card* card = nullptr;  // or else an sm_80 card with no rates of its own
   bool fp8 = false;
+  bool nf4 = false;
+  bool compact = false;
+  bool has_disk = false;
+  std::optional<DType> file_dtype;  // if frozen weights can stay in the model's files
 
   Request request() const;
   // The same for every stage and group.

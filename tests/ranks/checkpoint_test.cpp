@@ -9,6 +9,7 @@
 #include "tests/ranks/resumable.hpp"
 #include "tests/support/dice.hpp"
 #include "tests/support/launchers.hpp"
+#include "tests/support/memory_settings.hpp"
 #include "tests/support/sanitized.hpp"
 
 namespace snug::test {
@@ -46,6 +47,55 @@ TEST(Resume, GivesThoseBitsWithAnAscentAndRefusesToDropIt) {
 TEST(Resume, GivesThoseBitsWithShardedState) {
   expect_resumes({"parallel.shard=all", "parallel.vocab=true", "memory.offload=optimizer"}, mpirun(2));
   if (runs_in_full()) expect_resumes({"parallel.shard=optimizer", "optimizer.name=adafactor"}, mpirun(3));
+}
+
+TEST(Resume, GivesThoseBitsWithFewerBitsAndOnDisk) {
+  const Words on_disk = {"memory.offload=disk", disk_setting()};
+  expect_resumes(kCompactState + Words{"train.micro_batch=2"});
+  expect_resumes(kLoraOnNf4 + on_disk + Words{"data.val_fraction=0.1"});
+  expect_resumes(on_disk + Words{"optimizer.name=adafactor"});
+  expect_resumes(kCompactState + on_disk + Words{"parallel.shard=all", "parallel.vocab=true"}, mpirun(2));
+  expect_resumes(kLoraOnNf4 + Words{"parallel.shard=all"}, mpirun(2));
+}
+
+// A checkpoint has the first rank's copy, and the second goes on from that. So its own copy must have been the same.
+TEST(Resume, FindsThatReplicasRoundACompactStateAlike) {
+  expect_resumes(kCompactState + Words{"parallel.shard=none"}, mpirun(2));
+}
+
+// The fixture has 72,816 parameters: 2 bytes for the weight, and one for each moment.
+TEST(Resume, ACompactCheckpointTakesFourBytesAParameter) {
+  const Resumable run(kSixSteps + kCompactState);
+  ASSERT_TRUE(ended(run.run(), 0));
+  double bytes = 0;
+  for (const auto& file : fs::directory_iterator(run.path("step-2"))) bytes += static_cast<double>(file.file_size());
+  EXPECT_NEAR(bytes / 72'816, 4.1, 0.1);
+}
+
+// The fifth step is compact, and the sixth full again. The weights hardly move, so the gradients are the unbroken
+// run's. The codes' steps are up to 1/16 of the first moment and 1/4 of the second. Rounding twice errs by under half a
+// step.
+TEST(Resume, ChangesBetweenFullAndCompactOnlyIfAllowedAndKeepsTheMoments) {
+  const Words settings = kEndless + Words{"optimizer.lr=1e-5"};
+  const Resumable unbroken(settings), run(settings);
+  ASSERT_TRUE(ended(unbroken.run(length_of(6)), 0));
+  ASSERT_TRUE(ended(run.run(length_of(4)), 0));
+  for (const Words& next : {length_of(5) + kCompactState, length_of(6)}) {
+    EXPECT_TRUE(ended(run.run(next), 2, {"optimizer.state", "--allow-changes"}));
+    ASSERT_TRUE(ended(run.run(next, {}, {"--allow-changes"}), 0, {"resuming from"}));
+  }
+  for (const auto& [moment, step] : {std::pair{".exp_avg", 0x1p-4}, {".exp_avg_sq", 0x1p-2}}) {
+    const auto values_in = [ending = moment](const Resumable& one) {
+      std::vector<float> all;
+      for (const auto& [name, values] : read_tensors(one.path("step-6/optimizer.safetensors"))) {
+        if (name.ends_with(ending)) all.insert(all.end(), values.begin(), values.end());
+      }
+      return all;
+    };
+    const double error = relative_error(values_in(run), values_in(unbroken));
+    std::printf("%s: error %.3f\n", moment, error);
+    EXPECT_LE(error, step / 2) << moment;
+  }
 }
 
 TEST(Resume, SurvivesThirtyKills) {
@@ -210,6 +260,29 @@ TEST(Validation, ChangesNoBitAndKeepsTheBestWeights) {
     if (step % 2 == 0) steps_by_loss[line.at("val_loss")] = step;
   }
   EXPECT_TRUE(run.model("best") == run.model("step-" + std::to_string(steps_by_loss.begin()->second)));
+}
+
+// In bf16 the merged model is rounded, and so is measured again from its own file. The second start has other
+// validation data, and measures the best/ that it finds.
+TEST(Validation, IsTheSameWhereverTheFrozenWeightsLie) {
+  const Words measured = kSixSteps + Words{"data.val_fraction=0.1", "train.eval_every=2", "output.dtype=bf16"};
+  const Words lora = {"model.lora_rank=4"};
+  const std::tuple<Words, Words, const char*> rows[] = {
+      {lora, {"memory.offload=disk"}, "the model's own files"},
+      {kLoraOnNf4, {"memory.offload=disk", disk_setting()}, "disk: "}};
+  for (const auto& [method, placement, said] : rows) {
+    SCOPED_TRACE(said);
+    const Resumable resident(measured + method), run(measured + method + placement);
+    for (const Words& more : {Words{}, Words{"train.eval_tokens=90"}}) {
+      for (const Resumable* one : {&resident, &run}) one->go_back_to(2, 6);
+      ASSERT_TRUE(ended(resident.run(more), 0));
+      ASSERT_TRUE(ended(run.run(more), 0, {said}));
+      expect_same_bits(run, resident);
+      EXPECT_TRUE(run.model("best") == resident.model("best"));
+      for (const char* file : {"best/validation.json", "final/validation.json"})
+        EXPECT_EQ(Json::parse(content_of(run.path(file))), Json::parse(content_of(resident.path(file))));
+    }
+  }
 }
 
 TEST(Validation, ARunFromItsStartHasItsOwnBest) {

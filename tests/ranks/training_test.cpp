@@ -2,6 +2,7 @@
 #include "base/json.hpp"
 #include "tests/support/dice.hpp"
 #include "tests/support/launchers.hpp"
+#include "tests/support/memory_settings.hpp"
 
 namespace snug::test {
 namespace {
@@ -119,6 +120,61 @@ TEST_P(Ranks, ChangeNothingOnTheSimulator) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Ranks, ::testing::ValuesIn(settings()), [](const auto& row) { return row.param.name(); });
+
+// Each placement of two ranks runs with its state on the host, and on disk.
+void expect_the_hosts_bits_on_disk(const Words& settings, const Words& machine = {}) {
+  const auto with = [&](const std::string& offload) {
+    return Training(settings + Words{"memory.offload=" + offload, "train.micro_batch=2", disk_setting()},
+                    mpirun(2) + machine, kShortRun);
+  };
+  const Training on_disk = with("disk");
+  EXPECT_TRUE(ended(on_disk.outcome, 0, {"ranks: 2", "a step reads"})) << testing::PrintToString(settings);
+  EXPECT_TRUE(same_bits(on_disk, with("all"))) << testing::PrintToString(settings);
+}
+
+const Words kPlacements[] = {{"parallel.shard=all", "parallel.vocab=true"},
+                             {"parallel.shard=optimizer"},
+                             {"parallel.shard=none", "parallel.vocab=true"},
+                             {"parallel.shard=all"}};
+
+TEST(TwoRanks, GiveTheHostsBitsOnDisk) {
+  const Words methods[] = {kCompactState, {"optimizer.name=muon"},     {"optimizer.sam_rho=0.05"}, kLoraOnNf4,
+                           kExactLora,    {"optimizer.name=adafactor"}};
+  for (size_t method = 0; method < std::size(methods); ++method) {
+    for (size_t turn = 0; turn < (runs_in_full() ? std::size(kPlacements) : 1); ++turn)
+      expect_the_hosts_bits_on_disk(Words{"train.device=cpu"} + methods[method] +
+                                    kPlacements[(method + turn) % std::size(kPlacements)]);
+  }
+}
+
+TEST(TwoRanks, GiveTheHostsBitsOnDiskOnTheSimulator) {
+  SNUG_NEEDS_SIMULATOR();
+  const Words card = {"train.device=cuda", "kernels.tune=false"};
+  expect_the_hosts_bits_on_disk(card + kCompactState + kPlacements[0], simulator());
+  if (!runs_in_full()) return;
+  for (const Words& method : {Words{}, kLoraOnNf4, kExactLora}) {
+    for (const Words& placement : kPlacements) expect_the_hosts_bits_on_disk(card + method + placement, simulator());
+  }
+}
+
+// A shard's edge falls anywhere in a packed matrix. A sum of two terms is the same in any order.
+TEST(TwoRanks, GiveTheSameBitsWithNf4WholeAndSharded) {
+  const Words settings = kLoraOnNf4 + Words{"train.device=cpu", "train.micro_batch=4"};
+  const Training sharded(settings + Words{"parallel.shard=all"}, mpirun(2), kShortRun);
+  ASSERT_TRUE(ended(sharded.outcome, 0, {"shard all", "NF4"}));
+  EXPECT_TRUE(sharded.weights() == Training(settings + Words{"parallel.shard=none"}, mpirun(2), kShortRun).weights());
+  expect_the_same_to_rounding(sharded, Training(settings, {}, kShortRun), kFp32Rounding);
+}
+
+// The ranks round their gradients to bf16 before they sum them, and a slice of the vocab draws other random bits.
+TEST(TwoRanks, TrainACompactStateAsOneRankDoes) {
+  const Words settings = kCompactState + Words{"train.device=cpu", "optimizer.lr=1e-2"};
+  const Training plain(settings, {}, kShortRun);
+  for (const Words& placement : kPlacements) {
+    SCOPED_TRACE(testing::PrintToString(placement));
+    expect_the_same_to_rounding(Training(settings + placement, mpirun(2), kShortRun), plain, {0x1p-8, 0x1p-5, 0x1p-3});
+  }
+}
 
 const Words kChecked = {"debug.gradients=true", "debug.poison=true"};
 const Words kSplit = {"parallel.shard=all", "parallel.vocab=true"};

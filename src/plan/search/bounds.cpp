@@ -226,13 +226,17 @@ class WaveClock {
       }
       run(visit);
     }
-    if (step_.prefetch == 0) return busy_.compute + busy_.bus + busy_.network + busy_.disk;
+    if (step_.prefetch == 0) {
+      // The caller runs ahead of a card, and so reads while that computes.
+      return busy_.compute + busy_.bus + busy_.network + busy_.writing +
+             (step_.rates.has_own_cores ? 0 : busy_.reading);
+    }
     if (!step_.rates.has_own_cores) return std::max(busy_.compute + busy_.bus, busy_.network);
     return std::max({compute_, download_, network_});
   }
 
   // Once seconds() has been called.
-  double disk_seconds() const { return busy_.disk; }
+  double disk_seconds() const { return busy_.reading + busy_.writing; }
 
  private:
   // The work on weights and gradients that belongs to a visit.
@@ -254,7 +258,7 @@ class WaveClock {
     if (is_complete) last.all_reduce += group.all_reduce_seconds;
     if (!is_complete && !group.placement.is_streamed) return;
     last.compute += group.gradient.converting_seconds;
-    busy_.disk += group.gradient.disk_seconds;
+    busy_.writing += group.gradient.disk_seconds;
     last.download += group.gradient.bus_seconds;
     last.scatter += group.gradient.network_seconds;
   }
@@ -271,15 +275,19 @@ class WaveClock {
         work += group.rounding_seconds;
       if (work > 0) caller_ = std::max(caller_, host_ += work);
     }
-    if (transfer.disk_seconds > 0) {
+    double reading = transfer.disk_seconds;
+    // The ascent reads the master weights and a gradient once, and its result stays on the host.
+    if (wave_.is_ascended && !residency.is_gradient && group.gradient.bytes > 0)
+      reading = wave_.is_first && residency.is_first ? 2 * group.gradient.disk_seconds : 0;
+    if (reading > 0) {
       if (!residency.is_gradient && wave_.is_first && residency.is_first && !wave_.is_ascended)
         disk_ += group.disk_update_seconds;
       // Here too, the first few may have been read during the wave before.
       const bool is_late = (wave_.is_first && !wave_.is_ascended) || ++reads_ > 2 * step_.prefetch + 5;
-      if (is_late) caller_ = std::max(caller_, disk_ += transfer.disk_seconds);
+      if (is_late) caller_ = std::max(caller_, disk_ += reading);
     }
     at_[residency.first].compute += transfer.converting_seconds;
-    busy_.disk += transfer.disk_seconds;
+    busy_.reading += reading;
     double time = std::max(compute_, caller_);
     if (transfer.bus_seconds > 0) time = upload_ = std::max(upload_, time) + transfer.bus_seconds;
     if (gather > 0) time = network_ = std::max(network_, time) + gather;
@@ -353,7 +361,7 @@ class WaveClock {
     compute_ = std::max(end, held);
     busy_.compute += work;
     const double on_disk = at.is_forward && at.is_backward ? 0 : at.on_disk(wave_.all);
-    busy_.disk += on_disk / step_.disk_bytes;
+    (at.is_forward ? busy_.writing : busy_.reading) += on_disk / step_.disk_bytes;
     // The CPU's activations go straight to the disk.
     busy_.bus += rates.has_own_cores || on_disk == 0 ? uploads + downloads + parameters.download : parameters.download;
     busy_.network += parameters.scatter + parameters.all_reduce;
@@ -368,7 +376,7 @@ class WaveClock {
   size_t roundings_ = 0, reads_ = 0;
   double sent_ = 0;  // when all that the latest visit sent has left the device
   struct {
-    double compute = 0, bus = 0, network = 0, disk = 0;
+    double compute = 0, bus = 0, network = 0, reading = 0, writing = 0;
   } busy_;
 };
 

@@ -110,8 +110,10 @@ PlacementCosts placement_costs(const Request& request, const VisitedGraph& graph
   std::vector<int64_t> largest(graph.visits.size());
   for (const Residency& one : costs.residencies)
     largest[one.last] = std::max(largest[one.last], groups[one.group].elements);
-  for (const Residency& one : costs.residencies)
-    costs.groups[one.group].is_main |= !one.is_gradient && groups[one.group].elements == largest[one.last];
+  for (const Residency& one : costs.residencies) {
+    const ParameterGroup& group = groups[one.group];
+    costs.groups[one.group].is_main |= !one.is_gradient && !group.is_nf4 && group.elements == largest[one.last];
+  }
   return costs;
 }
 

@@ -20,7 +20,8 @@ struct TierBytes {
 
 struct GroupCosts {
   Placement placement;
-  bool is_main;  // whether it is the largest group of a visit
+  // Whether it is the largest group of a visit, and the matmuls read it. One in NF4 is gone before the last of them.
+  bool is_main;
   TierBytes<double> persistent_bytes;
   double gradient_home_bytes;  // on the device, unless they are persistent
   Transfer weights, gradient;

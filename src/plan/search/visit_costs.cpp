@@ -101,7 +101,9 @@ class Sampler {
     const Visit& here = graph_.visits[visit];
     const auto stage = static_cast<int>(here.stage);  // also the index of its forward visit
     if (first + 1 == visit) sample.received += bytes;
-    const bool is_saved = !here.forward && last == visit && (first == stage || first + 1 == stage);
+    // The maximum of a weight in FP8 is kept too, but never offloaded.
+    const bool is_saved = !here.forward && last == visit && (first == stage || first + 1 == stage) &&
+                          graph_.storages[id].role != Role::fp8_weight;
     if (is_saved) (first == stage ? sample.saved : sample.saved_input) += bytes;
     if ((is_saved || here.forward) && sample.first_fetched == 0) {
       sample.after_first_fetch = after_fetch;
