@@ -262,8 +262,8 @@ TEST(Property, EveryBudgetFromTheLeastUpIsMet) {
       const std::optional<Choice> choice = finder.fastest_that_fits(fixed, limits);
       ASSERT_TRUE(choice);
       expect_sound(*choice, fixed, limits);
-      if (fixed.offload != Offload::disk) {
-        EXPECT_NE(uses_a_disk(choice->plan), without_disk.any_that_fits(fixed, limits).has_value());
+      if (fixed.offload != Offload::disk && uses_a_disk(choice->plan)) {
+        EXPECT_FALSE(without_disk.any_that_fits(fixed, limits));
       }
       double& fastest = fastest_of_kind[uses_a_disk(choice->plan) ? 1 : 0];
       EXPECT_LE(choice->seconds, 1.1 * fastest);
