@@ -53,9 +53,12 @@ TEST(Resume, GivesThoseBitsWithFewerBitsAndOnDisk) {
   const Words on_disk = {"memory.offload=disk", disk_setting()};
   expect_resumes(kCompactState + Words{"train.micro_batch=2"});
   expect_resumes(kLoraOnNf4 + on_disk + Words{"data.val_fraction=0.1"});
-  expect_resumes(on_disk + Words{"optimizer.name=adafactor"});
   expect_resumes(kCompactState + on_disk + Words{"parallel.shard=all", "parallel.vocab=true"}, mpirun(2));
+  if (!runs_in_full()) return;
+  expect_resumes(on_disk + Words{"optimizer.name=adafactor"});
   expect_resumes(kLoraOnNf4 + Words{"parallel.shard=all"}, mpirun(2));
+  expect_resumes(kLoraOnNf4 + on_disk + Words{"parallel.shard=optimizer", "parallel.vocab=true"}, mpirun(2));
+  expect_resumes(kCompactState + Words{"parallel.shard=optimizer"}, mpirun(2));
 }
 
 // A checkpoint has the first rank's copy, and the second goes on from that. So its own copy must have been the same.
@@ -235,6 +238,19 @@ TEST(Resume, KeepsThePlacementThatAutoChose) {
   EXPECT_TRUE(ended(run.run(), 0, {"the checkpoint ran so"}));
 }
 
+TEST(Resume, KeepsTilesAndActivationsOnDisk) {
+  const Words model = {"model.layers=4", "model.width=32", "data.seq_len=270", "train.batch_size=1",
+                       "memory.mlp_tiles=3"};
+  const Words tight = {"memory.recompute=none", "memory.budget=2200KiB", "memory.host_budget=200KiB", disk_setting()};
+  const fs::path config = "tests/fixtures/checkpoint-1/run.toml";
+  const Resumable roomy(model, config), run(model + tight, config);
+  ASSERT_TRUE(ended(roomy.run(), 0));
+  ASSERT_TRUE(ended(run.run(), 0));
+  run.go_back_to(2, 6);
+  EXPECT_TRUE(ended(run.run(), 0, {"the checkpoint ran so", "3 tiles", "of them, on disk"}));
+  expect_same_bits(run, roomy);
+}
+
 TEST(Resume, KeepsTheThreadsThatAutoChose) {
   const Words on_one_core = {"taskset", "-c", std::to_string(sched_getcpu())};
   const Resumable run({"train.threads=auto", "output.save_every=2"}, kFixture / "run.toml");
@@ -266,9 +282,8 @@ TEST(Validation, ChangesNoBitAndKeepsTheBestWeights) {
 // validation data, and measures the best/ that it finds.
 TEST(Validation, IsTheSameWhereverTheFrozenWeightsLie) {
   const Words measured = kSixSteps + Words{"data.val_fraction=0.1", "train.eval_every=2", "output.dtype=bf16"};
-  const Words lora = {"model.lora_rank=4"};
   const std::tuple<Words, Words, const char*> rows[] = {
-      {lora, {"memory.offload=disk"}, "the model's own files"},
+      {kExactLora, {"memory.offload=disk"}, "the model's own files"},
       {kLoraOnNf4, {"memory.offload=disk", disk_setting()}, "disk: "}};
   for (const auto& [method, placement, said] : rows) {
     SCOPED_TRACE(said);

@@ -3,6 +3,8 @@
 
 #include "store/safetensors.hpp"
 #include "tests/ranks/resumable.hpp"
+#include "tests/support/dice.hpp"
+#include "tests/support/memory_settings.hpp"
 
 namespace snug::test {
 namespace {
@@ -100,6 +102,7 @@ TEST_F(NonFinite, OnTheCpu) {
   expect_saves_and_skips({"optimizer.name=muon", "debug.poison=true"});
   expect_saves_and_skips({"train.matmul_dtype=fp8", "debug.poison=true"});
   expect_saves_and_skips({"model.lora_rank=2", "debug.poison=true"});
+  expect_saves_and_skips(kCompactState + Words{"memory.offload=disk", disk_setting()});
 }
 
 TEST_F(NonFinite, WithExperts) {
@@ -117,6 +120,10 @@ TEST_F(NonFinite, OnTheSimulator) {
   SNUG_NEEDS_SIMULATOR();
   make_model();
   expect_saves_and_skips(kOnACard, simulator());
+  if (runs_in_full()) {
+    expect_saves_and_skips(kOnACard + kCompactState, simulator());
+    expect_saves_and_skips(kOnACard + kWithSam + Words{"memory.offload=disk", disk_setting()}, simulator());
+  }
   expect_saves_and_skips(kOnACard + kWithSam + Words{"memory.offload=all"}, simulator());
   expect_saves_and_skips(kOnACard + kWithSam + Words{"parallel.shard=optimizer"},
                          mpirun(2) + simulator({"--cards", "2"}));

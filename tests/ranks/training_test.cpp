@@ -1,4 +1,6 @@
 // Ranks, sharding and a split vocab change rounding only: on the CPU over MPI, and on the simulator over NCCL.
+#include <span>
+
 #include "base/json.hpp"
 #include "tests/support/dice.hpp"
 #include "tests/support/launchers.hpp"
@@ -170,7 +172,7 @@ TEST(TwoRanks, GiveTheSameBitsWithNf4WholeAndSharded) {
 TEST(TwoRanks, TrainACompactStateAsOneRankDoes) {
   const Words settings = kCompactState + Words{"train.device=cpu", "optimizer.lr=1e-2"};
   const Training plain(settings, {}, kShortRun);
-  for (const Words& placement : kPlacements) {
+  for (const Words& placement : std::span(kPlacements).first(runs_in_full() ? std::size(kPlacements) : 2)) {
     SCOPED_TRACE(testing::PrintToString(placement));
     expect_the_same_to_rounding(Training(settings + placement, mpirun(2), kShortRun), plain, {0x1p-8, 0x1p-5, 0x1p-3});
   }

@@ -124,7 +124,7 @@ TEST(MixedPolicies, ChangeNothingWithFrozenWeightsInNf4) {
   const Subject subjects[] = {{"gpt2", "nf4", kLoraOnNf4},
                               {"llama", "nf4_sam", kLoraOnNf4 + Words{"optimizer.sam_rho=0.05"}},
                               {"qwen3_moe", "nf4", kLoraOnNf4}};
-  for (int seed = 0; seed < (runs_in_full() ? 300 : 18); ++seed)
+  for (int seed = 0; seed < (runs_in_full() ? 300 : 9); ++seed)
     expect_the_same_training(seed, *cpu, *open_hostile_cpu(seed), 1e-5, subjects[seed / 3 % 3]);
 }
 
@@ -134,7 +134,7 @@ TEST(MixedPolicies, ChangeNothingWithACompactState) {
   const Subject subjects[] = {{"gpt2", "compact", kCompactState},
                               {"mixtral", "compact", kCompactState},
                               {"llama", "compact_nf4", kCompactState + kLoraOnNf4}};
-  for (int seed = 0; seed < (runs_in_full() ? 300 : 18); ++seed)
+  for (int seed = 0; seed < (runs_in_full() ? 300 : 9); ++seed)
     expect_the_same_training(seed, *cpu, *open_hostile_cpu(seed), 0x1p-7, subjects[seed / 3 % 3]);
 }
 
