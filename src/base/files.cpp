@@ -66,7 +66,8 @@ void InputFile::require_unchanged() const {
   struct stat status {};
   if (fstat(descriptor_, &status) == 0 && status.st_size == size_ && nanoseconds_of(status.st_mtim) == written_at_)
     return;
-  run_failed("{} was changed while the run was reading it. Put it back, and run the same command.", path_.string());
+  run_failed("{} was changed while the run was reading it. If its content is as it was, the same command goes on.",
+             path_.string());
 }
 
 OutputFile::OutputFile(fs::path path)

@@ -85,8 +85,7 @@ Profile profile_steps(Engine& engine, BenchSteps& stepper, int64_t steps, const 
 // Random weights, except for those that each step reads from the model's files.
 void set_weights(const Job& job, ModelState state) {
   if (!state.streams_from_files()) return state.set_weights(random_weights(job).source);
-  const bool has_files =
-      job.folder && (is_there(job.folder->path() / kWeightsFile) || is_there(job.folder->path() / kShardIndexFile));
+  const bool has_files = job.folder && has_weight_files(job.folder->path());
   if (job.world.least(has_files ? 1 : 0) == 1) return state.set_weights(starting_weights(job).source);
   log::warn("the weights of model.from are not here, so these times leave out reading them in each step");
   ModelState::Tensors in_memory = state.weights();

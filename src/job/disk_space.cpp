@@ -65,8 +65,8 @@ int64_t bytes_to_reuse(const fs::path& run) {
 }
 
 bool are_on_one_disk(const fs::path& one, const fs::path& other) {
-  struct stat first {
-  }, second{};
+  struct stat first {};
+  struct stat second {};
   return stat(nearest_existing(one).c_str(), &first) == 0 && stat(nearest_existing(other).c_str(), &second) == 0 &&
          first.st_dev == second.st_dev;
 }

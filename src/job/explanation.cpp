@@ -84,11 +84,8 @@ std::string describe_disk(const Job& job, const Plan& plan) {
     parts.push_back(fmt::format("the model's own files hold {} of weights", counted(groups, "group")));
   parts.push_back(fmt::format("a step reads {} and writes {}", format_bytes(read),
                               written > 0 ? format_bytes(written) : "nothing"));
-  if (written > 0) {
-    const int64_t steps = job.config.train.steps.value_or(1000);
-    const int64_t in_all = written > INT64_MAX / steps ? INT64_MAX : steps * written;
-    parts.push_back(fmt::format("{} write{} {}", counted(steps, "step"), steps == 1 ? "s" : "", format_bytes(in_all)));
-  }
+  if (const std::optional<int64_t> steps = job.config.train.steps; written > 0)
+    parts.push_back((steps ? "" : "each ") + describe_wear(plan, steps.value_or(1000)));
   return fmt::format("{}{}", fmt::join(parts, "; "), job.rank.count > 1 ? ", for each rank" : "");
 }
 
@@ -113,6 +110,12 @@ std::string describe_reason(const Job& job, const DeviceInfo& device, const Fit&
 }
 
 }  // namespace
+
+std::string describe_wear(const Plan& plan, int64_t steps) {
+  const int64_t each = total(traffic_of(plan).to_disk);
+  return fmt::format("{} write{} {}", counted(steps, "step"), steps == 1 ? "s" : "",
+                     format_bytes(each > INT64_MAX / steps ? INT64_MAX : steps * each));
+}
 
 std::string describe_recompute(const Policy& policy) {
   const int64_t all = blocks_with(policy, Recompute::all);

@@ -15,6 +15,9 @@ namespace snug {
 // A few lines: the model, the device, what was chosen, and why.
 std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, const Fit& fit);
 
+// "1,000 steps write 128 TiB", of one rank to memory.disk.
+std::string describe_wear(const Plan& plan, int64_t steps);
+
 // "none", "all", or how many stages; and likewise for offload.
 std::string describe_recompute(const Policy& policy);
 std::string describe_offload(const Policy& policy);

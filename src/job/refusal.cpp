@@ -106,9 +106,13 @@ std::string needs_with(const FailedSearch& search, const std::string& settings, 
   if (!least) least = finder.least_limit(search.fixed, limits = {}, limit = &Limits::device);
   const Plan plan = plan_within(finder, search.fixed, limits, limit, least.value());
   const int64_t on_disk = plan.bytes_in(Space::disk) * search.ranks_per_node;
+  const bool is_in_vain = on_disk == 0 && finder.request().has_disk && !search.finder.request().has_disk;
   return fmt::format("\n    {}: {} on the device, {} on the host{}{}", settings, format_bytes(plan.device_bytes()),
                      format_bytes(plan.host_bytes() * search.ranks_per_node),
-                     on_disk > 0 ? fmt::format(", {} on disk", format_bytes(on_disk)) : "", fits ? ". That fits." : "");
+                     on_disk > 0 ? fmt::format(", {} on disk", format_bytes(on_disk)) : "",
+                     fits         ? ". That fits."
+                     : is_in_vain ? ". That gains nothing."
+                                  : "");
 }
 
 // Fewer bits and writing to disk are for the user to choose, so `auto` can only name them.
@@ -125,7 +129,10 @@ std::string other_settings(const FailedSearch& search, const Limits& limits, Lim
     changed.optimizer = compact.get();
     text += needs_with(search, "optimizer.state = \"compact\"", std::move(changed), limits, limit);
   }
-  if (!job.nf4 && job.config.model.reads_weights() && !job.trains_in_fp8()) {
+  // Weights in NF4 cannot stay in the model's files.
+  const bool lacks_disk = search.fixed.offload == Offload::disk && !request.has_disk;
+  if (!job.nf4 && job.config.model.reads_weights() && !job.model->is_merged_into_nf4 && !job.trains_in_fp8() &&
+      !lacks_disk) {
     const bool needs_lora = request.trains() && job.lora.rank == 0;
     const auto change = [needs_lora](RecordSettings& settings) {
       settings.nf4.emplace();

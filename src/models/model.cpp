@@ -51,12 +51,20 @@ std::unique_ptr<Model> make_model(const Family& family, HfConfig config, std::op
     config.erase(kQuantizationKey);
   }
   if (balance_coefficient) config.set(kBalanceCoefficientKey, *balance_coefficient);
+  const bool is_merged = config.flag(kMergedIntoNf4Key, false);
   std::unique_ptr<Model> model = family.make_model(std::move(config));
   model->stored_nf4 = std::move(nf4);
+  model->is_merged_into_nf4 = is_merged;
   return model;
 }
 
 }  // namespace
+
+std::string marked_as_merged_into_nf4(const std::string& config_json) {
+  Json fields = Json::parse(config_json);
+  fields[kMergedIntoNf4Key] = true;
+  return fields.dump(2) + "\n";
+}
 
 std::vector<Parameter> parameters_of(const Model& model, const Lora& lora, const std::optional<Nf4Settings>& nf4) {
   Recorder recorder({.lora = lora, .mode = Mode::evaluation, .nf4 = nf4});

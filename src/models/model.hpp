@@ -44,7 +44,13 @@ class Model {
 
   // If bitsandbytes has quantised its files. config_json() leaves that out.
   std::optional<Nf4Settings> stored_nf4;
+  bool is_merged_into_nf4 = false;
 };
+
+// A field of config.json. It marks weights that are adapters added to expanded NF4, most of which would round back to
+// the same codes if they were quantised again.
+inline constexpr const char* kMergedIntoNf4Key = "snug_merged_into_nf4";
+std::string marked_as_merged_into_nf4(const std::string& config_json);
 
 // In the model's order. Without `lora`, they are those of its own files.
 std::vector<Parameter> parameters_of(const Model& model, const Lora& lora = {},

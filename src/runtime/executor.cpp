@@ -215,6 +215,11 @@ void Executor::attach(const Span& to, WeightFiles::Reader reader) {
   files_.attach(to, std::move(reader));
 }
 
+void Executor::require_readable_files() {
+  finish();
+  if (const std::optional<std::string>& failure = files_.failure()) run_failed("{}", *failure);
+}
+
 int64_t Executor::offset_on_disk(const Span& span, const Addresses& at) const {
   return plan_.buffers[span.buffer].offset + at.offset_of(span);
 }

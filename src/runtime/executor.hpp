@@ -71,6 +71,8 @@ class Executor {
   void read(void* to, const Span& from);
   // In place of write(), for a span of Space::files.
   void attach(const Span& to, WeightFiles::Reader reader);
+  // Throws what has kept such a span from being read. Every result since then is not finite.
+  void require_readable_files();
 
  private:
   void allocate(const fs::path& disk);

@@ -80,8 +80,7 @@ ModelFolder::ModelFolder(fs::path path, Wanted wanted) : path_(std::move(path)) 
   if (!fs::is_directory(status)) {
     bad_input("{} is a file. Name the model's folder, which holds config.json and the weights.", path_.string());
   }
-  holds_adapters_ =
-      is_there(path_ / kAdapterConfigFile) && !is_there(path_ / kWeightsFile) && !is_there(path_ / kShardIndexFile);
+  holds_adapters_ = is_there(path_ / kAdapterConfigFile) && !has_weight_files(path_);
   if (holds_adapters_ && !is_checkpoint(path_)) complete_from_base(wanted);
   if (!is_there(config_path())) {
     const fs::path final = config_folder_ / "final";

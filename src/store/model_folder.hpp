@@ -21,6 +21,10 @@ inline constexpr std::array kTokenizerFiles = {"added_tokens.json", "chat_templa
                                                "merges.txt",        "special_tokens_map.json", "tokenizer.json",
                                                "tokenizer.model",   "tokenizer_config.json",   "vocab.json"};
 
+inline bool has_weight_files(const fs::path& folder) {
+  return is_there(folder / kWeightsFile) || is_there(folder / kShardIndexFile);
+}
+
 // The files that a shard index names. Each is a plain name, in the folder of the index.
 std::set<std::string> shard_names(const fs::path& index_path);
 

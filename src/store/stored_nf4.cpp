@@ -32,6 +32,10 @@ Json read_state(const StoredTensor& codes, const StoredTensor& stored) {
 
 }  // namespace
 
+bool StoredNf4::is_among(const std::string& name, const StoredTensors& tensors) {
+  return tensors.contains(name + kStateSuffix);
+}
+
 std::optional<StoredNf4> StoredNf4::take(const StoredTensor& codes, StoredTensors& tensors) {
   const auto stored_state = tensors.extract(codes.name + kStateSuffix);
   if (!stored_state) return std::nullopt;

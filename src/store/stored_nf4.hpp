@@ -14,6 +14,8 @@ class StoredNf4 {
   // Takes the tensors that go with `codes` out of `tensors`, and checks their sizes. Nothing if it is a plain tensor.
   static std::optional<StoredNf4> take(const StoredTensor& codes, StoredTensors& tensors);
 
+  static bool is_among(const std::string& name, const StoredTensors& tensors);
+
   const std::vector<int64_t>& shape() const { return shape_; }  // [out, in]
   const Nf4Layout& layout() const { return layout_; }
   // In that layout. A table or a scale that is not finite is bad input.

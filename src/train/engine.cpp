@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/experts.hpp"
+#include "train/shared_read.hpp"
 
 namespace snug {
 
@@ -56,10 +57,16 @@ void Engine::recover() {
   executor_.clear_failure();
 }
 
+void Engine::require_readable_weights() {
+  read_on_all_ranks(job_.world, [&] { executor_.require_readable_files(); });
+}
+
 SummedLoss Engine::evaluate(const Batch& batch) {
   loaded_.reset();
   const int64_t terms = job_.world.sum(job_.objective->count_terms(batch));
-  return {executor_.infer(Mode::evaluation, batch).loss, terms};
+  const double loss = executor_.infer(Mode::evaluation, batch).loss;
+  if (!std::isfinite(loss)) require_readable_weights();
+  return {loss, terms};
 }
 
 }  // namespace snug

@@ -48,6 +48,8 @@ class Engine {
   bool is_running() const { return !started_.empty(); }
   // After a step that is not finite: drops the steps that were started or loaded after it, and allows updates again.
   void recover();
+  // For a result that is not finite: throws UnreadableBatch on all ranks if frozen weights could not be read.
+  void require_readable_weights();
   // Whether it pays to start the next step before this one is collected. It is the same on all ranks.
   bool can_run_ahead() const { return executor_.is_captured_whole(); }
 

@@ -70,7 +70,9 @@ void export_model(const ExportRequest& request) {
   make_folder(out);
   const DraftFolder draft(out / "export");
   side_files.write(draft.path());
-  write_file(draft.path() / kConfigFile, model->config_json(format.dtype, std::nullopt));
+  const std::string config = model->config_json(format.dtype, std::nullopt);
+  const bool merges_into_nf4 = folder.holds_adapters() && (model->stored_nf4 || nf4_of_base(folder.path()));
+  write_file(draft.path() / kConfigFile, merges_into_nf4 ? marked_as_merged_into_nf4(config) : config);
   for (const auto& entry : fs::directory_iterator(draft.path())) require_free(out, entry.path().filename());
   write_weights(*model, weights, draft.path() / kWeightsFile, format);
   move_files(draft.path(), out);

@@ -16,9 +16,9 @@ namespace snug {
 namespace {
 
 // A fingerprint of all that decides a validation loss besides the weights. Losses under different keys do not compare.
-std::string validation_key(const Config& config, const Batches& val) {
-  const std::array<int64_t, 2> settings = {config.train.eval_tokens, config.data.seq_len};
-  return format_fingerprint(fingerprint(settings.data(), sizeof settings, val.fingerprint()));
+std::string validation_key(const Job& job, const Batches& val) {
+  const std::array<int64_t, 2> settings = {job.config.train.eval_tokens, job.config.data.seq_len};
+  return format_fingerprint(fingerprint(settings.data(), sizeof settings, val.fingerprint() + (job.nf4 ? 1 : 0)));
 }
 
 // The first rank's reading of a model's validation.json. Empty if it or the weights are absent or damaged.
@@ -47,23 +47,31 @@ Exports::Exports(const Job& job, const Dataset& data, Engine& engine, const RunF
 
 void Exports::begin(bool resumes) {
   const ModelState state = engine_.state();
+  bool can_measure_best = true;
   if (data_.val && resumes) {
     const Json earlier = read_validation(job_.world, folder_.best_path());
-    if (earlier.value("data", Json()) == validation_key(job_.config, *data_.val) &&
+    if (earlier.value("data", Json()) == validation_key(job_, *data_.val) &&
         earlier.value("initial_val_loss", Json()).is_number()) {
       best_ = {earlier.at("step"), earlier.at("val_loss")};
       initial_loss_ = earlier.at("initial_val_loss");
       return load_start(state.frozen());
     }
-    if (!earlier.empty() && job_.lora.rank > 0) load_start(state.frozen());
-    if (!earlier.empty()) best_ = {earlier.at("step"), loss_as_stored(folder_.best_path())};
+    if (!earlier.empty() && measures_adapters()) {
+      // They say nothing of a model that was merged into a base with other bits. Then its old loss has to do.
+      const bool was_nf4 = job_.world.is_first() && nf4_of_base(folder_.best_path() / "adapter");
+      can_measure_best = (job_.world.sum(was_nf4 ? 1 : 0) > 0) == job_.nf4.has_value();
+      load_start(state.frozen());
+    }
+    if (!earlier.empty())
+      best_ = {earlier.at("step"),
+               can_measure_best ? loss_as_stored(folder_.best_path()) : earlier.at("val_loss").get<double>()};
   }
   load_start(resumes && !data_.val ? state.frozen() : state.weights());
   if (!data_.val) return;
   initial_loss_ = validate();
   log::info("validation loss at the start: {:.4f}", *initial_loss_);
   if (best_ && best_->loss > *initial_loss_) best_.reset();
-  if (best_ && !fs::is_symlink(folder_.best_path())) write_validation(folder_.best_path(), *best_);
+  if (best_ && can_measure_best && !fs::is_symlink(folder_.best_path())) write_validation(folder_.best_path(), *best_);
 }
 
 double Exports::validate() {
@@ -82,11 +90,16 @@ double Exports::validate() {
 
 void Exports::load_start(const ModelState::Tensors& tensors) { engine_.state().write(tensors, start_.source); }
 
-// Under LoRA the files hold the merged model, which is measured with adapters that add nothing. That model cannot be
-// put into NF4, nor streamed from a file that other nodes may not see, and then its adapters stand in for it.
+// A merged model cannot be put into NF4, nor streamed from a file that other nodes may not see. Then its adapters stand
+// in for it.
+bool Exports::measures_adapters() const {
+  return job_.nf4 || (engine_.state().streams_from_files() && job_.world.local_size() < job_.world.size());
+}
+
+// Under LoRA the files hold the merged model, which is measured with adapters that add nothing.
 double Exports::loss_as_stored(const fs::path& model) {
   ModelState state = engine_.state();
-  if (job_.nf4 || (state.streams_from_files() && job_.world.local_size() < job_.world.size())) {
+  if (measures_adapters()) {
     read_tensors(job_, state, adapter_tensors(state), model / "adapter" / kAdapterFile);
   } else if (state.streams_from_files()) {
     const fs::path file = job_.world.all_gather((model / kWeightsFile).string())[0];
@@ -122,7 +135,7 @@ void Exports::write_validation(const fs::path& model, const Measured& measured) 
   const Json fields = {{"step", measured.step},
                        {"val_loss", measured.loss},
                        {"initial_val_loss", initial_loss_.value()},
-                       {"data", validation_key(job_.config, data_.val.value())}};
+                       {"data", validation_key(job_, data_.val.value())}};
   replace_file(model / kValidationFile, fields.dump(2) + "\n");
 }
 

@@ -32,6 +32,7 @@ class Exports {
 
   double validate();
   void load_start(const ModelState::Tensors& tensors);
+  bool measures_adapters() const;
   double loss_as_stored(const fs::path& model);
   // Runs `work`, which may load other weights, and then restores the present ones from a file in `scratch`.
   void with_weights_set_aside(const fs::path& scratch, const std::function<void()>& work);

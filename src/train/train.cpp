@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "job/disk_space.hpp"
+#include "job/explanation.hpp"
 #include "job/fitting.hpp"
 #include "job/ranks.hpp"
 #include "job/setup.hpp"
@@ -162,6 +163,8 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
 
   Engine engine(job, std::move(plan), *device);
   describe_training(job, data, length);
+  if (!config.train.steps && length.steps > 0 && total(traffic_of(engine.plan()).to_disk) > 0)
+    log::info("disk: the run's {}", describe_wear(engine.plan(), length.steps));
   job.world.guard([&] {
     const ModelFiles files(job, weights, of_weights);
     const bool is_on_a_card = device->info().is_cuda;

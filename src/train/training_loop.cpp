@@ -140,13 +140,19 @@ class Loop {
     --record_.updates;
     const std::string fault = fmt::format("step {} is not finite (loss {}, gradient norm {})", metrics.step,
                                           metrics.result.loss, metrics.result.grad_norm);
-    if (record_.skipped < config_.train.skip_non_finite) {
+    try {
+      training_.engine.require_readable_weights();
+    } catch (const UnreadableBatch& error) {
+      failure_ = error.what();
+    }
+    if (!failure_ && record_.skipped < config_.train.skip_non_finite) {
       ++record_.skipped;
       if (world_.is_first()) world_.off_the_clock([&] { log::warn("{}, so its batch is skipped", fault); });
       return true;
     }
     --record_.step;
     record_.sequences -= sequences;
+    if (failure_) return false;
     failure_ = fmt::format(
         "{}, so it was not applied.\n"
         "  To skip {}, run the same command with --set train.skip_non_finite={} or more. If the loss had been rising, "

@@ -77,7 +77,7 @@ bool ModelFiles::write(ModelState state, const fs::path& folder, WeightFormat fo
     is_exact = write_weights(job_, state, state.weights(), folder / kWeightsFile, format);
   }
   side_files_.write(folder);
-  write_config(folder, format.dtype);
+  write_config(folder, format.dtype, job_.nf4.has_value());
   return job_.world.least(is_exact ? 1 : 0) == 1;
 }
 
@@ -119,9 +119,10 @@ bool ModelFiles::write_merged(const fs::path& adapters, const fs::path& file, We
   return writer.finish();
 }
 
-void ModelFiles::write_config(const fs::path& folder, DType dtype) const {
-  if (job_.world.is_first())
-    write_file(folder / kConfigFile, job_.model->config_json(dtype, foreign_end_of_text(job_)));
+void ModelFiles::write_config(const fs::path& folder, DType dtype, bool is_merged_into_nf4) const {
+  if (!job_.world.is_first()) return;
+  const std::string text = job_.model->config_json(dtype, foreign_end_of_text(job_));
+  write_file(folder / kConfigFile, is_merged_into_nf4 ? marked_as_merged_into_nf4(text) : text);
 }
 
 }  // namespace snug

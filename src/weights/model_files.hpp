@@ -28,7 +28,7 @@ class ModelFiles {
  private:
   void write_adapters(ModelState& state, const fs::path& folder) const;
   bool write_merged(const fs::path& adapters, const fs::path& file, WeightFormat format) const;
-  void write_config(const fs::path& folder, DType dtype) const;
+  void write_config(const fs::path& folder, DType dtype, bool is_merged_into_nf4 = false) const;
 
   const Job& job_;
   StartingWeights start_;

@@ -90,7 +90,7 @@ TEST(Disk, ThatFailsInAStepEndsTheRunAndLosesNoCheckpoint) {
   interrupted.expect_goes_on();
 }
 
-TEST(Disk, AModelFileThatChangesInAStepEndsTheRunAndLosesNoCheckpoint) {
+TEST(Disk, AModelFileThatChangesInAStepEndsTheRunAndLosesNoStep) {
   const TempFolder model;
   fs::copy(kFixture / "model", model.path());
   const fs::path file = model / "model.safetensors";
@@ -100,7 +100,8 @@ TEST(Disk, AModelFileThatChangesInAStepEndsTheRunAndLosesNoCheckpoint) {
       [&](Process&) { std::fstream(file, std::ios::in | std::ios::out).seekp(-4, std::ios::end) << "!?"; },
       [&](Process&) { fs::resize_file(file, stored.size() / 2); }};
   for (const auto& harm : harms) {
-    EXPECT_TRUE(ended(interrupted.with(harm), 4, {file.string(), "was changed while the run was reading it"}));
+    EXPECT_TRUE(ended(interrupted.with(harm), 4,
+                      {file.string(), "was changed while the run was reading it", "The last good state is in"}));
     model.write("model.safetensors", stored);
   }
   interrupted.expect_goes_on();

@@ -138,6 +138,12 @@ TEST_P(QLora, WritesAPlainModelThatHasTheLoggedLoss) {
   ASSERT_TRUE(ended(run_snug({"export", run.path("step-4"), "--out", exported.path(), "--dtype", "fp32"}), 0));
   EXPECT_EQ(read_tensors(exported / "model.safetensors"), run.weights());
   EXPECT_FALSE(read_json(exported / "config.json").contains("quantization_config"));
+
+  for (const fs::path& merged : {run.path("final"), exported.path()}) {
+    const Words again = {"model.from=" + merged.string(), "model.frozen_dtype=nf4"};
+    EXPECT_TRUE(
+        ended(Training(settings + again, {}, kPeft / "llama/run.toml").outcome, 2, {"round most of them away"}));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, QLora,
@@ -163,6 +169,16 @@ TEST(Nf4, ExpertsTrainAsOnTheirExpandedWeights) {
   for (const char* name : {"config.json", "model.safetensors"}) fs::copy(still.path("final") / name, plain / name);
   EXPECT_TRUE(same_bits(Training(lora + Words{"model.frozen_dtype=nf4"}, {}, config),
                         Training(lora + Words{"model.from=" + plain.path().string()}, {}, config)));
+}
+
+// The config names no skipped module, as for the experts of a model that `transformers` has quantised.
+TEST(Nf4, WhatAQuantizedFolderStoresPlainStaysSo) {
+  const TempFolder folder;
+  fs::copy(kPeft / "llama/model", folder.path());
+  const Json quantization = read_json(kNf4 / "llama/model/config.json").at("quantization_config");
+  change_json(folder / "config.json", {{"quantization_config", quantization}});
+  EXPECT_EQ(loss_on_tokens(folder.path()), loss_on_tokens(kPeft / "llama/model"));
+  EXPECT_NE(loss_on_tokens(folder.path()), loss_on_tokens(kPeft / "llama/model", {"model.frozen_dtype=nf4"}));
 }
 
 // A copy of the quantised Llama, to be changed.

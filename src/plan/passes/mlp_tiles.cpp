@@ -12,6 +12,9 @@ namespace {
 
 constexpr int64_t kRowMultiple = 128;  // so that a tile of any width starts on 256 bytes
 
+// A tile's rows are in proportion to the sequences, as the search assumes of all sizes.
+int64_t rows_of_a_sequence(int64_t tiles, int64_t length) { return round_up(ceil_div(length, tiles), kRowMultiple); }
+
 // The size of an op that grows with the tokens, and the operands that have a row for each.
 struct RowWise {
   int64_t* size;
@@ -145,12 +148,12 @@ class Tiler {
 
 }  // namespace
 
+int64_t count_mlp_tiles(int64_t tiles, int64_t length) { return ceil_div(length, rows_of_a_sequence(tiles, length)); }
+
 Graph with_mlp_tiles(Graph graph, int64_t tiles, int64_t length) {
-  // In proportion to the sequences, as the search assumes of all sizes.
-  const int64_t rows_of_each = round_up(ceil_div(length, tiles), kRowMultiple);
-  if (rows_of_each >= length) return graph;
+  if (count_mlp_tiles(tiles, length) == 1) return graph;
   const int64_t tokens = std::ranges::find(graph.storages, kTokens, &Storage::name)->rows;
-  Tiler tiler(graph, tokens, tokens / length * rows_of_each);
+  Tiler tiler(graph, tokens, tokens / length * rows_of_a_sequence(tiles, length));
   for (const auto pass : {&Tiler::find_whole_storages, &Tiler::rewrite}) {
     for (Stage& stage : graph.stages) {
       (tiler.*pass)(stage.forward);

@@ -11,4 +11,7 @@ namespace snug {
 // sequence. Layers with experts or in FP8 stay as they are: their rows depend on each other.
 Graph with_mlp_tiles(Graph graph, int64_t tiles, int64_t length);
 
+// How many there really are, since a tile has a multiple of 128 rows for each sequence.
+int64_t count_mlp_tiles(int64_t tiles, int64_t length);
+
 }  // namespace snug

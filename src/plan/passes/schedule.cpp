@@ -4,6 +4,7 @@
 
 #include "base/units.hpp"
 #include "graph/fp8.hpp"
+#include "plan/passes/mlp_tiles.hpp"
 #include "plan/passes/sam.hpp"
 #include "plan/passes/update.hpp"
 #include "plan/placement/activation_stager.hpp"
@@ -74,7 +75,7 @@ class Scheduler {
     plan_.buffers.reserve((request_.ascent ? 2 : 1) * kBuffersPerStorage * graph_->storages.size());
     plan_.rank = request_.rank;
     plan_.vocab_rows = request_.vocab_rows_under(policy_);
-    plan_.mlp_tiles = policy_.mlp_tiles;
+    plan_.mlp_tiles = count_mlp_tiles(policy_.mlp_tiles, request_.length);
     plan_.file_dtype = request_.file_dtype.value_or(plan_.file_dtype);
     plan_.batch = {{}, request_.batch_size, micro_batch, request_.length};
     int64_t totals = sizeof(StepTotals) / sizeof(double);
