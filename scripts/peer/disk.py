@@ -111,10 +111,15 @@ def main() -> None:
         }
         print(f"two steps of `snug train` peak at {peak / GIB:.2f} GiB resident")
         print("planned, in GiB:", ", ".join(f"{key} {size:.2f}" for key, size in sizes.items()))
-        bench = json.loads(snug("bench", "--steps", "2", "--profile", "--json"))
+        step = json.loads(snug("bench", "--steps", "2", "--json"))["step_ms"] / 1000
         own = disk_seconds(work, plan["disk_read_bytes"], plan["disk_write_bytes"])
-    step = bench["step_ms"] / 1000
-    compute = sum(ms for name, ms in bench["profile"]["busy_ms"].items() if name != "disk") / 1000
+        if options.case == "files":
+            # Without the weights, the same plan reads nothing.
+            (work / "model" / "model.safetensors").unlink()
+            compute = json.loads(snug("bench", "--steps", "2", "--json"))["step_ms"] / 1000
+        else:
+            busy = json.loads(snug("bench", "--steps", "1", "--profile", "--json"))["profile"]["busy_ms"]
+            compute = sum(ms for name, ms in busy.items() if name != "disk") / 1000
     print(f"a step takes {step:.1f} s: {step / max(own, compute):.2f} times the longer of")
     print(f"the disk's own {own:.1f} s and the {compute:.1f} s in which snug computes")
 
