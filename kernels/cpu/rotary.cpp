@@ -44,7 +44,7 @@ class Rotation {
 
  private:
   int64_t pairs_;
-  float cosines_[kMostRotaryPairs], sines_[kMostRotaryPairs];
+  float cosines_[(kLargestHead / 2)], sines_[(kLargestHead / 2)];
 };
 
 float rstd_of(const float* head, const RotaryShape& shape) {

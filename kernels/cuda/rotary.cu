@@ -71,7 +71,7 @@ class OwnPairs {
 
   // Through shared memory, so that the block reads it once. Zeros for a null weight.
   __device__ Pairs<Bf16s<N>> read_weight(const Bf16* weight) const {
-    __shared__ Bf16s<N> copy[2 * kMostRotaryPairs / N];
+    __shared__ Bf16s<N> copy[kLargestHead / N];
     if (weight == nullptr) return {};
     if (const int i = thread_in_block(); i * N < qkv_.head_size) copy[i] = load(weight, Span<N>{i * N});
     __syncthreads();

@@ -87,19 +87,21 @@ class Fuser {
 
   std::optional<Op> fuse_into_sum(op::MatmulLowRank<> sum, const Op& next) const {
     if (const auto* matmul = std::get_if<op::Matmul<>>(&next)) return fuse_low_rank(sum, *matmul);
-    if (const auto* add = std::get_if<op::Add<>>(&next); add != nullptr && sum.rank > 0 && consumes(add->x, sum.out)) {
+    if (const auto* add = std::get_if<op::Add<>>(&next);
+        add != nullptr && add->y && add->factor == 1 && sum.rank > 0 && consumes(add->x, sum.out)) {
       sum.residual = add->y;
       sum.out = add->out;
       return sum;
     }
     const auto* forward = std::get_if<op::SwiGlu<>>(&next);
-    if (forward != nullptr && is_same_span(forward->x, sum.out) && !forward->scales && sum.shape.b_transposed) {
+    if (forward != nullptr && is_same_span(forward->x, sum.out) && !forward->scales &&
+        forward->function == GateFunction::silu && sum.shape.b_transposed) {
       const Span inner = consumes(forward->x, sum.out) ? Span{} : Span(sum.out);
       return op::MatmulSwiGlu<>{sum.shape, sum.rank, sum.a, sum.b, sum.low_a, sum.low_b, sum.bias, inner, forward->out};
     }
     const auto* backward = std::get_if<op::SwiGluBackward<>>(&next);
-    if (backward != nullptr && consumes(backward->d_out, sum.out) && !backward->scales && !sum.bias &&
-        !sum.shape.b_transposed) {
+    if (backward != nullptr && consumes(backward->d_out, sum.out) && !backward->scales &&
+        backward->function == GateFunction::silu && !sum.bias && !sum.shape.b_transposed) {
       return op::MatmulSwiGluBackward<>{sum.shape, sum.rank,  sum.a,       sum.b,
                                         sum.low_a, sum.low_b, backward->x, backward->d_x};
     }

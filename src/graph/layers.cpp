@@ -9,8 +9,15 @@ namespace snug {
 namespace {
 
 AttentionShape attention_shape(const Recorder& r, const Tensor& qkv, const AttentionOptions& options) {
-  return {r.settings().sequences, r.settings().length, options.heads, options.kv_heads,
-          qkv.columns / (options.heads + 2 * options.kv_heads)};
+  return {r.settings().sequences,
+          r.settings().length,
+          options.heads,
+          options.kv_heads,
+          qkv.columns / (options.heads + 2 * options.kv_heads),
+          {},
+          static_cast<int32_t>(options.window),
+          options.scale,
+          options.soft_cap};
 }
 
 }  // namespace
@@ -42,8 +49,8 @@ Tensor embedding(const Scope& scope, const VocabTable& table, const Tensor& toke
 
 SumAndNorm add_norm(const Scope& scope, const Tensor& x, const Tensor& residual, const NormOptions& options) {
   Recorder& r = scope.recorder();
-  const NormShape shape{x.rows, x.columns, options.epsilon, options.kind};
-  const Weight weight = r.parameter({scope.name("weight"), {shape.width}, constant(1)});
+  const NormShape shape{x.rows, x.columns, options.epsilon, options.kind, options.weight_offset};
+  const Weight weight = r.parameter({scope.name("weight"), {shape.width}, constant(1 - options.weight_offset)});
   const Weight bias =
       options.kind == NormKind::layer ? r.parameter({scope.name("bias"), {shape.width}, constant(0)}) : Weight{};
   const Tensor sum = residual ? r.activation(scope.name("sum"), shape.rows, shape.width) : x;
@@ -72,6 +79,19 @@ Tensor norm(const Scope& scope, const Tensor& x, const NormOptions& options) {
   return add_norm(scope, x, {}, options).normed;
 }
 
+Tensor scaled(const Scope& scope, const Tensor& x, float factor, const Tensor& residual) {
+  Recorder& r = scope.recorder();
+  const Tensor out = r.activation(scope.name("out"), x.rows, x.columns);
+  r.record(op::Add<>{x.elements(), x, residual, out, factor});
+
+  r.on_backward([=, &r] {
+    if (residual) r.first_gradient(residual, r.gradient(out));
+    if (factor == 1) return r.first_gradient(x, r.gradient(out));
+    r.record(op::Add<>{x.elements(), r.gradient(out), {}, r.first_gradient(x), factor});
+  });
+  return out;
+}
+
 Tensor gelu(const Scope& scope, const Tensor& x) {
   Recorder& r = scope.recorder();
   const Tensor out = r.activation(scope.name("out"), x.rows, x.columns);
@@ -81,29 +101,37 @@ Tensor gelu(const Scope& scope, const Tensor& x) {
   return out;
 }
 
-Tensor swiglu(const Scope& scope, const Tensor& x) {
+Tensor swiglu(const Scope& scope, const Tensor& x, GateFunction function) {
   Recorder& r = scope.recorder();
   const MatrixShape shape{x.rows, x.columns / 2};
   const Tensor out = r.activation(scope.name("out"), shape.rows, shape.columns);
-  r.record(op::SwiGlu<>{.shape = shape, .x = x, .out = out});
+  r.record(op::SwiGlu<>{.shape = shape, .x = x, .out = out, .function = function});
 
   r.on_backward([=, &r] {
-    r.record(op::SwiGluBackward<>{.shape = shape, .d_out = r.gradient(out), .x = x, .d_x = r.first_gradient(x)});
+    r.record(op::SwiGluBackward<>{
+        .shape = shape, .d_out = r.gradient(out), .x = x, .d_x = r.first_gradient(x), .function = function});
   });
   return out;
 }
 
 Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& heads, const RotaryOptions& options) {
   Recorder& r = scope.recorder();
-  RotaryShape shape{.qkv = attention_shape(r, qkv, heads), .epsilon = options.norm_epsilon.value_or(0)};
-  const int64_t pairs = std::ssize(options.frequencies);
-  ensure(2 * pairs == shape.qkv.head_size && pairs <= kMostRotaryPairs, "each pair of a head needs one frequency");
+  RotaryShape shape{.qkv = attention_shape(r, qkv, heads),
+                    .pairs = static_cast<int32_t>(options.frequencies.size()),
+                    .magnitude = options.magnitude,
+                    .epsilon = options.norm_epsilon.value_or(0),
+                    .weight_offset = options.weight_offset,
+                    .norms_all_heads = options.norms_all_heads};
+  const int64_t head_size = shape.qkv.head_size;
+  ensure(shape.pairs > 0 && shape.pairs <= head_size / 2 && head_size <= kLargestHead, "the pairs lie within a head");
   std::copy(options.frequencies.begin(), options.frequencies.end(), shape.frequencies);
-  const auto norm_weight = [&](const char* name) {
-    return options.norm_epsilon ? r.parameter({scope.name(name), {2 * pairs}, constant(1)}) : Weight{};
+  const auto norm_weight = [&](const char* name, int64_t count) {
+    const int64_t width = (options.norms_all_heads ? count : 1) * head_size;
+    return options.norm_epsilon ? r.parameter({scope.name(name), {width}, constant(1 - options.weight_offset)})
+                                : Weight{};
   };
-  const Weight queries = norm_weight("q_norm.weight");
-  const Weight keys = norm_weight("k_norm.weight");
+  const Weight queries = norm_weight("q_norm.weight", heads.heads);
+  const Weight keys = norm_weight("k_norm.weight", heads.kv_heads);
   const Tensor out = r.activation(scope.name("rotated"), qkv.rows, qkv.columns);
   r.record(op::Rotary<>{shape, qkv, heads.first_visible, queries.value, keys.value, out});
 

@@ -14,6 +14,7 @@ struct VocabTable {
   Weight weight;
   int64_t vocab;
   TrainedRows trained_rows;
+  float soft_cap = 0;  // of the logits, where it is the head
 };
 VocabTable vocab_table(const Scope& scope, int64_t vocab, int64_t width, Init init);
 
@@ -28,6 +29,7 @@ Tensor embedding(const Scope& scope, const VocabTable& table, const Tensor& toke
 struct NormOptions {
   float epsilon;
   NormKind kind = NormKind::layer;
+  float weight_offset = 0;  // as in NormShape. The weight starts so that their sum is 1
 };
 Tensor norm(const Scope& scope, const Tensor& x, const NormOptions& options);
 
@@ -36,19 +38,27 @@ struct SumAndNorm {
 };
 SumAndNorm add_norm(const Scope& scope, const Tensor& x, const Tensor& residual, const NormOptions& options);
 
+// factor * x, plus the residual if there is one.
+Tensor scaled(const Scope& scope, const Tensor& x, float factor, const Tensor& residual = {});
+
 Tensor gelu(const Scope& scope, const Tensor& x);
 
 // A row of `x` holds the gate, then the up projection.
-Tensor swiglu(const Scope& scope, const Tensor& x);
+Tensor swiglu(const Scope& scope, const Tensor& x, GateFunction function = GateFunction::silu);
 
 struct AttentionOptions {
   int64_t heads;
   int64_t kv_heads = heads;
   Tensor first_visible;
+  int64_t window = 0;  // these three are as in AttentionShape
+  float scale = 0, soft_cap = 0;
 };
 struct RotaryOptions {
-  std::vector<float> frequencies;     // one for each pair of a head
-  std::optional<float> norm_epsilon;  // if given, each head passes an RMSNorm first: q_norm or k_norm
+  std::vector<float> frequencies;     // one for each pair that is rotated
+  std::optional<float> norm_epsilon;  // if given, queries and keys pass an RMSNorm first: q_norm or k_norm
+  float magnitude = 1;                // these three are as in RotaryShape
+  float weight_offset = 0;
+  bool norms_all_heads = false;
 };
 // RoPE: rotates the queries and keys of a packed qkv by their positions.
 Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& heads, const RotaryOptions& options);

@@ -50,13 +50,15 @@ void TrainedRows::embedding_backward(const EmbeddingShape& shape, const Tensor& 
 
 // A group is treated as a slice of the vocab, as a rank's rows are under parallel.vocab. Its logits are recomputed by
 // the kernels that computed the table's, so that they round alike. The hidden state already has its whole gradient.
-void TrainedRows::head_backward(const Tensor& hidden, const Tensor& targets, const Tensor& log_sum_exp) const {
+void TrainedRows::head_backward(const Tensor& hidden, const Tensor& targets, const Tensor& log_sum_exp,
+                                float soft_cap) const {
   Recorder& r = scope_.recorder();
   const auto scratch = [&](const char* name, DType dtype, int64_t columns) {
     return r.tensor(scope_.name(name), Role::scratch, dtype, hidden.rows, columns);
   };
   for (const auto& [first, list] : groups_) {
-    const VocabShape shape{hidden.rows, hidden.columns, list.count, kVocabMultiple, {}, r.settings().target_share};
+    const VocabShape shape{hidden.rows, hidden.columns, list.count, kVocabMultiple, {}, r.settings().target_share,
+                           soft_cap};
     const Tensor weight = rows_.value.row_range(first, kVocabMultiple);
     const Tensor indices = find(list, targets);
     const Tensor logits = scratch("logits", hidden.dtype, kVocabMultiple);

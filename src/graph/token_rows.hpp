@@ -21,7 +21,7 @@ class TrainedRows {
   // Adds the gradient that reaches them through the embedding.
   void embedding_backward(const EmbeddingShape& shape, const Tensor& tokens, const Tensor& d_out) const;
   // The same through the head, for one chunk of the loss. `log_sum_exp` is that of the whole vocab.
-  void head_backward(const Tensor& hidden, const Tensor& targets, const Tensor& log_sum_exp) const;
+  void head_backward(const Tensor& hidden, const Tensor& targets, const Tensor& log_sum_exp, float soft_cap) const;
 
  private:
   // As many rows as one op takes.

@@ -23,12 +23,12 @@ LayerSpec read_layer(const DecoderFamily& family, const HfConfig& config, const 
   }
   layer.head_size =
       config.size("head_dim", family.head_size > 0 ? family.head_size : sizes.width / heads, kLargestSize);
-  if (layer.head_size == 0 || layer.head_size % 2 != 0 || layer.head_size > 2 * kMostRotaryPairs ||
+  if (layer.head_size == 0 || layer.head_size % 2 != 0 || layer.head_size > kLargestHead ||
       layer.kv_heads * layer.head_size % kJoinMultiple != 0) {
     config.refuse(config.has("head_dim") ? "head_dim" : "num_attention_heads",
                   fmt::format("a head has size {}, and all keys together {}. snug's kernels take an even size up to "
                               "{}, and a multiple of {} together",
-                              layer.head_size, layer.kv_heads * layer.head_size, 2 * kMostRotaryPairs, kJoinMultiple));
+                              layer.head_size, layer.kv_heads * layer.head_size, kLargestHead, kJoinMultiple));
   }
   return layer;
 }

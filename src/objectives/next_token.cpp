@@ -13,7 +13,8 @@ void record_chunks(const ModelOutput& output) {
   const Tensor d_hidden = r.trains() ? r.first_gradient(hidden) : Tensor{};
   for (int64_t first = 0; first < hidden.rows; first += chunk_rows) {
     const int64_t rows = std::min(chunk_rows, hidden.rows - first);
-    const VocabShape shape{rows, hidden.columns, head.vocab, head.weight.value.rows, {}, r.settings().target_share};
+    const VocabShape shape{
+        rows, hidden.columns, head.vocab, head.weight.value.rows, {}, r.settings().target_share, head.soft_cap};
     const Tensor chunk = hidden.row_range(first, rows);
     const Tensor targets = r.input(kTargets, kNoTarget).row_range(first, rows);
     const Tensor logits = r.tensor(scope.name("logits"), Role::scratch, hidden.dtype, rows, shape.padded_vocab);
@@ -24,7 +25,7 @@ void record_chunks(const ModelOutput& output) {
     if (!r.trains()) continue;
     r.record(op::VocabGradients<>{shape, chunk, head.weight.value, targets, log_sum_exp, r.scalars(), logits,
                                   d_hidden.row_range(first, rows), head.weight.gradient});
-    head.trained_rows.head_backward(chunk, targets, log_sum_exp);
+    head.trained_rows.head_backward(chunk, targets, log_sum_exp, head.soft_cap);
   }
 }
 

@@ -1,40 +1,56 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "ops/operand.hpp"
 
 namespace snug {
 
 // A row of qkv holds `heads` queries, then `kv_heads` keys, then as many values, each of `head_size`.
-// Query head h reads KV head h / (heads / kv_heads). Scores are scaled by 1 / sqrt(head_size).
+// Query head h reads KV head h / (heads / kv_heads).
 struct AttentionShape {
   int64_t sequences, length;
   int64_t heads, kv_heads, head_size;
   KernelVariant kernel = {};  // the forward and the backward op may differ
+  int32_t window = 0;         // above 0: a token sees at most that many, itself included
+  float scale = 0;            // of the scores; 0 stands for 1 / sqrt(head_size)
+  float soft_cap = 0;         // above 0: a scaled score s becomes soft_cap * tanh(s / soft_cap)
 
-  // The FLOPs of one of attention's matmuls, such as Q * K^T, counting only the causal half.
-  double matmul_flops() const { return 1.0 * sequences * heads * length * (length + 1) * head_size; }
+  float score_scale() const { return scale > 0 ? scale : 1 / std::sqrt(static_cast<float>(head_size)); }
+
+  // The FLOPs of one of attention's matmuls, such as Q * K^T, counting only the keys that a query can see.
+  double matmul_flops() const {
+    const int64_t most = window > 0 ? std::min<int64_t>(window, length) : length;
+    return 1.0 * sequences * heads * most * (2 * length - most + 1) * head_size;
+  }
 };
 
-inline constexpr int64_t kMostRotaryPairs = 64;
+inline constexpr int64_t kLargestHead = 256;
 
-// The head size is even, and a head's element i pairs with i + head_size / 2.
+// A head's element i, below `pairs`, pairs with i + pairs. The elements after those are not rotated.
 struct RotaryShape {
-  AttentionShape qkv;
-  float epsilon;                        // of the heads' norms
-  float frequencies[kMostRotaryPairs];  // radians a position
+  AttentionShape qkv;   // with an even head size
+  int32_t pairs;        // at least 1
+  float magnitude = 1;  // multiplies the rotated elements
+  // Of the norms. A weight w acts as w + weight_offset. With `norms_all_heads`, one norm spans all queries of a token
+  // and another all its keys, and the weights are as wide as those.
+  float epsilon, weight_offset = 0;
+  bool norms_all_heads = false;
+  float frequencies[kLargestHead / 2];  // radians a position
 };
 
 namespace op {
 
 // RoPE: rotates each pair of each query and key by its frequency times the token's position, multiplied in fp32.
-// Positions are those of Embedding. With weights, each head passes an RMSNorm first. Values are copied.
+// Positions are those of Embedding. With weights, they pass an RMSNorm first. Values are copied.
 template <class T = Planned>
 struct Rotary {
   static constexpr OpInfo kInfo{"rotary"};
   RotaryShape shape;
   In<T> qkv;
   In<T, int32_t> first_visible;    // optional
-  In<T> query_weight, key_weight;  // [head_size], optional
+  In<T> query_weight, key_weight;  // optional
   Out<T> out;
 };
 
@@ -51,7 +67,7 @@ struct RotaryBackward {
   Scratch<T> scratch;
 };
 
-// The token at index i of its sequence sees those from first_visible to i.
+// The token at index i of its sequence sees those from first_visible to i, as far as they are in its window.
 template <class T = Planned>
 struct Attention {
   static constexpr OpInfo kInfo{"attention", OpKind::attention};
@@ -59,7 +75,7 @@ struct Attention {
   In<T> qkv;
   In<T, int32_t> first_visible;  // [tokens], optional (then 0); from 0 to i, and never decreasing within a sequence
   Out<T> out;                    // [tokens, heads * head_size]
-  Out<T, float> log_sum_exp;     // [sequences, heads, length], natural log, of the scaled scores
+  Out<T, float> log_sum_exp;     // [sequences, heads, length], natural log, of the scaled and capped scores
   Scratch<T> scratch;
   double flops() const { return 2 * shape.matmul_flops(); }
 };
@@ -78,7 +94,7 @@ struct AttentionBackward {
 };
 
 // Appends the keys and values of one sequence's next tokens to the KV cache, which holds -first_visible[0] earlier
-// ones. Each new token then sees all of those, and the new ones up to itself.
+// ones. Each new token then sees all of those, and the new ones up to itself, as far as they are in its window.
 template <class T = Planned>
 struct CachedAttention {
   static constexpr OpInfo kInfo{"cached_attention", OpKind::cpu_kernel};

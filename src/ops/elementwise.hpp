@@ -2,15 +2,22 @@
 
 #include "ops/operand.hpp"
 
-namespace snug::op {
+namespace snug {
 
-// out = x + y
+// What the gate of a gated MLP goes through. GELU is in its tanh form.
+enum class GateFunction : uint8_t { silu, gelu };
+
+namespace op {
+
+// out = factor * x + y
 template <class T = Planned>
 struct Add {
   static constexpr OpInfo kInfo{"add"};
   int64_t count;
-  In<T> x, y;
+  In<T> x;
+  In<T> y;  // optional
   Out<T> out;
+  float factor = 1;
 };
 
 // The same numbers in another dtype, rounded to the nearest.
@@ -41,7 +48,7 @@ struct GeluBackward {
   Out<T, float> maximum;  // of |d_x|, optional
 };
 
-// out = silu(gate) * up * scale. A row of x holds the gate's columns, then as many of up: a multiple of 8.
+// out = function(gate) * up * scale. A row of x holds the gate's columns, then as many of up: a multiple of 8.
 template <class T = Planned>
 struct SwiGlu {
   static constexpr OpInfo kInfo{"swiglu"};
@@ -50,6 +57,7 @@ struct SwiGlu {
   In<T, float> scales;  // [rows], optional
   Out<T> out;
   Out<T, float> maximum;  // of |out|, optional
+  GateFunction function = GateFunction::silu;
 };
 
 template <class T = Planned>
@@ -61,6 +69,8 @@ struct SwiGluBackward {
   Out<T> d_x;
   Out<T, float> d_scales;  // [rows]; only with scales
   Out<T, float> maximum;   // of |d_x|, optional
+  GateFunction function = GateFunction::silu;
 };
 
-}  // namespace snug::op
+}  // namespace op
+}  // namespace snug

@@ -11,6 +11,7 @@ struct NormShape {
   int64_t rows, width;
   float epsilon;
   NormKind kind = NormKind::layer;
+  float weight_offset = 0;  // a weight w acts as w + weight_offset, in fp32
 };
 
 namespace op {

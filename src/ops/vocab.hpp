@@ -20,6 +20,7 @@ struct VocabShape {
   int64_t vocab, padded_vocab;
   KernelVariant kernel = {};
   float target_share = 1;  // of the rows, on average. It only guides the choice of a kernel.
+  float soft_cap = 0;      // above 0: a logit z becomes soft_cap * tanh(z / soft_cap) before the softmax
 
   double matmul_flops() const { return 2.0 * rows * vocab * width; }
 };
