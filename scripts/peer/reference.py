@@ -81,13 +81,15 @@ def random_model(sizes: Sizes, family: str = "gpt2") -> torch.nn.Module:
 def load_model(name: Path | str) -> torch.nn.Module:
     config = transformers.AutoConfig.from_pretrained(name)
     config.update(NO_DROPOUT if config.model_type == "gpt2" else {"attention_dropout": 0.0})
+    # The default attention leaves out a soft cap.
+    attention = "eager" if getattr(config, "attn_logit_softcapping", None) else None
     return transformers.AutoModelForCausalLM.from_pretrained(
-        name, config=config, dtype=torch.float32, experts_implementation="eager"
+        name, config=config, dtype=torch.float32, experts_implementation="eager", attn_implementation=attention
     )
 
 
 def has_experts(model: torch.nn.Module) -> bool:
-    return hasattr(model.config, "num_experts_per_tok")
+    return hasattr(model.config, "num_experts_per_tok") and getattr(model.config, "num_local_experts", 1) > 0
 
 
 def as_stored(model: torch.nn.Module, tensors: Tensors) -> Tensors:

@@ -1,5 +1,7 @@
 #include "generation/generator.hpp"
 
+#include <cmath>
+
 #include "base/error.hpp"
 #include "plan/planner.hpp"
 #include "plan/summary.hpp"
@@ -15,6 +17,11 @@ void record_logits(const ModelOutput& output) {
   const MatmulShape shape{.m = 1, .n = output.head.vocab, .k = output.hidden.columns, .b_transposed = true};
   const Tensor logits = r.tensor(kLogits, Role::persistent, output.hidden.dtype, 1, shape.n);
   r.record(op::Matmul<>{.shape = shape, .a = output.hidden, .b = output.head.weight.value, .out = logits});
+}
+
+float soft_cap_of(const Model& model) {
+  Recorder recorder({.mode = Mode::evaluation});
+  return model.record(recorder).head.soft_cap;
 }
 
 Plan plan_generation(const Model& model, const Generator::Settings& settings, const Target& target) {
@@ -42,7 +49,8 @@ Generator::Generator(const Model& model, const Settings& settings)
     : settings_(settings),
       device_(open_cpu(settings.threads)),
       plan_(plan_generation(model, settings, device_->info().target)),
-      logits_(model.sizes().vocab) {}
+      logits_(model.sizes().vocab),
+      soft_cap_(soft_cap_of(model)) {}
 
 int64_t Generator::weight_bytes() const {
   return peak_of(plan_, Tier::device).bytes[static_cast<size_t>(Kind::weights)];
@@ -66,6 +74,9 @@ std::span<const float> Generator::append(std::span<const int32_t> tokens) {
     tokens = tokens.subspan(count);
   }
   executor.read(logits_.data(), plan_.named.at(kLogits));
+  if (soft_cap_ > 0) {
+    for (float& logit : logits_) logit = soft_cap_ * std::tanh(logit / soft_cap_);
+  }
   return logits_;
 }
 

@@ -38,6 +38,7 @@ class Generator {
   std::optional<Executor> executor_;
   int64_t position_ = 0;
   std::vector<float> logits_;
+  float soft_cap_;
 };
 
 }  // namespace snug

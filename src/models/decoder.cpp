@@ -5,31 +5,87 @@
 namespace snug {
 namespace {
 
+NormOptions norm_of(const DecoderSpec& m) { return {m.epsilon, NormKind::rms, m.norm_offset}; }
+
+// The parts as one matmul, whether the files hold them as several matrices or as `one`.
+Tensor projection(const Scope& s, const Tensor& x, const std::vector<LinearPart>& parts, const char* one,
+                  const LinearOptions& options) {
+  if (one == nullptr) return joined_linear(s, x, parts, options);
+  int64_t outputs = 0;
+  for (const LinearPart& part : parts) outputs += part.outputs;
+  return linear(s / one, x, outputs, options);
+}
+
+Tensor with_positions(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, const Tensor& qkv,
+                      const AttentionOptions& heads) {
+  const Recorder& r = s.recorder();
+  const Rope& rope = layer.is_windowed ? m.ropes.windowed : m.ropes.full;
+  return rotary(s, qkv, heads,
+                {.frequencies = rope.frequencies_for(r.generates() ? r.settings().cache_length : r.settings().length),
+                 .norm_epsilon = layer.head_norms != HeadNorms::none ? std::optional(m.epsilon) : std::nullopt,
+                 .magnitude = rope.magnitude,
+                 .weight_offset = m.norm_offset,
+                 .norms_all_heads = layer.head_norms == HeadNorms::all});
+}
+
 Tensor self_attention(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, const Tensor& x) {
   const Init init = normal(m.init_spread);
-  const AttentionOptions heads{m.sizes.heads, layer.kv_heads, s.recorder().first_visible()};
+  const AttentionOptions heads{
+      m.sizes.heads,     layer.kv_heads, s.recorder().first_visible(), layer.is_windowed ? m.window : 0,
+      m.attention_scale, m.attention_cap};
   const int64_t queries = m.sizes.heads * layer.head_size;
   const int64_t keys = layer.kv_heads * layer.head_size;
 
-  Tensor h = joined_linear(s, x, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, {init, layer.qkv_bias});
-  h = rotary(s, h, heads, {layer.frequencies, layer.head_norms ? std::optional(m.epsilon) : std::nullopt});
+  Tensor h =
+      projection(s, x, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, m.qkv_name, {init, layer.qkv_bias});
+  if (layer.has_rope) h = with_positions(s, m, layer, h, heads);
   h = attention(s, h, heads);
   return linear(s / "o_proj", h, m.sizes.width, {init, layer.out_bias});
 }
 
 Tensor gated_mlp(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, const Tensor& x,
-                 const Tensor& residual) {
+                 const Tensor& residual = {}) {
   const Init init = normal(m.init_spread);
-  Tensor h = joined_linear(s, x, {{"gate_proj", layer.inner}, {"up_proj", layer.inner}}, {init, layer.mlp_bias});
-  h = swiglu(s / "act", h);
-  return linear(s / "down_proj", h, m.sizes.width, {.init = init, .bias = layer.mlp_bias, .residual = residual});
+  Tensor h =
+      projection(s, x, {{"gate_proj", layer.inner}, {"up_proj", layer.inner}}, m.gate_up_name, {init, layer.mlp_bias});
+  h = swiglu(s / "act", h, m.gate);
+  return linear(s / m.down_name, h, m.sizes.width, {.init = init, .bias = layer.mlp_bias, .residual = residual});
+}
+
+Tensor times(const Scope& s, const Tensor& x, float factor) {
+  return factor == 1 ? x : scaled(s / "scaled", x, factor);
+}
+
+Tensor block_with_norms_before(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, const Tensor& x,
+                               std::optional<ExpertLayers>& experts) {
+  const Tensor h = self_attention(s / "self_attn", m, layer, norm(s / "input_layernorm", x, norm_of(m)));
+  const auto [stream, normed] =
+      add_norm(s / "post_attention_layernorm", times(s / "self_attn", h, m.residual_factor), x, norm_of(m));
+  const Scope mlp = s / layer.mlp_name;
+  if (layer.is_sparse) return experts.value()(mlp, normed, stream);
+  if (m.residual_factor == 1) return gated_mlp(mlp, m, layer, normed, stream);
+  return scaled(mlp / "sum", gated_mlp(mlp, m, layer, normed), m.residual_factor, stream);
+}
+
+Tensor block_with_norms_after(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, const Tensor& x) {
+  const NormOptions rms = norm_of(m);
+  const bool has_both = m.norms == NormPlaces::both;
+  Tensor h = self_attention(s / "self_attn", m, layer, has_both ? norm(s / "input_layernorm", x, rms) : x);
+  h = norm(s / "post_attention_layernorm", h, rms);
+  SumAndNorm middle;
+  if (has_both) {
+    middle = add_norm(s / "pre_feedforward_layernorm", h, x, rms);
+  } else {
+    middle.sum = middle.normed = scaled(s / "self_attn.sum", h, 1, x);
+  }
+  h = norm(s / "post_feedforward_layernorm", gated_mlp(s / layer.mlp_name, m, layer, middle.normed), rms);
+  return scaled(s / layer.mlp_name / "sum", h, 1, middle.sum);
 }
 
 }  // namespace
 
 ModelOutput record_decoder(Recorder& recorder, const DecoderSpec& model) {
   const ModelSizes& sizes = model.sizes;
-  const NormOptions rms{model.epsilon, NormKind::rms};
   const Scope body(recorder, "model");
   const Scope head(recorder, "lm_head");
   std::optional<ExpertLayers> experts;
@@ -39,22 +95,23 @@ ModelOutput record_decoder(Recorder& recorder, const DecoderSpec& model) {
   const VocabTable table = vocab_table(body / "embed_tokens", sizes.vocab, sizes.width,
                                        {.spread = model.init_spread, .zero_row = model.padding_id});
   Tensor x = embedding(body / "embed_tokens", table, recorder.tokens(), {.padding_id = model.padding_id});
+  x = times(body / "embed_tokens", x, model.embedding_factor);
 
   for (size_t index = 0; index < model.layers.size(); ++index) {
     const LayerSpec& layer = model.layers[index];
     recorder.begin_stage("block " + std::to_string(index));
     const Scope s = body / "layers" / std::to_string(index);
-    const Tensor h = self_attention(s / "self_attn", model, layer, norm(s / "input_layernorm", x, rms));
-    const auto [stream, normed] = add_norm(s / "post_attention_layernorm", h, x, rms);
-    const Scope mlp = s / layer.mlp_name;
-    x = layer.is_sparse ? experts.value()(mlp, normed, stream) : gated_mlp(mlp, model, layer, normed, stream);
+    x = model.norms == NormPlaces::before ? block_with_norms_before(s, model, layer, x, experts)
+                                          : block_with_norms_after(s, model, layer, x);
   }
 
   recorder.begin_stage("head");
   if (experts) experts->balancing_loss(head);
-  x = norm(body / "norm", x, rms);
-  return lm_head(head, x,
-                 model.tied_head ? table : vocab_table(head, sizes.vocab, sizes.width, normal(model.init_spread)));
+  // The hidden state is far smaller than the logits, so it takes their factor.
+  x = times(body / "norm", norm(body / "norm", x, norm_of(model)), model.logit_factor);
+  VocabTable of_head = model.tied_head ? table : vocab_table(head, sizes.vocab, sizes.width, normal(model.init_spread));
+  of_head.soft_cap = model.logit_cap;
+  return lm_head(head, x, of_head);
 }
 
 }  // namespace snug

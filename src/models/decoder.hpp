@@ -1,4 +1,4 @@
-// The decoder that Llama and its relatives share: RMSNorm, attention with RoPE, and a SwiGLU MLP or experts.
+// The decoder that Llama and its relatives share: RMSNorm, attention with RoPE, and a gated MLP or experts.
 // It knows no family. A family says what it needs in a DecoderSpec.
 #pragma once
 
@@ -7,16 +7,24 @@
 
 #include "graph/experts.hpp"
 #include "models/model.hpp"
+#include "models/rope_settings.hpp"
 
 namespace snug {
 
+// What queries and keys pass before RoPE: no RMSNorm, one for each head, or one for all heads together.
+enum class HeadNorms : uint8_t { none, each, all };
+
+// Where attention and the MLP have their norms. A norm that comes after is applied before the residual is added.
+enum class NormPlaces : uint8_t { before, after, both };
+
 struct LayerSpec {
   int64_t kv_heads, head_size;
-  std::vector<float> frequencies;  // of RoPE
-  int64_t inner;                   // the width of a dense MLP
+  int64_t inner;             // the width of a dense MLP
+  bool is_windowed = false;  // which may decide its RoPE, even if the window hides nothing
+  bool has_rope = true;
   bool qkv_bias = false, out_bias = false, mlp_bias = false;
-  bool head_norms = false;  // each head's query and key pass an RMSNorm before RoPE
-  bool is_sparse = false;   // the layer has experts in place of a dense MLP
+  HeadNorms head_norms = HeadNorms::none;
+  bool is_sparse = false;  // the layer has experts in place of a dense MLP
   const char* mlp_name = "mlp";
 };
 
@@ -28,6 +36,19 @@ struct DecoderSpec {
   int64_t padding_id = -1;
   std::vector<LayerSpec> layers;
   std::optional<ExpertOptions> experts;  // the same in all sparse layers, because one balancing loss pools them
+  Ropes ropes;
+  int64_t window = 0;  // of the windowed layers
+
+  NormPlaces norms = NormPlaces::before;
+  float norm_offset = 0;  // as NormShape::weight_offset
+  GateFunction gate = GateFunction::silu;
+  float attention_scale = 0, attention_cap = 0, logit_cap = 0;  // 0 is the usual scale, and no cap
+  // Of the embedding, of what attention and the MLP add to the residual stream, and of the logits.
+  float embedding_factor = 1, residual_factor = 1, logit_factor = 1;
+
+  // If the files hold these projections as one matrix, its name.
+  const char *qkv_name = nullptr, *gate_up_name = nullptr;
+  const char* down_name = "down_proj";
 };
 
 ModelOutput record_decoder(Recorder& recorder, const DecoderSpec& model);

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/units.hpp"
-#include "models/rope_settings.hpp"
 
 namespace snug {
 namespace {
@@ -46,22 +45,36 @@ ExpertOptions read_experts(const DecoderFamily& family, const HfConfig& config, 
   return options;
 }
 
+// The field that names it, and the names that it goes by.
+std::array<const char*, 3> names_of(GateFunction gate) {
+  if (gate == GateFunction::silu) return {"hidden_act", "silu", "swish"};
+  return {"hidden_activation", "gelu_pytorch_tanh", "gelu_new"};
+}
+
+void require_gate(GateFunction gate, const HfConfig& config) {
+  const auto [key, name, other_name] = names_of(gate);
+  if (const std::string given = config.text(key, name); given != name && given != other_name)
+    config.refuse(key, fmt::format("snug has only \"{}\" for this family", name));
+}
+
 // The fields that every family has.
 DecoderSpec read_decoder(const DecoderFamily& family, const HfConfig& config) {
-  if (const std::string activation = config.text("hidden_act", "silu"); activation != "silu" && activation != "swish") {
-    config.refuse("hidden_act", "snug has only \"silu\" for this family");
-  }
+  require_gate(family.gate, config);
   const ModelSizes sizes{.layers = config.size("num_hidden_layers", family.sizes.layers, kMostLayersOrHeads),
                          .width = read_width(config, "hidden_size", family.sizes.width, 1 << 18),
                          .heads = config.size("num_attention_heads", family.sizes.heads, kMostLayersOrHeads),
                          .vocab = config.size("vocab_size", family.sizes.vocab, kLargestSize),
                          .context = config.size("max_position_embeddings", family.sizes.context, kLargestSize)};
-  DecoderSpec model{.sizes = sizes,
-                    .epsilon = static_cast<float>(config.number("rms_norm_eps", family.epsilon)),
-                    .init_spread = static_cast<float>(config.number("initializer_range", 0.02)),
-                    .tied_head = config.flag("tie_word_embeddings", false),
-                    .padding_id = config.index("pad_token_id", sizes.vocab).value_or(-1),
-                    .layers = std::vector(sizes.layers, read_layer(family, config, sizes))};
+  DecoderSpec model{
+      .sizes = sizes,
+      .epsilon = static_cast<float>(config.number("rms_norm_eps", family.epsilon)),
+      .init_spread = static_cast<float>(config.number("initializer_range", 0.02)),
+      .tied_head = config.flag("tie_word_embeddings", family.tied_head),
+      .padding_id =
+          config.index("pad_token_id", sizes.vocab)
+              .value_or(config.is_null("pad_token_id") || family.padding_id >= sizes.vocab ? -1 : family.padding_id),
+      .layers = std::vector(sizes.layers, read_layer(family, config, sizes)),
+      .gate = family.gate};
   if (family.experts > 0) model.experts = read_experts(family, config, model.init_spread);
   return model;
 }
@@ -70,10 +83,8 @@ class DecoderModel final : public Model {
  public:
   DecoderModel(const DecoderFamily& family, HfConfig config)
       : family_(family), config_(std::move(config)), model_(read_decoder(family, config_)) {
-    const RopeSettings rope(config_, family.theta, model_.sizes.context);
-    for (LayerSpec& layer : model_.layers) layer.frequencies = rope.frequencies(layer.head_size);
+    model_.ropes = read_ropes(config_, family.rope, model_.layers.front().head_size, model_.sizes.context);
     family.read(config_, model_);
-    rope.write(config_);
     const int64_t sparse_layers = std::ranges::count(model_.layers, true, &LayerSpec::is_sparse);
     if (sparse_layers == 0) model_.experts.reset();
     if (!model_.experts) return;
@@ -94,9 +105,11 @@ class DecoderModel final : public Model {
   }
 
   std::vector<std::string> dropout_settings() const override {
-    const double rate = config_.number("attention_dropout", 0);
-    if (rate == 0) return {};
-    return {fmt::format("attention_dropout = {}", rate)};
+    std::vector<std::string> settings;
+    for (const char* key : {"attention_dropout", "embd_pdrop", "resid_pdrop"}) {
+      if (const double rate = config_.number(key, 0); rate > 0) settings.push_back(fmt::format("{} = {}", key, rate));
+    }
+    return settings;
   }
 
   std::vector<std::string> stored_names(const std::string& parameter) const override {
@@ -111,7 +124,7 @@ class DecoderModel final : public Model {
   }
 
   std::string config_json(DType dtype, std::optional<int32_t> end_of_text) const override {
-    return config_.rewritten(family_.architecture, dtype, end_of_text);
+    return config_.rewritten(family_.architecture, dtype, end_of_text, family_.padding_id >= 0);
   }
 
  private:
@@ -124,11 +137,12 @@ HfConfig decoder_config(const DecoderFamily& family, const Config& config, const
   const ModelConfig& given = config.model;
   // Left out, the special ids would be those of the family's own tokenizer.
   HfConfig fields({{"model_type", family.model_type},
-                   {"hidden_act", "silu"},
+                   {names_of(family.gate)[0], names_of(family.gate)[1]},
                    {"rms_norm_eps", family.epsilon},
                    {"bos_token_id", nullptr},
                    {"eos_token_id", nullptr}},
                   "[model]");
+  if (family.padding_id >= 0) fields.set("pad_token_id", nullptr);
   const auto set = [&](const char* field, const char* key, const Json& value) {
     fields.set(field, value, config.blame(key));
   };
@@ -169,16 +183,36 @@ int64_t read_width(const HfConfig& config, const char* key, int64_t fallback, in
                                  round_up(width, kJoinMultiple)));
 }
 
-bool has_short_window(const HfConfig& config, const ModelSizes& sizes, int64_t fallback) {
-  return !config.is_null("sliding_window") && config.size("sliding_window", fallback, kLargestSize) < sizes.context;
+float read_factor(const HfConfig& config, const char* key, double fallback) {
+  const auto value = static_cast<float>(config.is_null(key) ? 0 : config.number(key, fallback));
+  if (value == 0 && config.has(key)) config.refuse(key, "it must be a number above 0");
+  return value;
 }
 
-void refuse_windowed_layers(const HfConfig& config, const ModelSizes& sizes) {
-  if (!config.flag("use_sliding_window", false) || !has_short_window(config, sizes, 4096)) return;
+void read_window(const HfConfig& config, DecoderSpec& model, int64_t fallback) {
+  const int64_t window = config.is_null("sliding_window") ? 0 : config.size("sliding_window", fallback, kLargestSize);
+  model.window = window < model.sizes.context ? window : 0;
+  for (LayerSpec& layer : model.layers) layer.is_windowed = true;
+}
+
+void read_windows(const HfConfig& config, DecoderSpec& model, int64_t fallback,
+                  const std::function<bool(int64_t layer)>& by_default) {
+  read_window(config, model, fallback);
   const Json types = config.list("layer_types");
-  const bool all_are_full = types.empty() ? config.number("max_window_layers", 28) >= static_cast<double>(sizes.layers)
-                                          : std::count(types.begin(), types.end(), "full_attention") == sizes.layers;
-  if (!all_are_full) config.refuse("use_sliding_window", kNoWindows);
+  const auto is_known = [](const Json& type) { return type == "full_attention" || type == "sliding_attention"; };
+  if (config.has("layer_types") &&
+      (types.size() != model.layers.size() || !std::all_of(types.begin(), types.end(), is_known))) {
+    config.refuse("layer_types", fmt::format(R"(each of the {} layers must be "full_attention" or "sliding_attention")",
+                                             model.layers.size()));
+  }
+  for (int64_t index = 0; index < model.sizes.layers; ++index)
+    model.layers[index].is_windowed = types.empty() ? by_default(index) : types[index] == "sliding_attention";
+}
+
+void read_qwen_windows(const HfConfig& config, DecoderSpec& model) {
+  if (!config.flag("use_sliding_window", false)) return;
+  const double first = config.number("max_window_layers", 28);
+  read_windows(config, model, 4096, [&](int64_t layer) { return static_cast<double>(layer) >= first; });
 }
 
 }  // namespace snug

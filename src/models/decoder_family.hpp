@@ -6,8 +6,6 @@
 
 namespace snug {
 
-inline constexpr const char* kNoWindows = "snug has no sliding-window attention";
-
 struct DecoderFamily {
   const char* model_type;
   const char* architecture;  // its class in transformers
@@ -17,7 +15,11 @@ struct DecoderFamily {
   int64_t kv_heads = 0;  // 0: as many as heads
   int64_t inner;
   int64_t head_size = 0;  // 0: width / heads
-  double epsilon = 1e-6, theta = 1e4;
+  double epsilon = 1e-6;
+  RopeRules rope;
+  GateFunction gate = GateFunction::silu;
+  bool tied_head = false;
+  int64_t padding_id = -1;
   // The last of the fields that count the experts wins when both are there, and the first is written.
   std::array<const char*, 2> experts_keys{};
   int64_t experts = 0, top_k = 0;
@@ -32,9 +34,22 @@ Family decoder_family(const DecoderFamily& family);
 
 // A size that must be a multiple of kJoinMultiple.
 int64_t read_width(const HfConfig& config, const char* key, int64_t fallback, int64_t most = kLargestSize);
-// Whether `sliding_window`, or `fallback` if the field is absent, hides any of the context. A null means no window.
-bool has_short_window(const HfConfig& config, const ModelSizes& sizes, int64_t fallback);
-// For a config in which `use_sliding_window` turns a window on, and `layer_types` or `max_window_layers` says where.
-void refuse_windowed_layers(const HfConfig& config, const ModelSizes& sizes);
+// A number above 0. `fallback` is for an absent field, and a null is 0.
+float read_factor(const HfConfig& config, const char* key, double fallback);
+
+// Gives every layer the window in `sliding_window`, or `fallback` if the field is absent. A null or a 0 means none.
+void read_window(const HfConfig& config, DecoderSpec& model, int64_t fallback);
+// The same for the layers that `layer_types` names, or without that field for those that `by_default` does.
+void read_windows(const HfConfig& config, DecoderSpec& model, int64_t fallback,
+                  const std::function<bool(int64_t layer)>& by_default);
+// For Qwen, where `use_sliding_window` turns a window on, from the layer `max_window_layers` on by default.
+void read_qwen_windows(const HfConfig& config, DecoderSpec& model);
+
+// Each of these reads what a family has in common with its successor.
+void read_gemma(const HfConfig& config, DecoderSpec& model);
+void read_granite(const HfConfig& config, DecoderSpec& model);
+void read_olmo(const HfConfig& config, DecoderSpec& model);
+void write_gemma(HfConfig& config);
+void write_granite(HfConfig& config);
 
 }  // namespace snug

@@ -79,7 +79,8 @@ void HfConfig::set(const char* key, Json value, std::string origin) {
   if (!origin.empty()) origins_[key] = std::move(origin);
 }
 
-std::string HfConfig::rewritten(const char* architecture, DType dtype, std::optional<int32_t> end_of_text) const {
+std::string HfConfig::rewritten(const char* architecture, DType dtype, std::optional<int32_t> end_of_text,
+                                bool has_default_padding) const {
   Json fields = fields_;
   fields["architectures"] = Json::array({architecture});
   // transformers 5 reads the first, and transformers 4 the second.
@@ -87,6 +88,7 @@ std::string HfConfig::rewritten(const char* architecture, DType dtype, std::opti
   if (end_of_text) {
     fields["bos_token_id"] = fields["eos_token_id"] = *end_of_text;
     fields.erase("pad_token_id");
+    if (has_default_padding) fields["pad_token_id"] = nullptr;
   }
   return fields.dump(2) + "\n";
 }

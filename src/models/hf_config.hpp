@@ -19,6 +19,7 @@ class HfConfig {
   bool has(const char* key) const { return find(key) != nullptr; }
   bool is_null(const char* key) const { return fields_.contains(key) && !has(key); }
   bool is_empty() const { return fields_.empty(); }
+  const Json& fields() const { return fields_; }
 
   int64_t size(const char* key, int64_t fallback, int64_t most) const;
   double number(const char* key, double fallback) const;  // not negative, and finite as fp32
@@ -37,7 +38,8 @@ class HfConfig {
   [[noreturn]] void refuse(const char* key, std::string_view why) const;
 
   // The file for a trained model: every field as it came, but for the weights' type and the special ids.
-  std::string rewritten(const char* architecture, DType dtype, std::optional<int32_t> end_of_text) const;
+  std::string rewritten(const char* architecture, DType dtype, std::optional<int32_t> end_of_text,
+                        bool has_default_padding = false) const;
 
  private:
   const Json* find(const char* key) const;

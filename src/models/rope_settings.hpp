@@ -2,33 +2,42 @@
 // transformers 5 `rope_parameters`.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "models/hf_config.hpp"
 
 namespace snug {
 
-class RopeSettings {
- public:
-  RopeSettings(const HfConfig& config, double default_theta, int64_t context);
+// The RoPE of one layer. Without frequencies, the layer has none.
+struct Rope {
+  std::vector<float> frequencies;  // in radians a position, one for each pair that is rotated
+  float magnitude = 1;
+  // LongRoPE takes other frequencies where a sequence is longer than `short_context`.
+  std::vector<float> long_frequencies;
+  int64_t short_context = 0;
 
-  // In radians a position, one for each pair of a head.
-  std::vector<float> frequencies(int64_t head_size) const;
-  // In both forms: transformers 4 would take its default theta from a file that has only the newer one.
-  void write(HfConfig& config) const;
-
- private:
-  // Long waves are slowed by `factor`, short ones are kept, and those between are blended.
-  struct Llama3Scaling {
-    double factor, low_freq_factor, high_freq_factor;
-    int64_t original_context;
-
-    float scaled(float frequency) const;
-  };
-
-  double theta_;
-  std::optional<Llama3Scaling> scaling_;
+  const std::vector<float>& frequencies_for(int64_t length) const {
+    return long_frequencies.empty() || length <= short_context ? frequencies : long_frequencies;
+  }
 };
+
+// What a family's classes in transformers make of those fields.
+struct RopeRules {
+  double theta = 1e4;
+  // Above 0: layers with a window have a RoPE of their own, which `rope_scaling` leaves alone.
+  double windowed_theta = 0;
+  const char* windowed_theta_key = "rope_theta";
+  bool may_be_partial = false;
+  // As in Phi-3, whose older files call it "su" or "yarn", and whose original context has this default.
+  int64_t long_rope_context = 0;
+};
+
+struct Ropes {
+  Rope full, windowed;
+};
+
+// Also writes the fields back in both forms: transformers 4 would take its default theta from a file that has only the
+// newer one.
+Ropes read_ropes(HfConfig& config, const RopeRules& rules, int64_t head_size, int64_t context);
 
 }  // namespace snug

@@ -79,7 +79,9 @@ void expect_pytorch_in_fp32(const Training& run, const Fixture& fixture = {});
 void expect_pytorch_in_bf16(const Training& run, const Fixture& fixture = {});
 
 // The families beside GPT-2. Each has a folder of that name, which tests/fixtures/make_llamas.py makes.
-inline const std::string kLlamaFamilies[] = {"llama", "qwen2", "qwen3", "qwen3_moe", "mixtral", "mistral"};
+inline const std::string kLlamaFamilies[] = {"llama",   "qwen2",           "qwen3", "qwen3_moe", "mixtral", "mistral",
+                                             "gemma2",  "gemma3_text",     "phi3",  "smollm3",   "olmo2",   "olmo3",
+                                             "granite", "granitemoehybrid"};
 inline std::filesystem::path fixture_of(const std::string& family) { return kFixture.parent_path() / family; }
 
 // What the tests of memory settings and of ranks train.

@@ -74,6 +74,14 @@ const Variant kVariants[] = {
     {"qwen3_moe", {"train.micro_batch=2"}, {fixture_of("qwen3_moe")}},
     {"mixtral", {}, {fixture_of("mixtral")}},
     {"mistral", {}, {fixture_of("mistral")}},
+    {"gemma2", {}, {fixture_of("gemma2")}},
+    {"gemma3_text", {}, {fixture_of("gemma3_text")}},
+    {"phi3", {}, {fixture_of("phi3")}},
+    {"smollm3", {}, {fixture_of("smollm3")}},
+    {"olmo2", {}, {fixture_of("olmo2")}},
+    {"olmo3", {}, {fixture_of("olmo3")}},
+    {"granite", {}, {fixture_of("granite")}},
+    {"granitemoehybrid", {}, {fixture_of("granitemoehybrid")}},
 };
 const auto kName = [](const ::testing::TestParamInfo<Variant>& row) { return row.param.name; };
 INSTANTIATE_TEST_SUITE_P(, Cpu, ::testing::ValuesIn(kVariants), kName);

@@ -1,10 +1,10 @@
-// Mistral: Llama without biases. A model whose sliding window hides part of its context, as 7B v0.1's does, is refused.
+// Mistral: Llama without biases, and in 7B v0.1 with a sliding window.
 #include "models/decoder_family.hpp"
 
 namespace snug {
 
 static void read_mistral(const HfConfig& config, DecoderSpec& model) {
-  if (has_short_window(config, model.sizes, 4096)) config.refuse("sliding_window", kNoWindows);
+  read_windows(config, model, 4096, [](int64_t) { return true; });
 }
 
 Family families::mistral() {

@@ -4,7 +4,7 @@
 namespace snug {
 
 static void read_mixtral(const HfConfig& config, DecoderSpec& model) {
-  if (has_short_window(config, model.sizes, model.sizes.context)) config.refuse("sliding_window", kNoWindows);
+  read_window(config, model, 0);
   if (config.number("router_jitter_noise", 0) > 0) {
     config.refuse("router_jitter_noise", "snug adds no noise to the router's input. Set it to 0 to train without");
   }
@@ -27,7 +27,7 @@ Family families::mixtral() {
                          .kv_heads = 8,
                          .inner = 14336,
                          .epsilon = 1e-5,
-                         .theta = 1e6,
+                         .rope = {.theta = 1e6},
                          .experts_keys = {"num_local_experts", "num_experts"},
                          .experts = 8,
                          .top_k = 2,

@@ -4,7 +4,7 @@
 namespace snug {
 
 static void read_qwen2(const HfConfig& config, DecoderSpec& model) {
-  refuse_windowed_layers(config, model.sizes);
+  read_qwen_windows(config, model);
   for (LayerSpec& layer : model.layers) layer.qkv_bias = true;
 }
 

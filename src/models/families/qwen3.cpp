@@ -4,10 +4,10 @@
 namespace snug {
 
 static void read_qwen3(const HfConfig& config, DecoderSpec& model) {
-  refuse_windowed_layers(config, model.sizes);
+  read_qwen_windows(config, model);
   for (LayerSpec& layer : model.layers) {
     layer.qkv_bias = layer.out_bias = config.flag("attention_bias", false);
-    layer.head_norms = true;
+    layer.head_norms = HeadNorms::each;
   }
 }
 

@@ -6,9 +6,7 @@
 namespace snug {
 
 static void read_qwen3_moe(const HfConfig& config, DecoderSpec& model) {
-  if (config.flag("use_sliding_window", false) && has_short_window(config, model.sizes, 4096)) {
-    config.refuse("use_sliding_window", kNoWindows);
-  }
+  if (config.flag("use_sliding_window", false)) read_window(config, model, 4096);
   ExpertOptions& experts = model.experts.value();
   experts.inner = read_width(config, "moe_intermediate_size", 768);
   experts.renormalizes = config.flag("norm_topk_prob", false);
@@ -20,7 +18,7 @@ static void read_qwen3_moe(const HfConfig& config, DecoderSpec& model) {
   for (int64_t index = 0; index < model.sizes.layers; ++index) {
     LayerSpec& layer = model.layers[index];
     layer.qkv_bias = layer.out_bias = config.flag("attention_bias", false);
-    layer.head_norms = true;
+    layer.head_norms = HeadNorms::each;
     layer.is_sparse = (index + 1) % step == 0 && std::find(dense.begin(), dense.end(), index) == dense.end();
   }
 }
