@@ -86,7 +86,7 @@ Tensor block_with_norms_after(const Scope& s, const DecoderSpec& m, const LayerS
 
 ModelOutput record_decoder(Recorder& recorder, const DecoderSpec& model) {
   const ModelSizes& sizes = model.sizes;
-  const Scope body(recorder, "model");
+  const Scope body(recorder, model.body_name);
   const Scope head(recorder, "lm_head");
   std::optional<ExpertLayers> experts;
   if (model.experts) experts.emplace(recorder, *model.experts);

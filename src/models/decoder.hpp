@@ -46,6 +46,7 @@ struct DecoderSpec {
   // Of the embedding, of what attention and the MLP add to the residual stream, and of the logits.
   float embedding_factor = 1, residual_factor = 1, logit_factor = 1;
 
+  const char* body_name = "model";
   // If the files hold these projections as one matrix, its name.
   const char *qkv_name = nullptr, *gate_up_name = nullptr;
   const char* down_name = "down_proj";

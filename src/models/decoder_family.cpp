@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "base/units.hpp"
 
 namespace snug {
@@ -79,7 +80,7 @@ DecoderSpec read_decoder(const DecoderFamily& family, const HfConfig& config) {
   return model;
 }
 
-class DecoderModel final : public Model {
+class DecoderModel : public Model {
  public:
   DecoderModel(const DecoderFamily& family, HfConfig config)
       : family_(family), config_(std::move(config)), model_(read_decoder(family, config_)) {
@@ -127,10 +128,51 @@ class DecoderModel final : public Model {
     return config_.rewritten(family_.architecture, dtype, end_of_text, family_.padding_id >= 0);
   }
 
- private:
+ protected:
   DecoderFamily family_;
   HfConfig config_;
   DecoderSpec model_;
+};
+
+// Its parameters have the names of transformers' modules, which `peft` needs, and which its files may have too.
+class WrappedModel final : public DecoderModel {
+ public:
+  WrappedModel(const char* model_type, const char* architecture, const DecoderFamily& family, HfConfig outer)
+      : DecoderModel(family, outer.section(kTextConfig)),
+        model_type_(model_type),
+        architecture_(architecture),
+        outer_(std::move(outer)) {
+    model_.body_name = "model.language_model";
+    model_.tied_head = outer_.flag("tie_word_embeddings", model_.tied_head);
+    if (model_.logit_cap > 0)
+      config_.refuse("final_logit_softcapping", "transformers does not apply it here. Set it to null");
+  }
+
+  std::string_view family() const override { return model_type_; }
+  bool is_wrapped() const override { return true; }
+
+  std::vector<std::string> stored_names(const std::string& parameter) const override {
+    const std::string head = "lm_head.weight", older = "language_model.";
+    if (parameter == head) return {head, older + head};
+    const std::string in_body = parameter.substr(std::string_view(model_.body_name).size());
+    std::vector<std::string> names = {parameter, older + "model" + in_body};
+    if (model_.tied_head && in_body == ".embed_tokens.weight") names.insert(names.end(), {head, older + head});
+    return names;
+  }
+
+  std::string config_json(DType dtype, std::optional<int32_t> end_of_text) const override {
+    Json text = Json::parse(DecoderModel::config_json(dtype, end_of_text));
+    text.erase("architectures");
+    HfConfig whole = outer_;
+    whole.set(kTextConfig, std::move(text));
+    return whole.rewritten(architecture_, dtype, end_of_text);
+  }
+
+ private:
+  static constexpr const char* kTextConfig = "text_config";
+
+  const char *model_type_, *architecture_;
+  HfConfig outer_;
 };
 
 HfConfig decoder_config(const DecoderFamily& family, const Config& config, const ModelSizes& sizes) {
@@ -174,6 +216,17 @@ Family decoder_family(const DecoderFamily& family) {
   };
   return {family.model_type, make_model, std::bind_front(decoder_config, family), family.experts > 0,
           family.needs_config_json};
+}
+
+Family wrapped_family(const char* model_type, const char* architecture, const DecoderFamily& inner) {
+  const auto make_model = [=](HfConfig config) {
+    return std::make_unique<WrappedModel>(model_type, architecture, inner, std::move(config));
+  };
+  const auto from_sizes = [=](const Config& config, const ModelSizes&) -> HfConfig {
+    bad_input("{}: snug makes no model for images. From sizes, take \"{}\".", config.blame("model.family"),
+              inner.model_type);
+  };
+  return {model_type, make_model, from_sizes, false, true};
 }
 
 int64_t read_width(const HfConfig& config, const char* key, int64_t fallback, int64_t most) {

@@ -31,6 +31,8 @@ struct DecoderFamily {
   void (*write)(HfConfig& config) = nullptr;
 };
 Family decoder_family(const DecoderFamily& family);
+// The same inside a multimodal model, whose config.json has the family's fields under `text_config`.
+Family wrapped_family(const char* model_type, const char* architecture, const DecoderFamily& inner);
 
 // A size that must be a multiple of kJoinMultiple.
 int64_t read_width(const HfConfig& config, const char* key, int64_t fallback, int64_t most = kLargestSize);

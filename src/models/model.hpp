@@ -39,6 +39,8 @@ class Model {
   virtual std::vector<std::string> stored_names(const std::string& parameter) const = 0;
   // Whether a stored tensor is a leftover that holds nothing learned.
   virtual bool is_leftover(const std::string& stored_name) const = 0;
+  // Whether it is the language model of a multimodal one. The other tensors of its files then pass into what is saved.
+  virtual bool is_wrapped() const { return false; }
   // `end_of_text` replaces the special ids, for a model that was trained with another tokenizer than its own.
   virtual std::string config_json(DType dtype, std::optional<int32_t> end_of_text) const = 0;
 

@@ -73,12 +73,21 @@ class Download {
   std::string run(Wanted wanted, bool fails_fast) {
     fetch_main_file(wanted, fails_fast);
     for (const std::string& name : side_files(wanted)) fetch(name);
+    if (wanted == Wanted::model && is_multimodal()) {
+      for (const char* name : kProcessorFiles) fetch(name);
+    }
     if (wanted == Wanted::model) fetch_weights();
     if (wanted != Wanted::tokenizer && cache_.has(commit_, kAdapterConfigFile)) fetch(kBaseFile);
     return commit_;
   }
 
  private:
+  bool is_multimodal() const {
+    if (!cache_.has(commit_, kConfigFile)) return false;
+    return InputFile(cache_.snapshot(commit_) / kConfigFile).read_up_to(0, kMiB).find("\"text_config\"") !=
+           std::string::npos;
+  }
+
   void fetch_main_file(Wanted wanted, bool fails_fast) {
     commit_ = id_.revision;
     if (is_hex(commit_, kSha1Digits) && has_main_file(cache_, commit_, wanted)) return;

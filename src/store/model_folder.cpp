@@ -138,6 +138,10 @@ std::vector<fs::path> ModelFolder::tokenizer_files() const {
 
 std::vector<fs::path> ModelFolder::generation_files() const { return existing(generation_folder_, {kGenerationFile}); }
 
+std::vector<fs::path> ModelFolder::processor_files() const {
+  return existing(generation_folder_, {kProcessorFiles.begin(), kProcessorFiles.end()});
+}
+
 ModelFolder open_model(const std::string& name, const fs::path& path, Wanted wanted) {
   return ModelFolder(resolve_location(name, path, wanted), wanted);
 }

@@ -16,6 +16,8 @@ inline constexpr const char* kGenerationFile = "generation_config.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 inline constexpr const char* kValidationFile = "validation.json";
+inline constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json",
+                                               "video_preprocessor_config.json"};
 inline constexpr std::array kPickleFiles = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
 inline constexpr std::array kTokenizerFiles = {"added_tokens.json", "chat_template.jinja",     "chat_template.json",
                                                "merges.txt",        "special_tokens_map.json", "tokenizer.json",
@@ -48,6 +50,7 @@ class ModelFolder {
   // Files that belong with the trained model too, relative to the folder that has them; only those that exist.
   std::vector<fs::path> tokenizer_files() const;   // chat templates among them
   std::vector<fs::path> generation_files() const;  // generation_config.json
+  std::vector<fs::path> processor_files() const;   // of a multimodal model; they lie beside that one
   const fs::path& tokenizer_folder() const { return tokenizer_folder_; }
   const fs::path& generation_folder() const { return generation_folder_; }
 

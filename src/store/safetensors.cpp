@@ -186,17 +186,18 @@ std::string_view stored_name_of(DType dtype) {
   return dtype == DType::f32 ? "F32" : dtype == DType::bf16 ? "BF16" : "U8";
 }
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorDeclaration> tensors)
-    : file_(path), tensors_(std::move(tensors)) {
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorDeclaration> tensors, StoredTensors copied)
+    : file_(path), tensors_(std::move(tensors)), copied_(std::move(copied)) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t end = 0;
-  for (const TensorDeclaration& tensor : tensors_) {
-    ensure(!header.contains(tensor.name), "a file's tensors have different names");
+  const auto declare = [&](const std::string& name, std::string_view dtype, const std::vector<int64_t>& shape) {
+    ensure(!header.contains(name), "a file's tensors have different names");
     const int64_t begin = end;
-    end += count_elements(tensor.shape) * size_of(tensor.dtype);
-    header[tensor.name] = {
-        {"dtype", stored_name_of(tensor.dtype)}, {"shape", tensor.shape}, {"data_offsets", {begin, end}}};
-  }
+    end += count_elements(shape) * element_bytes(dtype);
+    header[name] = {{"dtype", dtype}, {"shape", shape}, {"data_offsets", {begin, end}}};
+  };
+  for (const TensorDeclaration& tensor : tensors_) declare(tensor.name, stored_name_of(tensor.dtype), tensor.shape);
+  for (const auto& [name, tensor] : copied_) declare(name, tensor.dtype, tensor.shape);
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
   const uint64_t length = text.size();
@@ -230,6 +231,13 @@ void SafetensorsWriter::append(std::span<const float> values) {
 void SafetensorsWriter::finish() {
   while (next_ < tensors_.size()) left_ += count_elements(tensors_[next_++].shape);
   ensure(left_ == 0, "a file gets all the values that it declared");
+  for (const auto& [name, tensor] : copied_) {
+    for (int64_t done = 0; done < tensor.bytes(); done += kMiB) {
+      std::string piece(std::min(kMiB, tensor.bytes() - done), '\0');
+      tensor.file->read(tensor.offset + done, piece.data(), std::ssize(piece));
+      file_.write(piece);
+    }
+  }
   file_.finish();
 }
 

@@ -47,7 +47,8 @@ struct TensorDeclaration {
 // Writes a file of any size through a small buffer.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const fs::path& path, std::vector<TensorDeclaration> tensors);
+  // The tensors in `copied` follow the others, with their bytes unchanged.
+  SafetensorsWriter(const fs::path& path, std::vector<TensorDeclaration> tensors, StoredTensors copied = {});
 
   // The next values, in the order of the declarations. A piece may be of any length, and span tensors.
   void append(std::span<const float> values);
@@ -57,6 +58,7 @@ class SafetensorsWriter {
  private:
   OutputFile file_;
   std::vector<TensorDeclaration> tensors_;
+  StoredTensors copied_;
   size_t next_ = 0;   // the tensor after the one being written
   int64_t left_ = 0;  // the values that the one being written still needs
 };

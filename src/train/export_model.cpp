@@ -33,7 +33,7 @@ void write_weights(const Model& model, const StartingWeights& weights, const fs:
   int64_t bytes = 0, written = 0;
   for (const Parameter& parameter : parameters) bytes += parameter.elements() * size_of(format.dtype);
   ProgressBar bar("exporting", bytes);
-  WeightsWriter writer(file, parameters, format);
+  WeightsWriter writer(file, parameters, format, weights.others);
   read_all(model, weights.source, [&](std::span<const float> values) {
     writer.append(values);
     bar.show(written += std::ssize(values) * size_of(format.dtype));

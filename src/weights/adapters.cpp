@@ -23,9 +23,10 @@ constexpr std::string_view kPeftPrefix = "base_model.model.";
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 // peft takes a layer's whole name, or its last part for all layers that end in it. An expert's layer may end like a
-// dense layer, and then the whole name is needed.
-std::set<std::string> target_modules(const std::vector<Parameter>& parameters) {
-  const std::set<std::string> adapted = adapted_layers(parameters);
+// dense layer, and so may a vision tower's. Then the whole name is needed.
+std::set<std::string> target_modules(const Model& model, const std::vector<Parameter>& parameters) {
+  std::set<std::string> adapted = adapted_layers(parameters);
+  if (model.is_wrapped()) return adapted;
   std::set<std::string> spared_ends, targets;
   for (const Parameter& parameter : parameters) {
     if (const std::string layer = parameter.layer(); !adapted.contains(layer)) spared_ends.emplace(last_part(layer));
@@ -181,7 +182,7 @@ std::string adapter_config(const Job& job, const BaseModel& base) {
       {"lora_dropout", 0.0},
       {"bias", "none"},
       {"fan_in_fan_out", std::any_of(parameters.begin(), parameters.end(), std::mem_fn(&Parameter::inputs_first))},
-      {"target_modules", target_modules(parameters)},
+      {"target_modules", target_modules(*job.model, parameters)},
       {"inference_mode", true}};
   if (job.start_adapters && job.start_adapters->uses_rslora) config["use_rslora"] = true;
   for (const auto& [table, ids] : job.lora.tokens)

@@ -12,7 +12,7 @@ namespace {
 
 // Returns true on the ranks that do not write.
 bool write_weights(const Job& job, ModelState& state, const ModelState::Tensors& tensors, const fs::path& file,
-                   WeightFormat format) {
+                   WeightFormat format, const StoredTensors& copied = {}) {
   if (!job.world.is_first()) {
     state.read(tensors, nullptr);
     return true;
@@ -20,7 +20,7 @@ bool write_weights(const Job& job, ModelState& state, const ModelState::Tensors&
   std::vector<Parameter> parameters;
   parameters.reserve(tensors.size());
   for (const ModelState::Tensor& tensor : tensors) parameters.push_back(tensor.about);
-  WeightsWriter writer(file, std::move(parameters), format);
+  WeightsWriter writer(file, std::move(parameters), format, copied);
   state.read(tensors, std::bind_front(&WeightsWriter::append, &writer));
   return writer.finish();
 }
@@ -74,7 +74,7 @@ bool ModelFiles::write(ModelState state, const fs::path& folder, WeightFormat fo
     failure = job_.world.all_gather(failure)[0];
     if (!failure.empty()) throw SharedFailure(ExitStatus::failed, failure);
   } else {
-    is_exact = write_weights(job_, state, state.weights(), folder / kWeightsFile, format);
+    is_exact = write_weights(job_, state, state.weights(), folder / kWeightsFile, format, start_.others);
   }
   side_files_.write(folder);
   write_config(folder, format.dtype, job_.nf4.has_value());
@@ -103,7 +103,7 @@ void ModelFiles::write_adapters(ModelState& state, const fs::path& folder) const
 
 // From the starting model's files: a card holds the frozen weights only in bf16.
 bool ModelFiles::write_merged(const fs::path& adapters, const fs::path& file, WeightFormat format) const {
-  WeightsWriter writer(file, parameters_of(*job_.model), format);
+  WeightsWriter writer(file, parameters_of(*job_.model), format, start_.others);
   uint64_t seen = 0;
   const auto read_start = [&](const Parameter& parameter, int64_t first, std::span<float> values) {
     start_.source(parameter, first, values);

@@ -23,8 +23,9 @@ void require_finite(std::span<const float> values) {
 
 }  // namespace
 
-WeightsWriter::WeightsWriter(const fs::path& file, std::vector<Parameter> tensors, WeightFormat format)
-    : tensors_(std::move(tensors)), format_(format), writer_(file, declare(tensors_, format.dtype)) {}
+WeightsWriter::WeightsWriter(const fs::path& file, std::vector<Parameter> tensors, WeightFormat format,
+                             const StoredTensors& copied)
+    : tensors_(std::move(tensors)), format_(format), writer_(file, declare(tensors_, format.dtype), copied) {}
 
 void WeightsWriter::append(std::span<const float> values) {
   require_finite(values);

@@ -37,7 +37,8 @@ inline Rounding rounding_after(bool ran_on_a_card, bool trains_adapters) {
 // whatever pieces they come in. A value that bf16 can hold keeps its bits.
 class WeightsWriter {
  public:
-  WeightsWriter(const fs::path& file, std::vector<Parameter> tensors, WeightFormat format);
+  WeightsWriter(const fs::path& file, std::vector<Parameter> tensors, WeightFormat format,
+                const StoredTensors& copied = {});
 
   // The next values of one tensor. One that is not finite fails the run.
   void append(std::span<const float> values);

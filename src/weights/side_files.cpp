@@ -71,12 +71,14 @@ SideFiles::SideFiles(const ModelFolder& folder, const Model& model) {
 void SideFiles::copy_all(const ModelFolder& folder) {
   copy(folder.tokenizer_folder(), folder.tokenizer_files());
   copy(folder.generation_folder(), folder.generation_files());
+  copy(folder.generation_folder(), folder.processor_files());
   if (contents_.contains(kTemplateFile)) use_template(contents_.at(kTemplateFile));
 }
 
 SideFiles::SideFiles(const Job& job) {
   if (const std::optional<Location>& named = job.config.data.tokenizer) {
     if (job.folder) copy(job.folder->generation_folder(), job.folder->generation_files());
+    if (job.folder) copy(job.folder->generation_folder(), job.folder->processor_files());
     use_tokenizer(*named, *job.tokenizer, *job.model);
   } else if (job.folder) {
     copy_all(*job.folder);

@@ -76,7 +76,13 @@ StartingWeights weights_in_files(const Model& model, const ModelFolder& folder) 
     chosen->emplace(parameter.name, take_weight(model, folder, parameter, stored));
   }
   std::erase_if(stored, [&](const auto& entry) { return model.is_leftover(entry.first); });
-  if (!stored.empty()) {
+  if (model.is_wrapped() && model.stored_nf4) {
+    bad_input(
+        "{}: snug could not save this model's other parts, since bitsandbytes has quantised them. Start from the model "
+        "that it was made of, with model.frozen_dtype = \"nf4\".",
+        folder.path().string());
+  }
+  if (!stored.empty() && !model.is_wrapped()) {
     log::warn("{} holds tensors that the model does not use: {}{}", folder.path().string(), stored.begin()->first,
               stored.size() > 1 ? fmt::format(" and {} more", stored.size() - 1) : "");
   }
@@ -94,7 +100,7 @@ StartingWeights weights_in_files(const Model& model, const ModelFolder& folder) 
     const auto found = chosen->find(parameter.name);
     return found == chosen->end() ? nullptr : &found->second;
   };
-  return {{read, find}, is_bf16 ? DType::bf16 : DType::f32};
+  return {{read, find}, is_bf16 ? DType::bf16 : DType::f32, model.is_wrapped() ? stored : StoredTensors()};
 }
 
 void require_whole(const fs::path& folder) {
@@ -126,7 +132,7 @@ StartingWeights open_weights(const Model& model, const ModelFolder& folder, cons
   check_adapters(model, path);
   const StartingWeights base = open_base(model, path, adapting);
   const std::optional<Nf4Settings> nf4 = nf4_of_base(path);
-  return {merge_adapters(nf4 ? through_nf4(base.source, model, *nf4) : base.source, path), base.dtype};
+  return {merge_adapters(nf4 ? through_nf4(base.source, model, *nf4) : base.source, path), base.dtype, base.others};
 }
 
 }  // namespace
@@ -145,13 +151,13 @@ StartingWeights starting_weights(const Job& job) {
   if (!job.config.model.reads_weights()) return random_weights(job);
   if (!job.start_adapters) {
     const StartingWeights stored = stored_weights(*job.model, *job.folder);
-    return {with_new_adapters(job, stored.source), stored.dtype};
+    return {with_new_adapters(job, stored.source), stored.dtype, stored.others};
   }
   const fs::path& path = job.folder->path();
   require_whole(path);
   require_same(job.world, {{"the adapters of model.from", format_fingerprint(check_adapters(*job.model, path))}});
   const StartingWeights base = open_base(*job.model, path, {});
-  return {with_stored_adapters(job, base.source, path), base.dtype};
+  return {with_stored_adapters(job, base.source, path), base.dtype, base.others};
 }
 
 void read_all(const Model& model, const WeightSource& source, const ModelState::Sink& sink) {

@@ -8,6 +8,7 @@ namespace snug {
 struct StartingWeights {
   WeightSource source;
   DType dtype = DType::f32;  // bf16 if that is how they were stored
+  StoredTensors others;      // of a multimodal model: those that snug does not train, and saves unchanged
 };
 
 StartingWeights random_weights(const Job& job);

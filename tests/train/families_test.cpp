@@ -23,30 +23,34 @@ Json written_config(const Model& model) { return Json::parse(model.config_json(D
 TEST(ModelConfig, RefusesByNameWhatChangesTheMaths) {
   const std::array<const char*, 3> cases[] = {
       {"llama", R"({"hidden_act": "gelu"})", "hidden_act"},
-      {"llama", R"({"rope_scaling": {"type": "linear", "factor": 2}})", "rope_scaling.type"},
-      {"llama", R"({"rope_parameters": {"rope_type": "yarn"}})", "rope_parameters.rope_type"},
+      {"llama", R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", "rope_scaling.type"},
+      {"llama", R"({"rope_parameters": {"full_attention": {}}})", "rope_parameters.full_attention"},
       {"llama", R"({"rope_scaling": {"rope_type": "llama3"}})", "rope_scaling.factor"},
       {"llama", R"({"rope_theta": 0})", "rope_theta"},
       {"llama", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {"llama", R"({"quantization_config": {"bits": 4}})", "quantization_config"},
       {"llama", R"({"hidden_size": 20})", "hidden_size = 20: snug's kernels take a multiple of 8, such as 24"},
       {"llama", R"({"intermediate_size": 20})", "intermediate_size"},
-      {"llama", R"({"head_dim": 256})", "head_dim"},
+      {"llama", R"({"head_dim": 264})", "head_dim"},
       {"llama", R"({"head_dim": 4})", "head_dim"},
       {"llama", R"({"num_key_value_heads": 3})", "num_key_value_heads"},
       {"llama", R"({"pad_token_id": 257})", "pad_token_id"},
       {"llama", R"({"model_type": "bert"})", "qwen3_moe"},
-      {"qwen2", R"({"use_sliding_window": true, "sliding_window": 8, "max_window_layers": 1, "layer_types": null})",
-       "use_sliding_window"},
-      {"qwen3",
-       R"({"use_sliding_window": true, "sliding_window": 8, "layer_types": ["full_attention", "sliding_attention"]})",
-       "use_sliding_window"},
-      {"qwen3_moe", R"({"use_sliding_window": true, "sliding_window": 8})", "use_sliding_window"},
+      {"qwen3", R"({"use_sliding_window": true, "layer_types": ["full_attention", "linear_attention"]})",
+       "layer_types"},
+      {"gemma2", R"({"layer_types": ["full_attention"]})", "each of the 2 layers"},
+      {"gemma2", R"({"hidden_activation": "gelu"})", "hidden_activation"},
+      {"gemma2", R"({"final_logit_softcapping": 0})", "final_logit_softcapping"},
+      {"gemma3_text", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention"},
+      {"gemma3_text", R"({"attn_logit_softcapping": 50})", "attn_logit_softcapping"},
+      {"gemma3_text", R"({"rope_parameters": {"rope_theta": 10}})", "rope_parameters"},
+      {"phi3", R"({"rope_scaling": {"type": "su", "short_factor": [1]}})", "short_factor"},
+      {"smollm3", R"({"no_rope_layers": [1]})", "no_rope_layers"},
+      {"granitemoehybrid", R"({"layer_types": ["attention", "mamba"]})", "Mamba"},
+      {"granitemoehybrid", R"({"num_local_experts": 4})", "num_local_experts"},
       {"qwen3_moe", R"({"mlp_only_layers": ["1"]})", "mlp_only_layers"},
-      {"mixtral", R"({"sliding_window": 47})", "sliding_window"},
       {"mixtral", R"({"router_jitter_noise": 0.01})", "router_jitter_noise"},
       {"mixtral", R"({"num_experts_per_tok": 5})", "num_experts_per_tok"},
-      {"mistral", R"({"sliding_window": 47})", "sliding_window = 47"},
       {"mistral", R"({"sliding_window": "none"})", "sliding_window"},
   };
   for (const auto& row : cases) EXPECT_BAD_INPUT(changed_model(row[0], row[1]), "config.json", row[2]) << row[1];
@@ -67,21 +71,71 @@ TEST(ModelConfig, RefusesNumbersThatDoNotFitFp32) {
   EXPECT_NO_THROW(changed_model("llama", R"({"initializer_range": 3.4e38})"));
 }
 
-TEST(ModelConfig, TakesAWindowThatHidesNothing) {
-  EXPECT_NO_THROW(changed_model("qwen2", R"({"sliding_window": 8, "max_window_layers": 0, "layer_types": null})"));
-  EXPECT_NO_THROW(changed_model(
-      "qwen2", R"({"use_sliding_window": true, "sliding_window": 8, "max_window_layers": 2, "layer_types": null})"));
-  EXPECT_NO_THROW(changed_model("mixtral", R"({"sliding_window": 48})"));
-  EXPECT_NO_THROW(changed_model("mistral", R"({"sliding_window": 48})"));
+// Of each layer; 0 for none.
+std::vector<int32_t> windows_of(const char* fields) {
+  Json config = {{"num_hidden_layers", 4}, {"max_position_embeddings", 8192}};
+  config.update(Json::parse(fields));
+  Recorder recorder({.mode = Mode::evaluation});
+  model_from_json(config.dump(), "config.json")->record(recorder);
+  std::vector<int32_t> windows;
+  for (const Stage& stage : recorder.finish().stages) {
+    for (const Op& op : stage.forward) {
+      if (const auto* attention = std::get_if<op::Attention<>>(&op)) windows.push_back(attention->shape.window);
+    }
+  }
+  return windows;
 }
 
-// MistralConfig takes a window of 4,096 if the field is absent, and MixtralConfig takes none.
-TEST(ModelConfig, TakesTheDefaultWindowOfTransformers) {
-  const auto model = [](const char* fields) { return model_from_json(fields, "config.json"); };
-  EXPECT_BAD_INPUT(model(R"({"model_type": "mistral", "max_position_embeddings": 4097})"), "sliding_window");
-  EXPECT_NO_THROW(model(R"({"model_type": "mistral", "max_position_embeddings": 4096})"));
-  EXPECT_NO_THROW(model(R"({"model_type": "mistral", "sliding_window": null})"));
-  EXPECT_NO_THROW(model(R"({"model_type": "mixtral"})"));
+// By the config classes of transformers, and their defaults.
+TEST(ModelConfig, PutsTheWindowsWhereTransformersDoes) {
+  const std::pair<const char*, std::vector<int32_t>> cases[] = {
+      {R"({"model_type": "mistral"})", {4096, 4096, 4096, 4096}},
+      {R"({"model_type": "mistral", "sliding_window": null})", {0, 0, 0, 0}},
+      {R"({"model_type": "mistral", "sliding_window": 8192})", {0, 0, 0, 0}},
+      {R"({"model_type": "mixtral"})", {0, 0, 0, 0}},
+      {R"({"model_type": "mixtral", "sliding_window": 8})", {8, 8, 8, 8}},
+      {R"({"model_type": "qwen2", "sliding_window": 8, "max_window_layers": 0})", {0, 0, 0, 0}},
+      {R"({"model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 3})", {0, 0, 0, 4096}},
+      {R"({"model_type": "qwen3_moe", "use_sliding_window": true, "sliding_window": 8})", {8, 8, 8, 8}},
+      {R"({"model_type": "gemma2"})", {4096, 0, 4096, 0}},
+      {R"({"model_type": "gemma3_text", "sliding_window_pattern": 3})", {4096, 4096, 0, 4096}},
+      {R"({"model_type": "olmo3"})", {4096, 4096, 4096, 0}},
+      {R"({"model_type": "smollm3", "use_sliding_window": true, "sliding_window": 8})", {0, 0, 0, 8}},
+  };
+  for (const auto& [fields, windows] : cases) EXPECT_EQ(windows_of(fields), windows) << fields;
+}
+
+// Its text_config is the fixture's, and its tensors have the names of the published files.
+TEST(Wrapper, TrainsTheLanguageModelAndCarriesTheRest) {
+  const fs::path fixture = fixture_of("gemma3_text");
+  const TempFolder wrapped;
+  const Json text = Json::parse(content_of(fixture / "model/config.json"));
+  wrapped.write("config.json",
+                Json{{"model_type", "gemma3"}, {"text_config", text}, {"vision_config", {{"x", 1}}}}.dump());
+  wrapped.write("preprocessor_config.json", "{}");
+  StoredTensors tensors;
+  for (const auto& [name, tensor] : open_safetensors(fixture / "model/model.safetensors"))
+    tensors["language_model." + name] = tensor;
+  const StoredTensor tower = tensors["vision_tower.q_proj.weight"] = tensors.begin()->second;
+  SafetensorsWriter(wrapped / "model.safetensors", {}, tensors).finish();
+
+  const auto bytes_of = [](const StoredTensor& one) { return one.file->read_up_to(one.offset, one.bytes()); };
+  const Words cpu = {"train.device=cpu", "output.dtype=bf16"}, from = {"model.from=" + wrapped.path().string()};
+  for (const Words& method : {Words{}, Words{"model.lora_rank=2"}}) {
+    const Training run(cpu + from + method, {}, fixture / "run.toml");
+    ASSERT_TRUE(ended(run.outcome, 0));
+    const TempFolder exported;
+    ASSERT_TRUE(ended(run_snug({"export", run.path("step-5"), "--out", exported.path()}), 0));
+    for (const fs::path& folder : {run.path("final"), exported.path()}) {
+      EXPECT_EQ(bytes_of(open_safetensors(folder / "model.safetensors").at("vision_tower.q_proj.weight")),
+                bytes_of(tower));
+      EXPECT_EQ(Json::parse(content_of(folder / "config.json")).at("vision_config").at("x"), 1);
+      EXPECT_EQ(content_of(folder / "preprocessor_config.json"), "{}");
+    }
+  }
+  const Words exact = {"train.device=cpu"};
+  EXPECT_EQ(Training(exact + from, {}, fixture / "run.toml").weights().at("model.language_model.norm.weight"),
+            Training(exact, {}, fixture / "run.toml").weights().at("model.norm.weight"));
 }
 
 // The fixtures' configs are those of transformers 5.
@@ -99,10 +153,10 @@ TEST(ModelConfig, IsWrittenSoThatTransformers4ReadsItToo) {
 
 // Llama 3.1's, by transformers' ROPE_INIT_FUNCTIONS["llama3"]: kept, blended and slowed.
 TEST(ModelConfig, GivesTheFrequenciesOfTransformers) {
-  const HfConfig config(Json::parse(R"({"rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 8,
+  HfConfig config(Json::parse(R"({"rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 8,
       "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}})"),
-                        "config.json");
-  const std::vector<float> frequencies = RopeSettings(config, 1e4, 131072).frequencies(128);
+                  "config.json");
+  const std::vector<float> frequencies = read_ropes(config, {}, 128, 131072).full.frequencies;
   for (const auto& [pair, frequency] : std::map<int, float>{{1, 0.814617217f},
                                                             {28, 0.00321144611f},
                                                             {29, 0.00216657063f},
@@ -138,6 +192,14 @@ TEST_F(ModelSection, MakesEachFamilyFromItsSizes) {
       {"qwen3_moe", {"model.experts=3", "model.inner=40"}, 112'512},
       {"mixtral", {}, 656'832},
       {"mistral", {"model.kv_heads=2"}, 131'520},
+      {"gemma2", {}, 139'968},
+      {"gemma3_text", {}, 140'032},
+      {"phi3", {}, 139'712},
+      {"smollm3", {}, 139'712},
+      {"olmo2", {}, 139'968},
+      {"olmo3", {}, 139'968},
+      {"granite", {}, 139'712},
+      {"granitemoehybrid", {}, 139'712},
   };
   for (const auto& [family, settings, parameters] : cases) {
     const Job job = from_scratch(settings + Words{std::string("model.family=") + family});

@@ -54,10 +54,11 @@ Class choose_class(const Json& settings, const Json& model) {
                        [&](const char* type) { return field(model, "model_type") == type; });
   };
   if (is_one_of({"qwen2"})) return Class::qwen2;
-  if (is_one_of({"mistral", "mixtral"})) return Class::plain;
+  if (is_one_of({"mistral", "mixtral", "phi3", "olmo2", "olmo3", "granite", "granitemoehybrid"})) return Class::plain;
   const std::string name = replace_all(declared_class(settings, model), "Fast", "");
   if (name == "GPT2Tokenizer" || (name.empty() && is_one_of({"gpt2"}))) return Class::gpt2;
   if (name == "Qwen2Tokenizer" || (name.empty() && is_one_of({"qwen3", "qwen2_moe", "qwen3_moe"}))) return Class::qwen2;
+  if (name == "GemmaTokenizer" || (name.empty() && is_one_of({"gemma2", "gemma3", "gemma3_text"}))) return Class::gemma;
   if (name == "LlamaTokenizer") return Class::llama;
   return name.empty() || name == "PreTrainedTokenizer" || name == "TokenizersBackend" ? Class::plain : Class::other;
 }
@@ -67,6 +68,13 @@ Json default_tokens(Class kind) {
   if (kind == Class::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
   if (kind == Class::qwen2) return {{"eos_token", end}, {"pad_token", end}, {"unk_token", end}};
   if (kind == Class::llama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  if (kind == Class::gemma) {
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
+  }
   return Json::object();
 }
 
@@ -94,6 +102,15 @@ bool has_gpt2_rules(const Json& json) {
   const Json& step = steps.is_array() && steps.size() == 1 ? steps[0] : field(json, "pre_tokenizer");
   return field(json, "normalizer").is_null() && field(step, "type") == "ByteLevel" &&
          field(step, "use_regex") != false && has_plain_bpe(json);
+}
+
+// Its class splits at spaces, of which the normalizer has left none.
+bool has_gemma_rules(const Json& json) {
+  const Json &model = json.at("model"), &split = field(json, "pre_tokenizer");
+  const Json marks_spaces = {{"type", "Replace"}, {"pattern", {{"String", " "}}}, {"content", kSpaceMark}};
+  return field(json, "normalizer") == marks_spaces &&
+         (split.is_null() || field(field(split, "pattern"), "String") == " ") &&
+         field(model, "byte_fallback") == true && field(model, "ignore_merges") != true;
 }
 
 bool has_qwen2_rules(const Json& json) {
@@ -186,6 +203,8 @@ class Merger {
       set((step.contains("pretokenizers") ? step["pretokenizers"][0] : step)["add_prefix_space"], adds_prefix_space);
     } else if (class_ == Class::llama && field(json_.at("model"), "byte_fallback") == true) {
       apply_llama_rules();
+    } else if (class_ == Class::gemma) {
+      matches_hf_ = has_gemma_rules(json_);
     } else if (class_ != Class::plain) {
       matches_hf_ = class_ == Class::qwen2 && has_qwen2_rules(json_) && !adds_prefix_space;
     }

@@ -32,7 +32,7 @@ class TokenizerFiles {
 
   // The tokenizer classes of `transformers`. All but `plain` rebuild the tokenizer from the vocab and the merges, by
   // their own rules.
-  enum class Class { plain, gpt2, qwen2, llama, other };
+  enum class Class { plain, gpt2, qwen2, llama, gemma, other };
 
  private:
   void merge(const fs::path& path, TokenizerSpec& spec);

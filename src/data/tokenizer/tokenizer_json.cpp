@@ -91,7 +91,7 @@ class Reader {
  private:
   [[noreturn]] void refuse(std::string_view what) const {
     bad_input(
-        "{} has {}, which snug cannot run. It runs the BPE of GPT-2, SmolLM2, Llama 2 and 3, Mixtral and Qwen2 and 3. "
+        "{} has {}, which snug cannot run. It runs the BPE of GPT-2, SmolLM2, Llama, Gemma, Mistral, Phi and Qwen. "
         "Tokenize the data with `tokenizers`, and give snug the token files.",
         name_, what);
   }

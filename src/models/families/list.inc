@@ -1,4 +1,4 @@
-// Each line registers the function that the file of the same name defines. Messages list the families in this order.
+// Each line registers a function that its family's file defines. Messages list the families in this order.
 SNUG_FAMILY(gpt2)
 SNUG_FAMILY(llama)
 SNUG_FAMILY(qwen2)
@@ -7,6 +7,7 @@ SNUG_FAMILY(qwen3_moe)
 SNUG_FAMILY(mixtral)
 SNUG_FAMILY(mistral)
 SNUG_FAMILY(gemma2)
+SNUG_FAMILY(gemma3)
 SNUG_FAMILY(gemma3_text)
 SNUG_FAMILY(phi3)
 SNUG_FAMILY(smollm3)
