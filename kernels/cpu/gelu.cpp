@@ -1,5 +1,4 @@
-// gelu(x) = x (1 + tanh(u)) / 2 = x s, with u = sqrt(2 / pi) (x + 0.044715 x^3) and s = sigmoid(2 u).
-// gelu'(x) = s + x s (1 - s) 2 u'.
+// GELU and its gradient (gelu-inl.hpp).
 // One pass in even shares; bound by memory bandwidth, at 8 bytes an element forward and 12 backward.
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/maximum.hpp"
@@ -10,31 +9,22 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/gelu.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd-inl.hpp"
+#include "kernels/cpu/gelu-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace snug::cpu::HWY_NAMESPACE {
 
-// 2 u = kLinear x + kCubic x^3
-constexpr float kLinear = 2 * 0.7978845608028654;
-constexpr float kCubic = 2 * 0.7978845608028654 * 0.044715;
-
-HWY_INLINE Sigmoid gate_of(Vector x) { return sigmoid(x * hn::MulAdd(x * x, splat(kCubic), splat(kLinear))); }
-
 void gelu_share(const op::Gelu<float>& args, Share share) {
   for_each_slot(share.begin, share.end, [args](Slot slot) HWY_ATTR {
     const Vector x = load(args.x, slot);
-    store(x * gate_of(x).value, args.out, slot);
+    store(x * gelu_sigmoid(x).value, args.out, slot);
   });
 }
 
 void gelu_backward_share(const op::GeluBackward<float>& args, Share share) {
   for_each_slot(share.begin, share.end, [args](Slot slot) HWY_ATTR {
     const Vector x = load(args.x, slot);
-    const Sigmoid gate = gate_of(x);
-    const Vector inner_slope = hn::MulAdd(x * x, splat(3 * kCubic), splat(kLinear));
-    const Vector slope = hn::MulAdd(x * gate.value * gate.complement, inner_slope, gate.value);
-    store(load(args.d_out, slot) * slope, args.d_x, slot);
+    store(load(args.d_out, slot) * gelu_slope(x, gelu_sigmoid(x)), args.d_x, slot);
   });
 }
 

@@ -1,6 +1,6 @@
 // out = n * weight + bias, with n = (x - mean) * rstd. The variance is summed around the mean, never as
 // E[x^2] - E[x]^2. Backward, with g = d_out * weight: d_x = (g - mean(g) - n * mean(g * n)) * rstd + d_residual.
-// RMSNorm has no mean, no mean(g) and no bias.
+// RMSNorm has no mean, no mean(g) and no bias. The weight is the stored one plus weight_offset.
 // A thread takes whole rows, and a row stays in L1 between its passes. Each thread sums d_weight and d_bias into
 // scratch, and those sums are added in order. Bound by memory bandwidth: each tensor passes once.
 #include <cmath>
@@ -24,6 +24,7 @@ namespace snug::cpu::HWY_NAMESPACE {
 void norm_rows(const op::Norm<float>& args, Share rows) {
   const int64_t width = args.shape.width;
   const bool centres = args.shape.kind == NormKind::layer;
+  const Vector offset = splat(args.shape.weight_offset);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = args.x + row * width;
     if (args.residual != nullptr) {
@@ -40,7 +41,7 @@ void norm_rows(const op::Norm<float>& args, Share rows) {
     float* out = args.out + row * width;
     for_each_slot(0, width, [&](Slot slot) HWY_ATTR {
       const Vector bias = centres ? load(args.bias, slot) : splat(0);
-      store(hn::MulAdd(centred(slot) * splat(rstd), load(args.weight, slot), bias), out, slot);
+      store(hn::MulAdd(centred(slot) * splat(rstd), load(args.weight, slot) + offset, bias), out, slot);
     });
     args.statistics[2 * row] = rough + rest;
     args.statistics[2 * row + 1] = rstd;
@@ -50,12 +51,14 @@ void norm_rows(const op::Norm<float>& args, Share rows) {
 void norm_backward_rows(const op::NormBackward<float>& args, Share rows, float* d_weight, float* d_bias) {
   const int64_t width = args.shape.width;
   const bool centres = args.shape.kind == NormKind::layer;
+  const Vector offset = splat(args.shape.weight_offset);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t start = row * width;
     const Vector mean = splat(args.statistics[2 * row]);
     const Vector rstd = splat(args.statistics[2 * row + 1]);
     const auto normed = [&](Slot slot) HWY_ATTR { return (load(args.x + start, slot) - mean) * rstd; };
-    const auto d_normed = [&](Slot slot) HWY_ATTR { return load(args.d_out + start, slot) * load(args.weight, slot); };
+    const auto d_normed = [&](Slot slot)
+                              HWY_ATTR { return load(args.d_out + start, slot) * (load(args.weight, slot) + offset); };
     const Vector mean_g = splat(centres ? mean_of(width, d_normed) : 0);
     const Vector mean_g_n = splat(mean_of(width, [&](Slot slot) HWY_ATTR { return d_normed(slot) * normed(slot); }));
 

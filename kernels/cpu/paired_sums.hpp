@@ -1,4 +1,4 @@
-// The gradients of two weights of one width, summed over all threads' rows in a fixed order.
+// The gradients of two weights, summed over all threads' rows in a fixed order.
 #pragma once
 
 #include "base/dtype.hpp"
@@ -11,6 +11,7 @@ struct PairedSums {
   float *first, *second;  // +=, optional
   int64_t width;
   std::byte* scratch;
+  int64_t second_width = width;  // at most `width`
 };
 
 inline int64_t paired_sums_scratch(int threads, int64_t width) {
@@ -28,7 +29,7 @@ void sum_over_shares(const Split& split, const PairedSums& sums, const Body& bod
     body(share, sums.first != nullptr ? own : nullptr, sums.second != nullptr ? own + sums.width : nullptr);
   });
   if (sums.first != nullptr) add_rows(partials, split.shares(), sums.width, stride, sums.first);
-  if (sums.second != nullptr) add_rows(partials + sums.width, split.shares(), sums.width, stride, sums.second);
+  if (sums.second != nullptr) add_rows(partials + sums.width, split.shares(), sums.second_width, stride, sums.second);
 }
 
 }  // namespace snug::cpu

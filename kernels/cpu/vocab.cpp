@@ -1,6 +1,7 @@
 // logits = hidden * weight^T; a row's loss is log(sum(exp(logits))) - logits[target].
 // d_logits = (exp(logits - log_sum_exp) - one_hot(target)) * loss_scale replaces the logits, and then
 // d_hidden = d_logits * weight and d_weight += d_logits^T * hidden.
+// With a soft cap, the logits are capped in place first, and d_logits has the factor 1 - (logits / soft_cap)^2.
 // Only the rows that have a target are computed, and their logits lie together at the front of `logits`.
 // Between the matmuls a thread takes whole rows, which stay in L2 from the maximum to the sum.
 // Bound by the three matmuls, at 6 * rows with a target * width * vocab operations.
@@ -18,10 +19,21 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/vocab.cpp"
 #include <hwy/foreach_target.h>
 
+// Highway's own headers of this kind must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+
 #include "kernels/cpu/simd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace snug::cpu::HWY_NAMESPACE {
+
+void cap_logits(float* logits, int64_t vocab, float cap) {
+  for_each_slot(0, vocab, [=](Slot slot) HWY_ATTR {
+    const Vector z = load(logits, slot);
+    // Highway's tanh can make 1 of a NaN, which would hide a failed step.
+    store(hn::IfThenElse(hn::IsNaN(z), z, splat(cap) * hn::Tanh(kFloats, z / splat(cap))), logits, slot);
+  });
+}
 
 float log_sum_exp_of(const float* logits, int64_t vocab) {
   constexpr float kLowest = std::numeric_limits<float>::lowest();
@@ -38,14 +50,25 @@ void to_scaled_softmax(float* logits, int64_t vocab, float log_sum_exp, float sc
   });
 }
 
+// The same, times the cap's slope.
+void to_capped_softmax(float* logits, int64_t vocab, float log_sum_exp, float scale, float cap) {
+  for_each_slot(0, vocab, [=](Slot slot) HWY_ATTR {
+    const Vector capped = load(logits, slot);
+    const Vector tanh = capped / splat(cap);
+    store(exp_or_zero(capped - splat(log_sum_exp)) * splat(scale) * hn::NegMulAdd(tanh, tanh, splat(1)), logits, slot);
+  });
+}
+
 }  // namespace snug::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace snug::cpu {
 
+HWY_EXPORT(cap_logits);
 HWY_EXPORT(log_sum_exp_of);
 HWY_EXPORT(to_scaled_softmax);
+HWY_EXPORT(to_capped_softmax);
 
 namespace {
 
@@ -122,8 +145,14 @@ void to_gradient(const op::VocabGradients<float>& args, int64_t row, float* logi
   std::fill(logits + args.shape.vocab, logits + args.shape.padded_vocab, 0.0f);
   const float scale = args.scalars->loss_scale;
   const float target_logit = holds_target ? logits[target] : 0;
-  HWY_DYNAMIC_DISPATCH(to_scaled_softmax)(logits, args.shape.vocab, args.log_sum_exp[row], scale);
-  if (holds_target) logits[target] = std::expm1(target_logit - args.log_sum_exp[row]) * scale;
+  float target_slope = 1;
+  if (const float cap = args.shape.soft_cap; cap > 0) {
+    HWY_DYNAMIC_DISPATCH(to_capped_softmax)(logits, args.shape.vocab, args.log_sum_exp[row], scale, cap);
+    target_slope = std::fma(-target_logit / cap, target_logit / cap, 1.0f);
+  } else {
+    HWY_DYNAMIC_DISPATCH(to_scaled_softmax)(logits, args.shape.vocab, args.log_sum_exp[row], scale);
+  }
+  if (holds_target) logits[target] = std::expm1(target_logit - args.log_sum_exp[row]) * scale * target_slope;
 }
 
 }  // namespace
@@ -145,7 +174,8 @@ void run(Context& context, const op::VocabStatistics<float>& args) {
   const float* hidden = targeted.gather(args.hidden, reinterpret_cast<float*>(targeted.free_scratch));
   run(context, op::Matmul<float>{logits_matmul(shape), hidden, args.weight, nullptr, nullptr, args.logits,
                                  targeted.free_scratch + whole_lines_of(shape.rows * shape.width)});
-  targeted.for_each(context.machine, args.logits, [&](int64_t row, const float* logits) {
+  targeted.for_each(context.machine, args.logits, [&](int64_t row, float* logits) {
+    if (shape.soft_cap > 0) HWY_DYNAMIC_DISPATCH(cap_logits)(logits, shape.vocab, shape.soft_cap);
     args.log_sum_exp[row] = HWY_DYNAMIC_DISPATCH(log_sum_exp_of)(logits, shape.vocab);
     if (args.targets[row] < shape.vocab) args.target_logit[row] = logits[args.targets[row]];
   });

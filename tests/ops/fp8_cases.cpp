@@ -188,7 +188,7 @@ std::vector<OpCase> fp8_cases() {
       fp8_maxima_case("a_norm", 700, 48, rms_norm_layer),
       fp8_maxima_case("a_wide_norm", 9, 1600, rms_norm_layer),
       fp8_maxima_case("an_odd_norm", 9, 37, rms_norm_layer),
-      fp8_maxima_case("swiglu", 9, 2 * 1040, swiglu),
+      fp8_maxima_case("swiglu", 9, 2 * 1040, [](const Scope& scope, const Tensor& x) { return swiglu(scope, x); }),
       fp8_maxima_case("gelu", 37, 267, gelu),
   };
 }

@@ -32,32 +32,43 @@ OpCase add_norm_case(const std::string& name, int64_t rows, int64_t width) {
 }
 
 // The mean is far from 0, so that taking it off would show.
-OpCase rms_norm_case(const std::string& name, int64_t rows, int64_t width, bool residual = false) {
-  return {
-      "rms_norm_" + name, {.length = rows}, [=](Case& t) {
-        const Tensor x = t.input(width, {1, 2});
-        const auto [sum, normed] = add_norm(t.scope(), x, residual ? t.input(width) : Tensor{}, {0.25f, NormKind::rms});
-        if (residual) t.output(sum);
-        t.output(normed);
-      }};
-}
-
-OpCase swiglu_case(const std::string& name, int64_t rows, int64_t width, float spread = 2) {
-  return {"swiglu_" + name, {.length = rows}, [=](Case& t) {
-            t.output(swiglu(t.scope(), t.input(2 * width, normal(spread))));
+OpCase rms_norm_case(const std::string& name, int64_t rows, int64_t width, bool residual = false,
+                     float weight_offset = 0) {
+  return {"rms_norm_" + name, {.length = rows}, [=](Case& t) {
+            const Tensor x = t.input(width, {1, 2});
+            const auto [sum, normed] =
+                add_norm(t.scope(), x, residual ? t.input(width) : Tensor{}, {0.25f, NormKind::rms, weight_offset});
+            if (residual) t.output(sum);
+            t.output(normed);
           }};
 }
 
-OpCase scaled_swiglu_case(const std::string& name, int64_t rows, int64_t width) {
+OpCase add_case(const std::string& name, int64_t rows, int64_t width, float factor, bool residual) {
+  return {"add_" + name, {.length = rows}, [=](Case& t) {
+            const Tensor x = t.input(width);
+            t.output(scaled(t.scope(), x, factor, residual ? t.input(width) : Tensor{}));
+          }};
+}
+
+OpCase swiglu_case(const std::string& name, int64_t rows, int64_t width, float spread = 2,
+                   GateFunction function = GateFunction::silu) {
+  return {"swiglu_" + name, {.length = rows}, [=](Case& t) {
+            t.output(swiglu(t.scope(), t.input(2 * width, normal(spread)), function));
+          }};
+}
+
+OpCase scaled_swiglu_case(const std::string& name, int64_t rows, int64_t width,
+                          GateFunction function = GateFunction::silu) {
   return {"swiglu_scaled_" + name, {.length = rows}, [=](Case& t) {
             Recorder& r = t.recorder();
             const Tensor x = t.input(2 * width);
             const Tensor scales = t.given("scales", DType::f32, t.random(rows, {0.5f, 0.2f}));
             const Tensor d_scales = r.tensor("scales.grad", Role::activation, DType::f32, rows, 1);
             const Tensor out = r.activation("out", rows, width);
-            r.record(op::SwiGlu<>{{rows, width}, x, scales, out});
+            r.record(op::SwiGlu<>{{rows, width}, x, scales, out, {}, function});
             r.on_backward([=, &r] {
-              r.record(op::SwiGluBackward<>{{rows, width}, r.gradient(out), x, scales, r.first_gradient(x), d_scales});
+              r.record(op::SwiGluBackward<>{
+                  {rows, width}, r.gradient(out), x, scales, r.first_gradient(x), d_scales, {}, function});
             });
             r.first_gradient(scales, d_scales);
             t.check_gradient_of(scales);
@@ -138,6 +149,11 @@ std::vector<OpCase> layer_cases() {
       rms_norm_case("residual_width_8200", 3, 8200, true),
       frozen(rms_norm_case("width_37", 63, 37)),
       frozen(rms_norm_case("residual_width_576", 65, 576, true)),
+      rms_norm_case("weight_offset_width_37", 21, 37, false, 1),
+      rms_norm_case("weight_offset_residual_width_576", 21, 576, true, 1),
+
+      add_case("factor", 21, 201, 0.22f, true),
+      add_case("factor_without_residual", 21, 201, 12, false),
 
       swiglu_case("one_pack", 1, 8),
       swiglu_case("width_200", 63, 200),
@@ -145,6 +161,9 @@ std::vector<OpCase> layer_cases() {
       swiglu_case("large_inputs", 20, 192, 50),
       scaled_swiglu_case("width_24", 65, 24),
       scaled_swiglu_case("several_warps_and_rounds", 9, 4136),
+      swiglu_case("gelu_width_200", 21, 200, 2, GateFunction::gelu),
+      swiglu_case("gelu_large_inputs", 20, 192, 50, GateFunction::gelu),
+      scaled_swiglu_case("gelu_width_24", 21, 24, GateFunction::gelu),
 
       gelu_case("one_row", 1, 7, 1),
       gelu_case("odd_count", 63, 201, 2),

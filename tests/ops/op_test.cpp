@@ -11,6 +11,7 @@
 
 #include "base/units.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "plan/passes/split_vocab.hpp"
 #include "runtime/cpu_device.hpp"
 #include "tests/ops/device_run.hpp"
 #include "tests/ops/reference.hpp"
@@ -263,6 +264,44 @@ TEST(CudaVocab, OneChunkPast32BitIndicesIsLikeMany) {
   if (card.info().name.starts_with("gpusim")) GTEST_SKIP() << "too large for the simulator: it needs a real card";
   if (card.free_bytes_now() < 6 * kGiB) GTEST_SKIP() << "it needs 6 GiB free on the card";
   expect_one_chunk_like_many(43'008, 50'257, 2048);
+}
+
+Case::Recorded record_capped_head(float first_hidden) {
+  const auto head = [=](Case& t) {
+    t.use_vocab(40);
+    VocabTable table = vocab_table(t.scope(), 40, 64, normal(0.2f));
+    table.soft_cap = 30;
+    const Tensor hidden = t.input(64);
+    Numbers values = t.random(hidden.elements(), normal(1));
+    values[0] = first_hidden;
+    t.set(hidden, values);
+    NextToken().record(lm_head(t.scope(), hidden, table));
+  };
+  return record({"", {.length = 2}, head}, DType::f32);
+}
+
+TEST(CpuSoftCap, LetsNanReachTheLoss) {
+  const Case::Recorded recorded = record_capped_head(std::nanf(""));
+  const Values values = run_on_device(*open_cpu(kCpuThreads), recorded.graph, recorded.start, Allocations::bare);
+  const auto& storages = recorded.graph.storages;
+  const auto totals = std::ranges::find(storages, Role::totals, &Storage::role) - storages.begin();
+  EXPECT_TRUE(std::isnan(values.at(static_cast<int32_t>(totals))[0]));
+}
+
+TEST(CpuSoftCap, SurvivesTheSplitOfTheVocab) {
+  Request request;
+  request.record = [](Mode, int64_t, int64_t) { return record_capped_head(1).graph; };
+  request.rank = {.count = 2};
+  request.split_vocab = true;
+  const Graph graph = graph_for_rank(request, 1, 2048, Mode::training);
+  std::vector<std::pair<int64_t, float>> ids_and_caps;
+  for (const Op& op : graph.stages[0].backward) {
+    if (const auto* o = std::get_if<op::VocabStatistics<>>(&op))
+      ids_and_caps.emplace_back(o->shape.vocab, o->shape.soft_cap);
+    if (const auto* o = std::get_if<op::VocabGradients<>>(&op))
+      ids_and_caps.emplace_back(o->shape.vocab, o->shape.soft_cap);
+  }
+  EXPECT_EQ(ids_and_caps, (std::vector<std::pair<int64_t, float>>{{20, 30}, {20, 30}}));
 }
 
 // Not a row of the table, because every bit counts.

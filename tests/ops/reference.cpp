@@ -18,6 +18,10 @@ double dot(const double* a, const double* b, int64_t count) { return std::inner_
 
 double silu(double x) { return x / (1 + std::exp(-x)); }
 
+double tanh_gelu(double x) {
+  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
 double log_sum_exp(const std::vector<double>& values) {
   const double largest = *std::max_element(values.begin(), values.end());
   double sum = 0;
@@ -121,27 +125,29 @@ class Reference {
       double variance = 0;
       for (int64_t c = 0; c < width; ++c) variance += (x[c] - mean) * (x[c] - mean) / width;
       const double rstd = 1 / std::sqrt(variance + o.shape.epsilon);
-      for (int64_t c = 0; c < width; ++c) out[c] = (x[c] - mean) * rstd * weight[c] + (bias ? bias[c] : 0);
+      for (int64_t c = 0; c < width; ++c)
+        out[c] = (x[c] - mean) * rstd * (weight[c] + o.shape.weight_offset) + (bias ? bias[c] : 0);
       statistics[2 * row] = mean;
       statistics[2 * row + 1] = rstd;
     }
   }
 
-  void operator()(const op::Add<>& o) { std::transform(at(o.x), at(o.x) + o.count, at(o.y), at(o.out), std::plus()); }
-
-  void operator()(const op::Gelu<>& o) {
-    std::transform(at(o.x), at(o.x) + o.count, at(o.out), [](double x) {
-      return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    });
+  void operator()(const op::Add<>& o) {
+    const double *x = at(o.x), *y = at(o.y);
+    double* out = at(o.out);
+    for (int64_t i = 0; i < o.count; ++i) out[i] = o.factor * x[i] + (y ? y[i] : 0);
   }
+
+  void operator()(const op::Gelu<>& o) { std::transform(at(o.x), at(o.x) + o.count, at(o.out), tanh_gelu); }
 
   void operator()(const op::SwiGlu<>& o) {
     const auto [rows, columns] = o.shape;
+    const auto function = o.function == GateFunction::gelu ? tanh_gelu : silu;
     for (int64_t row = 0; row < rows; ++row) {
       const double *gate = at(o.x) + 2 * row * columns, *up = gate + columns;
       const double scale = o.scales ? at(o.scales)[row] : 1;
       double* out = at(o.out) + row * columns;
-      for (int64_t c = 0; c < columns; ++c) out[c] = silu(gate[c]) * up[c] * scale;
+      for (int64_t c = 0; c < columns; ++c) out[c] = function(gate[c]) * up[c] * scale;
     }
   }
 
@@ -158,39 +164,47 @@ class Reference {
   }
 
   void operator()(const op::Rotary<>& o) {
-    const auto [sequences, length, heads, kv_heads, size, kernel] = o.shape.qkv;
-    const int64_t stride = (heads + 2 * kv_heads) * size;
-    std::copy_n(at(o.qkv), sequences * length * stride, at(o.out));
-    for (int64_t row = 0; row < sequences * length; ++row) {
-      const int64_t position = row % length - first_visible(o.first_visible, row);
-      for (int64_t head = 0; head < heads + kv_heads; ++head) {
-        double* x = at(o.out) + row * stride + head * size;
-        if (const double* weight = at(head < heads ? o.query_weight : o.key_weight)) {
-          const double rms = std::sqrt(dot(x, x, size) / size + o.shape.epsilon);
-          for (int64_t c = 0; c < size; ++c) x[c] *= weight[c] / rms;
-        }
-        for (int64_t i = 0; i < size / 2; ++i) {
+    const AttentionShape& qkv = o.shape.qkv;
+    const int64_t size = qkv.head_size, pairs = o.shape.pairs, stride = (qkv.heads + 2 * qkv.kv_heads) * size;
+    const auto normalise = [&](double* heads, int64_t count, const double* weight) {
+      const int64_t width = o.shape.norms_all_heads ? count * size : size;
+      for (double* x = heads; weight && x < heads + count * size; x += width) {
+        const double rms = std::sqrt(dot(x, x, width) / width + o.shape.epsilon);
+        for (int64_t c = 0; c < width; ++c) x[c] *= (weight[c] + o.shape.weight_offset) / rms;
+      }
+    };
+    std::copy_n(at(o.qkv), qkv.sequences * qkv.length * stride, at(o.out));
+    for (int64_t row = 0; row < qkv.sequences * qkv.length; ++row) {
+      const int64_t position = row % qkv.length - first_visible(o.first_visible, row);
+      double* x = at(o.out) + row * stride;
+      normalise(x, qkv.heads, at(o.query_weight));
+      normalise(x + qkv.heads * size, qkv.kv_heads, at(o.key_weight));
+      for (int64_t head = 0; head < qkv.heads + qkv.kv_heads; ++head, x += size) {
+        for (int64_t i = 0; i < pairs; ++i) {
           const float angle = static_cast<float>(position) * o.shape.frequencies[i];
-          const std::complex<double> turned = std::complex(x[i], x[i + size / 2]) * std::polar<double>(1, angle);
+          const std::complex<double> turned =
+              std::complex(x[i], x[i + pairs]) * std::polar<double>(o.shape.magnitude, angle);
           x[i] = turned.real();
-          x[i + size / 2] = turned.imag();
+          x[i + pairs] = turned.imag();
         }
       }
     }
   }
 
   void operator()(const op::Attention<>& o) {
-    const auto [sequences, length, heads, kv_heads, size, kernel] = o.shape;
+    const auto [sequences, length, heads, kv_heads, size, kernel, window, scale, cap] = o.shape;
     const int64_t stride = (heads + 2 * kv_heads) * size;
     for (int64_t row = 0; row < sequences * length; ++row) {
-      const int64_t first = row - row % length + first_visible(o.first_visible, row);
+      int64_t first = row - row % length + first_visible(o.first_visible, row);
+      while (window > 0 && row - first >= window) ++first;
       for (int64_t head = 0; head < heads; ++head) {
         const double* query = at(o.qkv) + row * stride + head * size;
         const double* keys = at(o.qkv) + (heads + head / (heads / kv_heads)) * size;
         const double* values = keys + kv_heads * size;
         std::vector<double> scores;
         for (int64_t seen = first; seen <= row; ++seen) {
-          scores.push_back(dot(query, keys + seen * stride, size) / std::sqrt(size));
+          const double score = dot(query, keys + seen * stride, size) * (scale > 0 ? scale : 1 / std::sqrt(size));
+          scores.push_back(cap > 0 ? cap * std::tanh(score / cap) : score);
         }
         const double total = log_sum_exp(scores);
         at(o.log_sum_exp)[(row / length * heads + head) * length + row % length] = total;
@@ -209,6 +223,9 @@ class Reference {
     std::vector<double> logits(o.shape.vocab);
     for (int64_t row = 0; row < o.shape.rows; ++row) {
       for (int64_t id = 0; id < o.shape.vocab; ++id) logits[id] = dot(hidden + row * width, weight + id * width, width);
+      if (const double cap = o.shape.soft_cap; cap > 0) {
+        for (double& logit : logits) logit = cap * std::tanh(logit / cap);
+      }
       const int64_t target = std::llround(at(o.targets)[row]);
       at(o.log_sum_exp)[row] = target == kNoTarget ? 0 : log_sum_exp(logits);
       at(o.target_logit)[row] = target == kNoTarget || target >= o.shape.vocab ? 0 : logits[target];

@@ -10,6 +10,9 @@ struct RotaryRow {
   AttentionShape qkv;
   bool norms = false;
   std::vector<int64_t> documents;
+  int64_t turned = qkv.head_size;  // of a head's elements
+  float magnitude = 1, weight_offset = 0;
+  bool all_heads = false;
 };
 
 std::vector<float> frequencies_for(int64_t head_size) {
@@ -27,10 +30,15 @@ Tensor qkv_input(Case& t, const AttentionShape& qkv) {
 OpCase rotary_case(const std::string& name, const RotaryRow& row) {
   return {"rotary_" + name, {.sequences = row.qkv.sequences, .length = row.qkv.length}, [=](Case& t) {
             const Tensor first = row.documents.empty() ? Tensor{} : t.first_visible(row.documents);
-            RotaryOptions options{frequencies_for(row.qkv.head_size)};
+            RotaryOptions options{frequencies_for(row.turned), {}, row.magnitude, row.weight_offset, row.all_heads};
             if (row.norms) options.norm_epsilon = 0.25f;
             t.output(rotary(t.scope(), qkv_input(t, row.qkv), {row.qkv.heads, row.qkv.kv_heads, first}, options));
           }};
+}
+
+OpCase all_heads_case(const std::string& name, RotaryRow row) {
+  row.norms = row.all_heads = true;
+  return rotary_case("norms_all_heads_" + name, row);
 }
 
 OpCase late_rotary_case(int64_t first_position) {
@@ -39,7 +47,7 @@ OpCase late_rotary_case(int64_t first_position) {
           {.sequences = kQkv.sequences, .length = kQkv.length},
           [=](Case& t) {
             Recorder& r = t.recorder();
-            RotaryShape shape{.qkv = kQkv};
+            RotaryShape shape{.qkv = kQkv, .pairs = kQkv.head_size / 2};
             const std::vector<float> frequencies = frequencies_for(kQkv.head_size);
             std::copy(frequencies.begin(), frequencies.end(), shape.frequencies);
             const Tensor qkv = qkv_input(t, kQkv);
@@ -70,6 +78,22 @@ std::vector<OpCase> rotary_cases() {
       // A team is two warps, and there are more tokens than a head's blocks take at once.
       rotary_case("norms_head_126_several_rounds", {{1, 261, 1, 1, 126}, true}),
       frozen(rotary_case("norms_head_64", {{2, 33, 2, 1, 64}, true})),
+      rotary_case("head_96_magnitude", {.qkv = {1, 19, 2, 1, 96}, .magnitude = 1.19f}),
+      rotary_case("96_of_128_magnitude", {.qkv = {1, 19, 3, 1, 128}, .turned = 96, .magnitude = 1.19f}),
+      rotary_case("20_of_80", {.qkv = {2, 9, 2, 1, 80}, .turned = 20}),
+      rotary_case("norms_head_256_offset", {.qkv = {1, 19, 2, 1, 256}, .norms = true, .weight_offset = 1}),
+      rotary_case("norms_64_of_256_offset", {{2, 19, 2, 1, 256}, true, {9, 1}, 64, 1.19f, 1}),
+      rotary_case("norms_10_of_254_offset", {{1, 9, 2, 1, 254}, true, {}, 10, 1.19f, 1}),
+      all_heads_case("within_a_warp", {.qkv = {2, 70, 3, 1, 16}, .documents = {20, 1, 9}}),
+      all_heads_case("96_of_128_offset", {{1, 19, 6, 2, 128}, true, {}, 96, 1.19f, 1}),
+      all_heads_case("8192_wide", {{1, 3, 64, 8, 128}}),
+      // A block is one team, and there are more tokens than blocks.
+      all_heads_case("several_rounds", {{1, 66, 17, 1, 256}}),
+      frozen(all_heads_case("head_64", {{1, 9, 2, 2, 64}})),
+      // These take the looping kernels.
+      all_heads_case("4_of_6_several_rounds", {{2, 67, 4, 2, 6}, true, {20, 1, 9}, 4, 1.19f, 1}),
+      all_heads_case("8320_wide", {{1, 2, 65, 5, 128}}),
+      frozen(all_heads_case("head_6", {{1, 9, 2, 2, 6}})),
       late_rotary_case(131'000),
       late_rotary_case(10'000'000),
   };

@@ -99,8 +99,13 @@ void record_loss(Recorder& r, const std::vector<Slice>& slices, int64_t first, i
   for (int64_t i = 0; i < std::ssize(slices); ++i) {
     const Weight& weight = slices[i].table.weight;
     const Tensor hidden = slices[i].hidden.row_range(first, rows), targets = slices[i].targets.row_range(first, rows);
-    const VocabShape shape{rows, hidden.columns,           slices[i].table.vocab, weight.value.rows,
-                           {},   r.settings().target_share};
+    const VocabShape shape{rows,
+                           hidden.columns,
+                           slices[i].table.vocab,
+                           weight.value.rows,
+                           {},
+                           r.settings().target_share,
+                           slices[i].table.soft_cap};
     const Tensor logits = scratch(r, "logits", r.settings().dtype, rows, shape.padded_vocab);
     r.record(op::VocabStatistics<>{shape, hidden, weight.value, targets, logits, parts.row_range(2 * i, 1),
                                    parts.row_range(2 * i + 1, 1)});
@@ -115,7 +120,7 @@ void record_loss(Recorder& r, const std::vector<Slice>& slices, int64_t first, i
   for (const op::VocabGradients<>& one : gradients) r.record(one);
 }
 
-OpCase loss_case(const std::string& name, int64_t width, const std::vector<int32_t>& sizes) {
+OpCase loss_case(const std::string& name, int64_t width, const std::vector<int32_t>& sizes, float soft_cap = 0) {
   constexpr int64_t kRows = 58;
   const auto record = [=](Case& t) {
     Recorder& r = t.recorder();
@@ -125,6 +130,7 @@ OpCase loss_case(const std::string& name, int64_t width, const std::vector<int32
     for (const int32_t size : sizes) {
       slices.push_back({vocab_table(t.scope("slice" + std::to_string(slices.size())), size, width, init),
                         ids_in_slice(r, r.input(kTargets), vocab, size), t.input(width)});
+      slices.back().table.soft_cap = soft_cap;
       vocab += size;
     }
     t.use_vocab(vocab);
@@ -164,6 +170,7 @@ std::vector<OpCase> split_vocab_cases() {
   cases.push_back(skipping(cases.back()));
   cases.push_back(loss_case("width_37", 37, {9, 7}));
   cases.push_back(loss_case("one_id_each", 12, {1, 1, 1}));
+  cases.push_back(loss_case("capped", 24, {9, 7}, 2));
   return cases;
 }
 

@@ -137,7 +137,7 @@ class VocabSplitter {
   void rewrite(const op::VocabStatistics<>& o) {
     if (!is_table(o.weight)) return emit(o);
     const int64_t rows = rank_.count * o.shape.rows;
-    chunk_ = {.shape = {rows, width_, ids_, padded_ids_, o.shape.kernel, o.shape.target_share},
+    chunk_ = {.shape = {rows, width_, ids_, padded_ids_, o.shape.kernel, o.shape.target_share, o.shape.soft_cap},
               .hidden = gather(o.hidden, width_),
               .targets = gather_ids(o.targets),
               .logits = add("logits of this slice", dtype_, rows, padded_ids_),
