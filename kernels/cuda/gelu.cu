@@ -1,6 +1,6 @@
-// gelu(x) = x * (1 + tanh(u)) / 2 = x * sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3). The sigmoid keeps its
-// digits in the negative tail, where 1 + tanh(u) cancels.
+// GELU and its gradient (gelu.cuh).
 // A thread has two 16-byte packs of each input in flight. Bound by memory: 4 bytes an element forward, 6 backward.
+#include "kernels/cuda/gelu.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/maximum.cuh"
 #include "ops/elementwise.hpp"
@@ -10,24 +10,11 @@ namespace {
 
 constexpr int kInFlight = 2;
 
-// 2u = kLinear x + kCubic x^3
-constexpr float kLinear = 2 * 0.7978845608028654;
-constexpr float kCubic = kLinear * 0.044715;
-
-__device__ float gate(float x) { return __fdividef(1, 1 + __expf(-x * (kLinear + kCubic * x * x))); }
-
-__device__ float slope(float x) {
-  const float s = gate(x);
-  return s + x * s * (1 - s) * (kLinear + 3 * kCubic * x * x);
-}
-
 __global__ void __launch_bounds__(kBlockThreads) gelu_kernel(op::Gelu<Bf16> args) {
   RunningMaximum maximum;
   for_each_span<kBf16Pack, kInFlight>(
       whole_grid(), args.count, [&](auto at) { return load(args.x, at); },
-      [&](auto at, const auto& x) {
-        store(args.out, at, maximum.round(map(at, [&](int i) { return x[i] * gate(x[i]); })));
-      });
+      [&](auto at, const auto& x) { store(args.out, at, maximum.round(map(at, [&](int i) { return gelu(x[i]); }))); });
   maximum.finish(args.maximum);
 }
 
@@ -40,7 +27,7 @@ __global__ void __launch_bounds__(kBlockThreads) gelu_backward_kernel(op::GeluBa
   const auto fetch = [&]<int N>(Span<N> at) { return BackwardInputs<N>{load(args.d_out, at), load(args.x, at)}; };
   RunningMaximum maximum;
   for_each_span<kBf16Pack, kInFlight>(whole_grid(), args.count, fetch, [&](auto at, const auto& in) {
-    store(args.d_x, at, maximum.round(map(at, [&](int i) { return in.d_out[i] * slope(in.x[i]); })));
+    store(args.d_x, at, maximum.round(map(at, [&](int i) { return in.d_out[i] * gelu_slope(in.x[i]); })));
   });
   maximum.finish(args.maximum);
 }

@@ -1,7 +1,7 @@
 // Forward:  s = x + residual;  n = (s - mean) * rstd;  out = n * weight + bias.
 // Backward: g = d_out * weight;  d_x = (g - mean(g) - n * mean(g * n)) * rstd + d_residual;
 //           d_weight += d_out * n and d_bias += d_out, down the rows.
-// RMSNorm has no mean, no mean(g) and no bias.
+// RMSNorm has no mean, no mean(g) and no bias. The weight is the stored one plus weight_offset.
 //
 // norm_rows.cuh has the tiling. Bound by memory: each tensor is read or written once, which makes 4 bytes an element
 // forward and 6 backward, or 8 each way with a residual.
@@ -58,8 +58,9 @@ __global__ void __launch_bounds__(kNormThreads, kForwardBlocksPerMultiprocessor)
 
     pass([&](int, Span<N> at, const Bf16s<N>& s) {
       const Bf16s<N> w = load(weight, at), b = centres ? load(bias, at) : Bf16s<N>{};
-      store(args.out + row * width, at,
-            maximum.round(map(at, [&](int i) { return (s[i] - mean) * rstd * w[i] + b[i]; })));
+      store(args.out + row * width, at, maximum.round(map(at, [&](int i) {
+        return (s[i] - mean) * rstd * (w[i] + args.shape.weight_offset) + b[i];
+      })));
     });
     if (threadIdx.x == 0 && row < args.shape.rows) store(args.statistics, Span<2>{2 * row}, Floats<2>{{mean, rstd}});
   });
@@ -85,6 +86,10 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(op::Norm
   const auto fetch_statistics = [&](int64_t row) {
     return row < args.shape.rows ? load(args.statistics, Span<2>{2 * row}) : Floats<2>{};
   };
+  const auto weight_at = [&](Span<N> at) {
+    const Bf16s<N> stored = load(weight, at);
+    return map(at, [&](int i) { return stored[i] + args.shape.weight_offset; });
+  };
   const auto unchanged = [](const Inputs& in) { return in; };
 
   RunningMaximum maximum;
@@ -96,7 +101,7 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(op::Norm
 
     Floats<2> totals{};  // of g, and of g * n
     pass([&](int slot, Span<N> at, const Inputs& in) {
-      const Bf16s<N> w = load(weight, at);
+      const Floats<N> w = weight_at(at);
       const Floats<N> d_out_n = map(at, [&](int i) { return in.d_out[i] * normalised(in, i); });
       d_weight.add(slot, at, d_out_n);
       d_bias.add(slot, at, to_float(in.d_out));
@@ -108,7 +113,7 @@ __global__ void __launch_bounds__(kNormThreads, 1) norm_backward_kernel(op::Norm
     const float mean_g_n = totals[1] * per_column;
 
     pass([&](int, Span<N> at, const Inputs& in) {
-      const Bf16s<N> w = load(weight, at);
+      const Floats<N> w = weight_at(at);
       store(args.d_x + row * width, at, maximum.round(map(at, [&](int i) {
         return (in.d_out[i] * w[i] - mean_g - normalised(in, i) * mean_g_n) * rstd + in.d_residual[i];
       })));

@@ -1,7 +1,9 @@
-// SwiGLU and its gradient (swiglu.cuh), times a scale for each row. d_scale is the row's sum of d_out * silu * up.
+// SwiGLU and its gradient (swiglu.cuh), or the same with GELU (gelu.cuh) for SiLU, times a scale for each row. d_scale
+// is the row's sum of d_out * function(gate) * up.
 //
 // A block takes a row, and a thread has two 16-byte packs of each input in flight. Bound by memory: 6 bytes an output
 // forward, 10 backward.
+#include "kernels/cuda/gelu.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/maximum.cuh"
 #include "kernels/cuda/reduce.cuh"
@@ -18,6 +20,17 @@ struct Inputs {
   Bf16s<N> gate, up, d_out;
 };
 
+template <bool kGelu>
+__device__ float gated(float gate, float up) {
+  return kGelu ? gelu(gate) * up : swiglu(gate, up);
+}
+
+template <bool kGelu>
+__device__ SwiGluGradients gated_gradients(float d_out, float gate, float up) {
+  return kGelu ? SwiGluGradients{d_out * up * gelu_slope(gate), d_out * gelu(gate)} : swiglu_gradients(d_out, gate, up);
+}
+
+template <bool kGelu>
 __global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(op::SwiGlu<Bf16> args) {
   const int64_t row = blockIdx.x, columns = args.shape.columns;
   const Bf16* x = args.x + 2 * row * columns;
@@ -26,11 +39,12 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(op::SwiGlu<Bf16> 
   RunningMaximum maximum;
   for_each_span<kBf16Pack, kInFlight>(whole_block(), columns, fetch, [&](auto at, const auto& in) {
     store(args.out + row * columns, at,
-          maximum.round(map(at, [&](int i) { return swiglu(in.gate[i], in.up[i]) * scale; })));
+          maximum.round(map(at, [&](int i) { return gated<kGelu>(in.gate[i], in.up[i]) * scale; })));
   });
   maximum.finish(args.maximum);
 }
 
+template <bool kGelu>
 __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiGluBackward<Bf16> args) {
   const int64_t row = blockIdx.x, columns = args.shape.columns;
   const Bf16* x = args.x + 2 * row * columns;
@@ -45,7 +59,7 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiG
     Floats<N> d_gate, d_up;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const SwiGluGradients d = swiglu_gradients(in.d_out[i], in.gate[i], in.up[i]);
+      const SwiGluGradients d = gated_gradients<kGelu>(in.d_out[i], in.gate[i], in.up[i]);
       d_gate[i] = d.gate * scale;
       d_up[i] = d.up * scale;
       d_scale += d.up * in.up[i];
@@ -64,15 +78,16 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_backward_kernel(op::SwiG
 template <>
 void run(Context& context, const op::SwiGlu<Bf16>& args) {
   clear_maximum(context, args.maximum);
-  launch(context, "launching SwiGLU", swiglu_kernel, args.shape.rows,
-         threads_for_a_row(args.shape.columns, kBf16Pack * kInFlight), args);
+  launch(context, "launching SwiGLU", args.function == GateFunction::gelu ? swiglu_kernel<true> : swiglu_kernel<false>,
+         args.shape.rows, threads_for_a_row(args.shape.columns, kBf16Pack * kInFlight), args);
 }
 
 template <>
 void run(Context& context, const op::SwiGluBackward<Bf16>& args) {
   clear_maximum(context, args.maximum);
-  launch(context, "launching SwiGLU's backward pass", swiglu_backward_kernel, args.shape.rows,
-         threads_for_a_row(args.shape.columns, kBf16Pack * kInFlight), args);
+  launch(context, "launching SwiGLU's backward pass",
+         args.function == GateFunction::gelu ? swiglu_backward_kernel<true> : swiglu_backward_kernel<false>,
+         args.shape.rows, threads_for_a_row(args.shape.columns, kBf16Pack * kInFlight), args);
 }
 
 }  // namespace snug::cuda

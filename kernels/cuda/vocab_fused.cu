@@ -72,9 +72,7 @@ __global__ __launch_bounds__(kMergeThreads) void vocab_join_tiles(op::VocabStati
   for (int other = 1; other < kMergeWarps; ++other) total.add(of_warp[other][lane_index()]);
   const int32_t target = args.targets[row];
   args.log_sum_exp[row] = target == kNoTarget ? 0 : fmaf(total.exponent, kLn2, logf(total.sum));
-  args.target_logit[row] = target == kNoTarget || target >= args.shape.vocab
-                               ? 0
-                               : load(args.logits + row * args.shape.padded_vocab, Span<1>{target})[0];
+  args.target_logit[row] = target_logit_of(args, row, target);
 }
 
 void project_vocab_sm80(Context& context, const op::VocabStatistics<Bf16>& args) {

@@ -19,6 +19,28 @@ struct alignas(8) ScaledSum {
   }
 };
 
+// cap * tanh(logit / cap). The stored logits are not capped: each kernel that reads them does it, in fp32.
+class SoftCap {
+ public:
+  __device__ explicit SoftCap(float cap) : cap_(cap) { to_exponent_ = __fdividef(2 * kLog2E, cap); }
+
+  __device__ float operator()(float logit) const { return __fmul_rn(cap_, tanh(logit)); }
+  __device__ float slope(float logit) const { return 1 - tanh(logit) * tanh(logit); }
+
+ private:
+  // The hardware's tanh is good to only 11 bits, which at a cap of 30 would move a probability by over 1%.
+  __device__ float tanh(float logit) const { return 1 - __fdividef(2, 1 + ptx::exp2(logit * to_exponent_)); }
+
+  float cap_, to_exponent_;
+};
+
+// The op's target_logit for a row, from its stored logits.
+__device__ inline float target_logit_of(const op::VocabStatistics<Bf16>& args, int64_t row, int32_t target) {
+  if (target == kNoTarget || target >= args.shape.vocab) return 0;
+  const float logit = load(args.logits + row * args.shape.padded_vocab, Span<1>{target})[0];
+  return args.shape.soft_cap > 0 ? SoftCap(args.shape.soft_cap)(logit) : logit;
+}
+
 // One thread sums exp over the real columns of one row of a tile. chunk_at(column) reads that row's logits.
 template <class ChunkAt>
 __device__ __forceinline__ void sum_tile_row(const op::VocabStatistics<Bf16>& args, int tile, int row,
@@ -33,6 +55,11 @@ __device__ __forceinline__ void sum_tile_row(const op::VocabStatistics<Bf16>& ar
     const auto values = values_of(chunk_at(column));
 #pragma unroll
     for (int i = 0; i < kBf16Pack; ++i) logits[column + i] = values[i];
+  }
+  if (args.shape.soft_cap > 0) {
+    const SoftCap cap(args.shape.soft_cap);
+#pragma unroll
+    for (float& logit : logits) logit = cap(logit);
   }
   if (columns < kColumns) {
 #pragma unroll
@@ -56,7 +83,7 @@ __device__ __forceinline__ void sum_tile_row(const op::VocabStatistics<Bf16>& ar
 inline constexpr int kVocabBand = 16;
 
 // The sm80 and sm90 variants: snug's own matmul, which takes the softmax statistics as it goes. It writes every column
-// of `logits` as plain bf16, and the statistics are those of the logits as rounded.
+// of `logits` as plain bf16, and the statistics are those of the logits as rounded, and then capped.
 void vocab_statistics_fused(Context& context, const op::VocabStatistics<Bf16>& args);
 // Writes the logits and the tiles' sums.
 void project_vocab_sm90(Context& context, const op::VocabStatistics<Bf16>& args);

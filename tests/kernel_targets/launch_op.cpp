@@ -106,10 +106,11 @@ void run_norm_backward(Bench& b, const Sizes& sizes) {
                              b.scratch(op::NormBackward<>{shape})});
 }
 
-// count
+// count, 1 for a second term
 void run_add(Bench& b, const Sizes& sizes) {
   const int64_t count = sizes.at(0);
-  run(b.context, op::Add<Bf16>{count, b.values(count), b.values(count), b.output<Bf16>(count)});
+  run(b.context,
+      op::Add<Bf16>{count, b.values(count), sizes.at(1) != 0 ? b.values(count) : nullptr, b.output<Bf16>(count), 0.5F});
 }
 
 // count
@@ -120,16 +121,18 @@ void run_gelu(Bench& b, const Sizes& sizes) {
   run(b.context, op::GeluBackward<Bf16>{count, b.values(count), x, b.output<Bf16>(count)});
 }
 
-// rows, columns, 1 for scales
+// rows, columns, 1 for scales, 1 for GELU
 void run_swiglu(Bench& b, const Sizes& sizes) {
   const MatrixShape shape{sizes.at(0), sizes.at(1)};
   const int64_t count = shape.rows * shape.columns;
   const Bf16* x = b.values(2 * count);
   const float* scales = sizes.at(2) != 0 ? b.floats(shape.rows) : nullptr;
   Bf16* out = b.output<Bf16>(count);
-  run(b.context, op::SwiGlu<Bf16>{shape, x, scales, out});
-  run(b.context, op::SwiGluBackward<Bf16>{shape, out, x, scales, b.output<Bf16>(2 * count),
-                                          scales != nullptr ? b.output<float>(shape.rows) : nullptr});
+  const GateFunction function = sizes.at(3) != 0 ? GateFunction::gelu : GateFunction::silu;
+  run(b.context, op::SwiGlu<Bf16>{shape, x, scales, out, nullptr, function});
+  run(b.context,
+      op::SwiGluBackward<Bf16>{shape, out, x, scales, b.output<Bf16>(2 * count),
+                               scales != nullptr ? b.output<float>(shape.rows) : nullptr, nullptr, function});
 }
 
 // rows, columns
@@ -144,13 +147,23 @@ void run_quantize(Bench& b, const Sizes& sizes) {
   run(b.context, op::Quantize<Bf16>{shape, x, maximum, copy(), copy(), b.output<float>(1)});
 }
 
-// tokens, heads, KV heads, head size, 1 for the heads' norms. The tokens are one packed sequence.
+int64_t norm_width(const RotaryShape& shape, int64_t heads) {
+  return (shape.norms_all_heads ? heads : 1) * shape.qkv.head_size;
+}
+
+// tokens, heads, KV heads, head size, the pairs that turn, and 1 for a norm of each head or 2 for one of all. The
+// tokens are one packed sequence.
 op::Rotary<Bf16> rotary_args(Bench& b, const Sizes& sizes) {
   const AttentionShape qkv{1, sizes.at(0), sizes.at(1), sizes.at(2), sizes.at(3)};
+  const RotaryShape shape{.qkv = qkv,
+                          .pairs = static_cast<int32_t>(sizes.at(4)),
+                          .epsilon = 1e-6F,
+                          .norms_all_heads = sizes.at(5) == 2,
+                          .frequencies = {1, 0.5F}};
   const int64_t count = qkv.length * (qkv.heads + 2 * qkv.kv_heads) * qkv.head_size;
-  const auto weight = [&] { return sizes.at(4) != 0 ? b.values(qkv.head_size) : nullptr; };
+  const auto weight = [&](int64_t heads) { return sizes.at(5) != 0 ? b.values(norm_width(shape, heads)) : nullptr; };
   const int32_t* first_visible = b.input(qkv.length, [](uint64_t) { return 0; });
-  return {{qkv, 1e-6F, {1, 0.5F}}, b.values(count), first_visible, weight(), weight(), b.output<Bf16>(count)};
+  return {shape, b.values(count), first_visible, weight(qkv.heads), weight(qkv.kv_heads), b.output<Bf16>(count)};
 }
 
 void run_rotary(Bench& b, const Sizes& sizes) { run(b.context, rotary_args(b, sizes)); }
@@ -159,7 +172,8 @@ void run_rotary(Bench& b, const Sizes& sizes) { run(b.context, rotary_args(b, si
 void run_rotary_backward(Bench& b, const Sizes& sizes) {
   const auto [shape, qkv, first_visible, query_weight, key_weight, out] = rotary_args(b, sizes);
   run(b.context, op::RotaryBackward<Bf16>{shape, qkv, qkv, first_visible, query_weight, key_weight, out,
-                                          b.floats(shape.qkv.head_size), b.floats(shape.qkv.head_size),
+                                          b.floats(norm_width(shape, shape.qkv.heads)),
+                                          b.floats(norm_width(shape, shape.qkv.kv_heads)),
                                           b.scratch(op::RotaryBackward<>{shape})});
 }
 
@@ -197,9 +211,15 @@ void run_attention(Bench& b, const Sizes& sizes) {
                                              b.output<Bf16>(3 * count), b.scratch(op::AttentionBackward<>{shape})});
 }
 
-// rows, width, vocab. For the kernels that skip, every other run of 32 rows has no target.
+// rows, width, vocab, soft cap. For the kernels that skip, every other run of 32 rows has no target.
 op::VocabStatistics<Bf16> run_vocab_statistics(Bench& b, const Sizes& sizes, KernelVariant kernel) {
-  const VocabShape shape{sizes.at(0), sizes.at(1), sizes.at(2), round_up(sizes.at(2), kVocabMultiple), kernel};
+  const VocabShape shape{sizes.at(0),
+                         sizes.at(1),
+                         sizes.at(2),
+                         round_up(sizes.at(2), kVocabMultiple),
+                         kernel,
+                         1,
+                         static_cast<float>(sizes.at(3))};
   const auto masked_target = [&, row = 0](uint64_t bits) mutable {
     return row++ / 32 % 2 == 0 ? kNoTarget : static_cast<int32_t>(bits % shape.vocab);
   };
@@ -220,7 +240,7 @@ void run_vocab_fused(Bench& b, const Sizes& sizes) { run_vocab_statistics(b, siz
 
 // and the tiling
 void run_vocab_sm90(Bench& b, const Sizes& sizes) {
-  run_vocab_statistics(b, sizes, {KernelVariant::Family::sm90, static_cast<uint8_t>(sizes.at(3))});
+  run_vocab_statistics(b, sizes, {KernelVariant::Family::sm90, static_cast<uint8_t>(sizes.at(4))});
 }
 
 void run_vocab_gradients(Bench& b, const op::VocabStatistics<Bf16>& forward) {

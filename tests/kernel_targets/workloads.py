@@ -38,10 +38,13 @@ def norm(width: int, *, residual: bool, rms: bool = False) -> list[Workload]:
     return [Workload("norm", sizes, (forward,)), Workload("norm_backward", sizes, (backward,))]
 
 
-def rotary(heads: int, kv_heads: int, head_size: int, *, norms: bool) -> list[Workload]:
+def rotary(
+    heads: int, kv_heads: int, head_size: int, *, norms: bool, pairs: int | None = None, all_heads: bool = False
+) -> list[Workload]:
     tokens = 4096
-    sizes = (tokens, heads, kv_heads, head_size, int(norms))
-    shape = f"{tokens} tokens, head {head_size}" + (" + norms" if norms else "")
+    sizes = (tokens, heads, kv_heads, head_size, pairs or head_size // 2, int(norms) + int(all_heads))
+    shape = f"{tokens} tokens, head {head_size}" + (f", {pairs} pairs" if pairs else "")
+    shape += " + norms of all heads" if all_heads else " + norms" if norms else ""
     turned, values = (tokens * count * head_size * BF16 for count in (heads + kv_heads, kv_heads))
     forward = Workload("rotary", sizes, (Op(f"rotary {shape}", ("rotary_kernel",), 2 * (turned + values)),))
     kernels = ("rotary_backward_kernel", "add_partial_sums_kernel")
@@ -49,15 +52,15 @@ def rotary(heads: int, kv_heads: int, head_size: int, *, norms: bool) -> list[Wo
     return [forward, backward] if norms else [forward]
 
 
-def swiglu(columns: int, *, scales: bool) -> Workload:
+def swiglu(columns: int, *, scales: bool, gelu: bool = False) -> Workload:
     rows = 256
-    shape = f"{rows} x {columns}" + (" + scales" if scales else "")
+    shape = f"{rows} x {columns}" + (" + scales" if scales else "") + (", GELU" if gelu else "")
     tensor, scale = rows * columns * BF16, rows * FP32 if scales else 0
     ops = (
         Op(f"swiglu {shape}", ("swiglu_kernel",), 3 * tensor + scale),
         Op(f"swiglu backward {shape}", ("swiglu_backward_kernel",), 5 * tensor + 2 * scale),
     )
-    return Workload("swiglu", (rows, columns, int(scales)), ops)
+    return Workload("swiglu", (rows, columns, int(scales), int(gelu)), ops)
 
 
 def quantize(columns: int) -> Workload:
@@ -82,31 +85,32 @@ def attention(head_size: int, *, sm90: bool) -> Workload:
     return Workload("attention", (1, LENGTH, heads, head_size, int(sm90)), ops)
 
 
-def vocab() -> list[Workload]:
+def vocab(ids: int, *, cap: int = 0) -> list[Workload]:
     rows = 128
-    flops = 2 * rows * WIDTH * VOCAB
-    logits = rows * VOCAB * BF16
-    fused = Op(f"vocab fused {rows} x {WIDTH} x {VOCAB}", ("vocab_project", "vocab_join_tiles"), needed_flops=flops)
+    shape = f"{ids}, capped" if cap else f"{ids}"
+    flops = 2 * rows * WIDTH * ids
+    logits = rows * ids * BF16
+    fused = Op(f"vocab fused {rows} x {WIDTH} x {shape}", ("vocab_project", "vocab_join_tiles"), needed_flops=flops)
     hopper = [
         Op(f"{fused.title}, sm90/{tiling}", ("vocab_project_sm90", "vocab_join_tiles"), needed_flops=flops)
         for tiling in (0, 1)
     ]
     library = (
-        Op(f"logit statistics {rows} x {VOCAB}", ("logit_statistics_kernel",), logits),
-        Op(f"logit gradients {rows} x {VOCAB}", ("logit_gradients_kernel",), 2 * logits),
+        Op(f"logit statistics {rows} x {shape}", ("logit_statistics_kernel",), logits),
+        Op(f"logit gradients {rows} x {shape}", ("logit_gradients_kernel",), 2 * logits),
     )
     # On the library path only cuBLASLt sees the width, and a small one spares the simulator those matmuls.
     return [
-        Workload("vocab_fused", (rows, WIDTH, VOCAB), (fused,)),
-        *(Workload("vocab_sm90", (rows, WIDTH, VOCAB, tiling), (op,)) for tiling, op in enumerate(hopper)),
-        Workload("vocab_library", (rows, 8, VOCAB), library),
+        Workload("vocab_fused", (rows, WIDTH, ids, cap), (fused,)),
+        *(Workload("vocab_sm90", (rows, WIDTH, ids, cap, tiling), (op,)) for tiling, op in enumerate(hopper)),
+        Workload("vocab_library", (rows, 8, ids, cap), library),
     ]
 
 
-def vocab_skipping() -> Workload:
+def vocab_skipping(*, cap: int = 0) -> Workload:
     # Half of the rows have a target, and only those count as needed. A small vocab spares the simulator.
     rows, width, ids = 256, 256, 4096
-    shape = f"{rows // 2} of {rows} x {width} x {ids}"
+    shape = f"{rows // 2} of {rows} x {width} x {ids}" + (", capped" if cap else "")
     flops = rows * width * ids
     projection = ("project_listed_rows", "list_rows_kernel", "vocab_join_tiles")
     ops = (
@@ -115,7 +119,7 @@ def vocab_skipping() -> Workload:
         Op(f"head gradient {shape}", ("grouped_matmul_add_kernel", "gather_listed_rows"), needed_flops=flops),
         Op(f"hidden gradient {shape}", ("hidden_gradient_parts", "hidden_gradient_sums"), needed_flops=flops),
     )
-    return Workload("vocab_skipping", (rows, width, ids), ops)
+    return Workload("vocab_skipping", (rows, width, ids, cap), ops)
 
 
 def grouped() -> Workload:
@@ -179,7 +183,12 @@ def embedding() -> Workload:
 
 def add() -> Workload:
     count = TOKENS * WIDTH
-    return Workload("add", (count,), (Op(f"add {count}", ("add_kernel",), 3 * count * BF16),))
+    return Workload("add", (count, 1), (Op(f"add {count}", ("add_kernel",), 3 * count * BF16),))
+
+
+def scale() -> Workload:
+    count = LENGTH * WIDTH
+    return Workload("add", (count, 0), (Op(f"add {count}, without y", ("add_kernel",), 2 * count * BF16),))
 
 
 def gelu() -> Workload:
@@ -245,8 +254,10 @@ def muon(rows: int, columns: int) -> Workload:
 
 WORKLOADS = (
     *(attention(head_size, sm90=sm90) for sm90 in (False, True) for head_size in (64, 128)),
-    *vocab(),
+    *vocab(VOCAB),
+    *vocab(8192, cap=30),  # the cap of Gemma 2
     vocab_skipping(),
+    vocab_skipping(cap=30),
     grouped(),
     *fused_matmul(sm90=False),
     *fused_matmul(sm90=True),
@@ -258,11 +269,16 @@ WORKLOADS = (
     *norm(896, residual=True, rms=True),  # Qwen2.5 0.5B
     *rotary(9, 3, 64, norms=False),  # SmolLM2 135M
     *rotary(16, 8, 128, norms=True),  # Qwen3 0.6B
+    *rotary(3, 1, 128, norms=False, pairs=48),  # one KV group of Phi-4-mini
+    *rotary(4, 1, 256, norms=True, pairs=32),  # one KV group of Qwen3.5
+    *rotary(16, 16, 128, norms=True, all_heads=True),  # OLMo 2 1B
     swiglu(14336, scales=False),  # Llama 3 8B
     swiglu(768, scales=True),  # an expert of Qwen3 30B
+    swiglu(6912, scales=False, gelu=True),  # Gemma 3 1B
     quantize(896),  # Qwen2.5 0.5B
     embedding(),
     add(),
+    scale(),
     gelu(),
     column_sum(),
     *optimizer(),

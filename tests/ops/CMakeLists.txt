@@ -17,7 +17,7 @@ snug_simulated_test(ops_on_ada SIMULATOR --gpu rtx4090
 
 # Hopper's kernels keep one block on a multiprocessor. With few of those, a block's rings go round many times.
 snug_simulated_test(ops_on_hopper SIMULATOR --gpu h100 --multiprocessors 2
-  COMMAND op_test --gtest_filter=Cuda*ttention*:Cuda*/vocab_width_past*:Cuda*/vocab_uneven*:Cuda*/fused*:CudaSwiGlu*:Cuda/Dequantize*-*key_tiles_a_block*)
+  COMMAND op_test --gtest_filter=Cuda*ttention*:Cuda*/vocab_width_past*:Cuda*/vocab_uneven*:Cuda*/vocab_capped*:Cuda*/fused*:CudaSwiGlu*:Cuda/Dequantize*-*key_tiles_a_block*)
 if(SNUG_HAS_CUDA)
   foreach(count 1 5 132)
     snug_simulated_test(ops_on_hopper_${count} SIMULATOR --gpu h100 --multiprocessors ${count} --seed ${count}

@@ -12,14 +12,15 @@ OpCase joined_adapter_case(const std::string& name, const Lora& lora, const std:
 }
 
 // A tied table. The ids that Case::use_vocab favours are among the rows.
-OpCase token_rows_case(const std::string& name, int32_t count, int64_t width) {
+OpCase token_rows_case(const std::string& name, int32_t count, int64_t width, float soft_cap = 0) {
   std::vector<int32_t> ids = {150, 0, 299};
   for (int32_t id = 7; std::ssize(ids) < count; id += 2) ids.push_back(id);
   return {"adapters_rows_" + name,
           {.length = 70, .vocab_rows = 48, .lora = {.rank = 1, .tokens = {{"layer", ids}}}},
           [=](Case& t) {
             t.use_vocab(300);
-            const VocabTable table = vocab_table(t.scope(), 300, width, normal(0.2f));
+            VocabTable table = vocab_table(t.scope(), 300, width, normal(0.2f));
+            table.soft_cap = soft_cap;
             t.output(embedding(t.scope(), table, t.recorder().tokens(), {}));
             NextToken().record(lm_head(t.scope(), t.input(width, normal(0.5f)), table));
           }};
@@ -35,6 +36,7 @@ std::vector<OpCase> adapter_cases() {
       joined_adapter_case("fused_two_strips", {16, 0.5f, {"layer.q", "layer.v"}}, {{"q", 1064}, {"k", 8}, {"v", 136}}),
       token_rows_case("few", 3, 37),
       token_rows_case("three_groups", 130, 24),
+      token_rows_case("capped", 3, 24, 2),
       skipping(token_rows_case("few", 3, 24)),
       joined_adapter_case("odd_rank", {3, 0.75f}, {{"gate", 104}, {"up", 104}}),
       {"adapters_rank_1_inputs_first_residual",
