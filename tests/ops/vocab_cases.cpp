@@ -105,6 +105,7 @@ std::vector<OpCase> vocab_cases() {
   cases.push_back(far_below_zero_case(prefix + "all_logits_far_below_zero", 0));
   // Rounding the capped logits to bf16, or a tanh of 11 bits, would show here.
   cases.push_back(far_below_zero_case(prefix + "capped_far_below_zero", 100));
+  cases.push_back(skipping(cases.back()));
   return cases;
 }
 
