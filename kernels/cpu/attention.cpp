@@ -1,12 +1,13 @@
-// out = P V, with P = softmax(S) over the visible keys and S = Q K^T / sqrt(head_size).
+// out = P V, with P = softmax(S) over the visible keys and S = Q K^T * scale, or with a soft cap, cap * tanh(S / cap).
 // Backward rebuilds P = exp(S - log_sum_exp); then dV = P^T dO, dS = P * (dO V^T - rowsum(dO * out)), dQ = dS K and
-// dK = dS^T Q, the last two scaled like S.
+// dK = dS^T Q, the last two scaled like S. A soft cap multiplies dS by its derivative, 1 - tanh^2.
 //
 // A task is 64 queries of one head. It loops over its visible keys in blocks of 64 with an online softmax, so no more
 // than 64 x 64 scores exist. Each SIMD lane holds one query, so the softmax needs no horizontal sums.
 // In the backward pass a thread sums dK and dV over its range of tasks. Where several threads share a KV head, their
 // sums are added in order at the end, so even one sequence with one KV head fills every thread.
 // Bound by the FMA units: per pair of blocks, two matmuls forward, five backward.
+#include <cmath>
 #include <limits>
 
 #include "kernels/cpu/attention_blocks.hpp"
@@ -91,6 +92,16 @@ void unpack(const AttentionBlocks& blocks, const float* result_t, int64_t count,
   }
 }
 
+// The difference of the sigmoids would cancel near 0, which is where most scores lie under a cap. There it is a series.
+HWY_INLINE Vector hyperbolic_tangent(Vector x) {
+  const Vector square = x * x;
+  Vector series = splat(62.0f / 2835);
+#pragma GCC unroll 4
+  for (const float term : {-17.0f / 315, 2.0f / 15, -1.0f / 3, 1.0f}) series = hn::MulAdd(series, square, splat(term));
+  const Sigmoid twice = sigmoid(x + x);
+  return hn::IfThenElse(square < splat(1.0f / 16), x * series, twice.value - twice.complement);
+}
+
 // Packs the keys and values from `key_begin`, and leaves their scores in weights_t: -infinity where a key is hidden.
 // Returns how many keys there are.
 int64_t score_keys(const AttentionBlocks& blocks, const QueryBlock& block, int64_t key_begin, const float* qkv,
@@ -101,13 +112,19 @@ int64_t score_keys(const AttentionBlocks& blocks, const QueryBlock& block, int64
   pack(blocks, rows + block.values, blocks.qkv_stride, keys, 1, scratch.values);
   multiply({scratch.keys, blocks.padded_head, 1}, scratch.queries_t, keys, kBlock, blocks.shape.head_size, Into::fresh,
            scratch.weights_t);
+  if (const float cap = blocks.shape.soft_cap; cap > 0) {
+    for_each_slot(0, keys * kBlock, [&](Slot slot) HWY_ATTR {
+      store(splat(cap) * hyperbolic_tangent(load(scratch.weights_t, slot) * splat(1 / cap)), scratch.weights_t, slot);
+    });
+  }
 
   constexpr float kHidden = -std::numeric_limits<float>::infinity();
   if (key_begin == block.begin) {
     for (int64_t key = 1; key < keys; ++key) std::fill_n(scratch.weights_t + key * kBlock, key, kHidden);
   }
-  for (int64_t query = 0; first_visible != nullptr && query < block.count; ++query) {
-    const int64_t hidden = std::min(keys, first_visible[block.first_token + block.begin + query] - key_begin);
+  for (int64_t query = 0; query < block.count; ++query) {
+    const int64_t first_key = blocks.first_key(first_visible, block.first_token, block.begin + query);
+    const int64_t hidden = std::min(keys, first_key - key_begin);
     for (int64_t key = 0; key < hidden; ++key) scratch.weights_t[key * kBlock + query] = kHidden;
   }
   return keys;
@@ -165,6 +182,7 @@ void attend_backward(const op::AttentionBackward<float>& args, const AttentionBl
                      const BackwardScratch& scratch, float* d_keys) {
   const int64_t head_size = blocks.shape.head_size;
   const int64_t padded_head = blocks.padded_head;
+  const float cap = blocks.shape.soft_cap;
   pack(blocks, args.qkv + block.queries, blocks.qkv_stride, block.count, blocks.scale, scratch.queries);
   pack(blocks, args.d_out + block.out, blocks.out_stride, block.count, 1, scratch.d_out);
   transpose(blocks, scratch.queries, scratch.queries_t);
@@ -185,8 +203,13 @@ void attend_backward(const op::AttentionBackward<float>& args, const AttentionBl
              scratch.d_scores_t);
     for_each_slot(0, keys * kBlock, [&](Slot slot) HWY_ATTR {
       const Slot queries{slot.offset % kBlock};
-      const Vector weight = exp_or_zero(load(scratch.weights_t, slot) - load(log_sum_exp, queries));
+      const Vector score = load(scratch.weights_t, slot);
+      Vector weight = exp_or_zero(score - load(log_sum_exp, queries));
       store(weight, scratch.weights_t, slot);
+      if (cap > 0) {
+        const Vector tangent = score * splat(1 / cap);  // -infinity where the key is hidden
+        weight = weight * hn::Max(hn::NegMulAdd(tangent, tangent, splat(1)), splat(0));
+      }
       store(weight * (load(scratch.d_scores_t, slot) - load(mean_d_weight, queries)), scratch.d_scores_t, slot);
     });
     float* d_block = d_keys + key_begin * padded_head;

@@ -1,7 +1,7 @@
 // How attention is cut into tasks, and what a thread keeps in scratch.
 #pragma once
 
-#include <cmath>
+#include <algorithm>
 
 #include "kernels/cpu/threads.hpp"
 #include "ops/attention.hpp"
@@ -25,7 +25,7 @@ struct AttentionBlocks {
   int64_t qkv_stride = (shape.heads + 2 * shape.kv_heads) * shape.head_size;
   int64_t out_stride = shape.heads * shape.head_size;
   int64_t padded_head = round_up(shape.head_size, kBlock);
-  float scale = static_cast<float>(1 / std::sqrt(static_cast<double>(shape.head_size)));
+  float scale = shape.score_scale();
 
   int64_t head_tasks = ceil_div(shape.length, kBlock);
   int64_t group_tasks = shape.heads / shape.kv_heads * head_tasks;  // consecutive tasks that share keys and values
@@ -35,6 +35,12 @@ struct AttentionBlocks {
   int64_t panel = kBlock * padded_head;
   int64_t scores = kBlock * kBlock;
   int64_t sequence = head_tasks * panel;
+
+  // A query sees the keys from this one to itself. Both count from the start of the sequence, which is `first_token`.
+  int64_t first_key(const int32_t* first_visible, int64_t first_token, int64_t query) const {
+    const int64_t of_document = first_visible != nullptr ? first_visible[first_token + query] : 0;
+    return shape.window > 0 ? std::max(of_document, query + 1 - shape.window) : of_document;
+  }
 
   // A head's blocks alternate from both ends, so that any range of tasks has as many short as long ones.
   QueryBlock task(int64_t index, const int32_t* first_visible) const {
@@ -47,7 +53,7 @@ struct AttentionBlocks {
     return {.first_token = first_token,
             .begin = begin,
             .count = std::min(kBlock, shape.length - begin),
-            .key_begin = first_visible != nullptr ? first_visible[first_token + begin] / kBlock * kBlock : 0,
+            .key_begin = first_key(first_visible, first_token, begin) / kBlock * kBlock,
             .queries = (first_token + begin) * qkv_stride + head * shape.head_size,
             .keys = keys,
             .values = keys + shape.kv_heads * shape.head_size,

@@ -1,4 +1,4 @@
-// out = softmax(q K^T / sqrt(head_size)) V, for a few queries against cached keys and values.
+// out = softmax(q K^T * scale) V, with the soft cap if there is one, for a few queries against cached keys and values.
 // A thread takes whole queries, head by head, and goes through the keys in blocks with an online softmax, so it
 // needs no scratch. For one token it is bound by memory bandwidth, at one read of the cache.
 #include <cmath>
@@ -23,19 +23,22 @@ HWY_INLINE float dot(const float* a, const float* b, int64_t count) {
   return hn::GetLane(hn::SumOfLanes(kFloats, sum));
 }
 
-void attend_to_cache(const float* query, const float* keys, const float* values, int64_t visible, int64_t size,
-                     float* out) {
+void attend_to_cache(const AttentionShape& shape, const float* query, const float* keys, const float* values,
+                     int64_t seen, float* out) {
   constexpr int64_t kBlock = 64;
-  const float scale = 1 / std::sqrt(static_cast<float>(size));
+  const int64_t size = shape.head_size;
+  const float scale = shape.score_scale(), cap = shape.soft_cap;
   float weights[kBlock];
   float largest = -std::numeric_limits<float>::infinity();
   double total = 0;
   std::fill_n(out, size, 0.0f);
-  for (int64_t first = 0; first < visible; first += kBlock) {
-    const int64_t count = std::min(kBlock, visible - first);
+  const int64_t oldest = shape.window > 0 ? std::max<int64_t>(seen - shape.window, 0) : 0;
+  for (int64_t first = oldest; first < seen; first += kBlock) {
+    const int64_t count = std::min(kBlock, seen - first);
     const float before = largest;
     for (int64_t key = 0; key < count; ++key) {
       weights[key] = scale * dot(query, keys + (first + key) * size, size);
+      if (cap > 0) weights[key] = cap * std::tanh(weights[key] / cap);
       largest = std::max(largest, weights[key]);
     }
     const float rescale = std::exp(before - largest);
@@ -88,7 +91,7 @@ void run(Context& context, const op::CachedAttention<float>& args) {
       const int64_t token = query % shape.length;
       const int64_t key_head = shape.heads + head / (shape.heads / shape.kv_heads);
       HWY_DYNAMIC_DISPATCH(attend_to_cache)
-      (given(token, head), cached(key_head), cached(key_head + shape.kv_heads), past + token + 1, size,
+      (shape, given(token, head), cached(key_head), cached(key_head + shape.kv_heads), past + token + 1,
        args.out + (token * shape.heads + head) * size);
     }
   });

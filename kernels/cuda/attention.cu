@@ -1,4 +1,5 @@
-// out = softmax(Q * transpose(K) / sqrt(head_size), over the visible keys) * V, and each query's log-sum-exp.
+// out = softmax(Q * transpose(K) * scale, over the visible keys) * V, and each query's log-sum-exp. A soft cap turns a
+// scaled score s into cap * tanh(s / cap).
 //
 // A block of four warps owns 128 queries of one head, 32 a warp, and walks the tiles of 64 keys that any of them sees.
 // Tiles of K and V pass through a ring of three, so two are in flight during each matmul. Scores never leave the
@@ -6,7 +7,8 @@
 // Bound by the tensor cores, at 2 * length^2 * head_size FLOPs a head, and 128 / length more on the diagonal.
 //
 // At head size 128 that takes 80.5 KiB. The compact tiling halves the queries and the keys, so that a card with little
-// shared memory keeps two blocks on a multiprocessor.
+// shared memory keeps two blocks on a multiprocessor. Head size 256 has only that tiling, in 80.25 KiB, and so has a
+// soft cap.
 #include "kernels/cuda/attention_heads.cuh"
 #include "kernels/cuda/cudnn.hpp"
 #include "kernels/cuda/online_softmax.cuh"
@@ -65,6 +67,7 @@ __global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention
     fetch(shared.ring[spare], head.key_slot, key + kKeys);
     Accumulator<kWarpQueries, kKeys> scores;
     scores.template mma<kHead>(shared.queries.view(warp_row), shared.ring[keys].view());
+    apply_cap<Form>(scores, sizes);
     apply_mask<KeysAre::columns>(scores, warp_query, key, shared.first_keys + warp_row);
     softmax.update_max(scores, sizes.base_2_scale).apply_to(out);
     softmax.exponentiate(scores, sizes.base_2_scale);
@@ -78,17 +81,19 @@ __global__ __launch_bounds__(kThreads, Form::kSize == 64 ? 3 : 2) void attention
     values = keys, keys = spare, spare = used;
   }
 
-  float* log_sum_exp = args.log_sum_exp + (int64_t{head.sequence} * sizes.heads + head.slot) * sizes.length;
+  // There are no registers to hold this through the main loop, so it is worked out again.
+  const Head own = sizes.head_of(ptx::opaque(place.line));
+  float* log_sum_exp = args.log_sum_exp + int64_t{own.line} * sizes.length;
   softmax.finish(out, log_sum_exp + warp_query, sizes.length - warp_query);
   shared.queries.put(out.rounded(), warp_row);
   __syncthreads();
-  shared.queries.template store<kThreads>(sizes.in_out<Form>(args.out, head.sequence, head.slot, first_query));
+  shared.queries.template store<kThreads>(sizes.in_out<Form>(args.out, own.sequence, own.slot, first_query));
 }
 
 template <class Form, bool kCompact>
 void launch_forward(Context& context, const op::Attention<Bf16>& args) {
   using Shared = ForwardShared<Form, kCompact>;
-  static_assert(!kCompact || sizeof(Shared) <= 49 * kKiB);
+  static_assert(!kCompact || Form::kSize > 128 || sizeof(Shared) <= 49 * kKiB);
   const BandedOrder order = head_order(args.shape, ceil_div(args.shape.length, Shared::kQueries));
   launch_tiles<Shared>(context, "starting attention", attention_forward<Form, kCompact>, order.blocks(), kThreads, args,
                        AttentionSizes(args.shape), order);
@@ -101,10 +106,10 @@ void run(Context& context, const op::Attention<Bf16>& args) {
   if (args.shape.kernel.family == KernelVariant::Family::library) return context.cudnn->attention(context, args);
   if (args.shape.kernel.family == KernelVariant::Family::sm90) return attention_sm90(context, args);
   with_head_form(args.shape, [&]<class Form>(Form) {
-    if constexpr (Form::kSize > 64) {
+    if constexpr (Form::kSize == 128 && !Form::kCapped) {
       if (args.shape.kernel.tiling == 1) return launch_forward<Form, true>(context, args);
     }
-    launch_forward<Form, false>(context, args);
+    launch_forward<Form, Form::kSize == 256 || Form::kCapped>(context, args);
   });
 }
 

@@ -1,5 +1,6 @@
 // With P = exp(Q K' * scale - log_sum_exp), delta = rowsum(dO * out) and dS = P * (dO V' - delta), where ' transposes:
 //   dV = P' dO,   dK = dS' Q * scale,   dQ = dS K * scale.
+// With a soft cap, P comes from the capped scores, and dS is also multiplied by the cap's derivative, 1 - tanh^2.
 //
 // A block holds 128 keys of one head, with V, dK and dV in its warps' registers, and the queries that see them stream
 // past, 32 per step of the main loop, double-buffered. Scores are formed transposed, keys by queries, so that P'
@@ -23,7 +24,6 @@ namespace {
 
 using Problem = AttentionBackwardProblem;
 using Layout = AttentionBackwardLayout;
-constexpr int kKeys = Layout::kKeys;
 constexpr int kQueries = Layout::kQueries;
 
 // A warp makes 16 columns of a step's dQ. That leaves it 32 keys at head size 64 and 16 at 128, and in both cases 128
@@ -67,16 +67,16 @@ __global__ __launch_bounds__(kQueries) void attention_backward_prepare(Problem p
 template <int kHead>
 struct Step {
   SharedTile<kQueries, kHead> queries, d_out;
-  SharedTile<kKeys, kQueries> d_scores;
+  SharedTile<Layout::kKeys<kHead>, kQueries> d_scores;
   Layout::Statistics statistics;
 };
 
 template <int kHead>
 struct BackwardShared {
-  SharedTile<kKeys, kHead> keys;  // and at the end, dK
+  SharedTile<Layout::kKeys<kHead>, kHead> keys;  // and at the end, dK
   union {
     Step<kHead> steps[2];
-    SharedTile<kKeys, kHead> values;  // on their way to the registers; and at the end, dV
+    SharedTile<Layout::kKeys<kHead>, kHead> values;  // on their way to the registers; and at the end, dV
   };
 };
 
@@ -85,9 +85,11 @@ template <class Form>
 class KeyTile {
   static constexpr int kHead = Form::kSize;
   static constexpr int kBlock = kThreads<Form>;
-  static constexpr int kWarpKeys = kKeys / (kBlock / kLanes);
 
  public:
+  static constexpr int kKeys = Layout::kKeys<kHead>;
+  static constexpr int kWarpKeys = kKeys / (kBlock / kLanes);
+
   __device__ __forceinline__ KeyTile(const Problem& problem, Head head, int first_key)
       : problem_(problem),
         sizes_(problem.sizes),
@@ -155,24 +157,23 @@ class KeyTile {
     Step<kHead>& step = step_at(query);
     step.queries.template load_async<kBlock>(sizes_.in_qkv<Form>(problem_.args.qkv, head_.sequence, head_.slot, query));
     step.d_out.template load_async<kBlock>(sizes_.in_out<Form>(problem_.args.d_out, head_.sequence, head_.slot, query));
-    if (threadIdx.x < sizeof(Layout::Statistics) / sizeof(Chunk)) {
-      ptx::copy_async(reinterpret_cast<Chunk*>(&step.statistics) + threadIdx.x,
-                      reinterpret_cast<const Chunk*>(&problem_.statistics(head_.line, query)) + threadIdx.x);
-    }
+    problem_.fetch_statistics(step.statistics, head_.line, query);
     ptx::commit_copies();
   }
 
   __device__ __forceinline__ Weights weigh(Step<kHead>& step, int query) {
-    Accumulator<kWarpKeys, kQueries> scores, d_scores;
+    Accumulator<kWarpKeys, kQueries> scores, probabilities, d_scores;
     scores.template mma<kHead>(shared_.keys.view(warp_row()), step.queries.view());
+    apply_cap<Form>(scores, sizes_);
     apply_mask<KeysAre::rows>(scores, query, first_key_ + warp_row(), step.statistics.first_key);
     scores.for_each([&](float& score, int i, int j) {
-      score = ptx::exp2(fmaf(score, sizes_.base_2_scale, -step.statistics.exponent[tile_column(j)]));
+      probabilities.at(i, j) = ptx::exp2(fmaf(score, sizes_.base_2_scale, -step.statistics.exponent[tile_column(j)]));
+      score = probabilities.at(i, j) * cap_slope<Form>(score);
       d_scores.at(i, j) = step.statistics.minus_delta[tile_column(j)];
     });
     d_scores.template mma<kHead>(values_, step.d_out.view());
     d_scores.for_each([&](float& d_score, int i, int j) { d_score *= scores.at(i, j); });
-    return {scores.rounded(), d_scores.rounded()};
+    return {probabilities.rounded(), d_scores.rounded()};
   }
 
   __device__ __forceinline__ void store() {
@@ -204,21 +205,16 @@ class KeyTile {
 template <class Form>
 __global__ __launch_bounds__(kThreads<Form>, 256 / kThreads<Form>) void attention_backward_main(Problem problem,
                                                                                                 BandedOrder order) {
-  const BandedOrder::Place place = order.place();
-  const Head head = problem.sizes.head_of(problem.launch.first_line + place.line);
-  int written = 0;
-  for (int round = 0;; ++round) {
-    const int first_key = zigzag(place.step, round, problem.launch.splits) * kKeys;
-    if (first_key >= problem.launch.end) return;
-    if (first_key + kKeys <= problem.first_key_before(head.sequence, problem.launch.begin)) continue;
-    written = KeyTile<Form>(problem, head, first_key).run(place.step, written);
-  }
+  run_key_tiles<KeyTile<Form>>(problem, order);
 }
 
 // A block sums one run's rows of one slot of d_qkv. The first `query_blocks` sum the launch's planes, and the others
-// the shares of its finished groups.
+// the shares of its finished groups. At head size 256, ptxas would spill to fit two blocks on a multiprocessor.
 template <class Form>
-__global__ __launch_bounds__(kThreads<Form>) void attention_backward_gather(Problem problem, int query_blocks) {
+__global__ __launch_bounds__(kThreads<Form>,
+                             Form::kSize > 128 ? 1 : 0) void attention_backward_gather(Problem problem,
+                                                                                       int query_blocks) {
+  constexpr int kKeys = Layout::kKeys<Form::kSize>;
   __shared__ SharedTile<kQueries, Form::kSize> shared;
   const AttentionSizes& sizes = problem.sizes;
   const Layout::Launch& launch = problem.launch;
@@ -241,7 +237,7 @@ __global__ __launch_bounds__(kThreads<Form>) void attention_backward_gather(Prob
     const int step_start = row - row % problem.layout.step_queries;
     for (int split = 0; split < launch.splits; ++split) {
       // A split has written these rows only if one of its key tiles reaches their step.
-      const int tile = zigzag(split, problem.first_round(split, head.sequence, step_start), launch.splits);
+      const int tile = zigzag(split, problem.first_round<kKeys>(split, head.sequence, step_start), launch.splits);
       if (tile * kKeys <= row) add(problem.plane<Form>(split, head.line), row);
     }
     sum.scale(sizes.scale);
@@ -270,20 +266,22 @@ void run(Context& context, const op::AttentionBackward<Bf16>& args) {
 
   with_head_form(args.shape, [&]<class Form>(Form) {
     const char* doing = "starting attention's backward pass";
-    launch(context, doing, attention_backward_prepare<Form>, args.shape.sequences * args.shape.heads * runs, kQueries,
-           Problem{args, sizes, layout, launches.front()});
+    launch(context, doing, attention_backward_prepare<typename Form::Uncapped>,
+           args.shape.sequences * args.shape.heads * runs, kQueries, Problem{args, sizes, layout, launches.front()});
     for (const Layout::Launch& part : launches) {
       const Problem problem{args, sizes, layout, part};
       if (args.shape.kernel.family == KernelVariant::Family::sm90) {
         launch_backward_sm90(context, problem);
+      } else if constexpr (Form::kSize == 256) {
+        launch_backward_256(context, problem);
       } else {
         const BandedOrder order = problem.order();
         launch_tiles<BackwardShared<Form::kSize>>(context, doing, attention_backward_main<Form>, order.blocks(),
                                                   kThreads<Form>, problem, order);
       }
       const int query_blocks = part.lines * ceil_div(part.end - part.begin, kQueries);
-      launch(context, doing, attention_backward_gather<Form>, query_blocks + 2 * runs * part.finished_groups,
-             kThreads<Form>, problem, query_blocks);
+      launch(context, doing, attention_backward_gather<typename Form::Uncapped>,
+             query_blocks + 2 * runs * part.finished_groups, kThreads<Form>, problem, query_blocks);
     }
   });
 }

@@ -1,4 +1,4 @@
-// What the sm_80 and sm_90 main kernels of attention's backward pass share. attention_backward.cu has the maths.
+// What the main kernels of attention's backward pass share. attention_backward.cu has the maths.
 #pragma once
 
 #include "kernels/cuda/attention_heads.cuh"
@@ -30,8 +30,9 @@ struct AttentionBackwardProblem {
   }
 
   // The first round in which a split holds a key tile with a step at `query` or later.
+  template <int kKeys>
   __device__ int first_round(int split, int sequence, int query) const {
-    const int tile = first_key_before(sequence, query) / Layout::kKeys;
+    const int tile = first_key_before(sequence, query) / kKeys;
     const int round = tile / by_splits;
     return zigzag(split, round, launch.splits) < tile ? round + 1 : round;
   }
@@ -54,23 +55,49 @@ struct AttentionBackwardProblem {
     return {shares + int64_t{2 * index + of_values} * layout.padded_length * (Form::kSize / 4)};
   }
 
-  // Adds a warp's dK and dV to its line's shares.
+  // Adds a warp's dK or dV to its line's share. `key` is below the padded length.
+  template <class Form, class Sums>
+  __device__ __forceinline__ void add_to_share(bool of_values, int line, int key, Sums& sums) const {
+    const AccumulatorMatrix<Form::kSize> to = share<Form>(of_values, line - launch.first_line);
+    if (key < launch.summed_keys) {
+      Sums earlier;
+      to.load(earlier, key, 0);
+      sums.add(earlier);
+    }
+    to.store(sums, key, 0);
+  }
+
   template <class Form, class Sums>
   __device__ __forceinline__ void add_to_shares(int line, int key, Sums& d_keys, Sums& d_values) const {
     if (key >= layout.padded_length) return;
-    const auto add = [&](AccumulatorMatrix<Form::kSize> to, Sums& sums) {
-      if (key < launch.summed_keys) {
-        Sums earlier;
-        to.load(earlier, key, 0);
-        sums.add(earlier);
-      }
-      to.store(sums, key, 0);
-    };
-    add(share<Form>(false, line - launch.first_line), d_keys);
-    add(share<Form>(true, line - launch.first_line), d_values);
+    add_to_share<Form>(false, line, key, d_keys);
+    add_to_share<Form>(true, line, key, d_values);
+  }
+
+  // The block starts to copy a run's statistics.
+  __device__ __forceinline__ void fetch_statistics(Layout::Statistics& to, int line, int query) const {
+    if (threadIdx.x < sizeof(Layout::Statistics) / sizeof(Chunk)) {
+      ptx::copy_async(reinterpret_cast<Chunk*>(&to) + threadIdx.x,
+                      reinterpret_cast<const Chunk*>(&statistics(line, query)) + threadIdx.x);
+    }
   }
 };
 
+// The body of an sm_80 main kernel: a block goes through those of its split's key tiles that the chunk sees.
+template <class KeyTile>
+__device__ __forceinline__ void run_key_tiles(const AttentionBackwardProblem& problem, const BandedOrder& order) {
+  const BandedOrder::Place place = order.place();
+  const Head head = problem.sizes.head_of(problem.launch.first_line + place.line);
+  int written = 0;
+  for (int round = 0;; ++round) {
+    const int first_key = zigzag(place.step, round, problem.launch.splits) * KeyTile::kKeys;
+    if (first_key >= problem.launch.end) return;
+    if (first_key + KeyTile::kKeys <= problem.first_key_before(head.sequence, problem.launch.begin)) continue;
+    written = KeyTile(problem, head, first_key).run(place.step, written);
+  }
+}
+
+void launch_backward_256(Context& context, const AttentionBackwardProblem& problem);
 void launch_backward_sm90(Context& context, const AttentionBackwardProblem& problem);
 
 }  // namespace snug::cuda

@@ -19,7 +19,7 @@ namespace {
 
 using Problem = AttentionBackwardProblem;
 using Layout = AttentionBackwardLayout;
-constexpr int kKeys = Layout::kKeys;
+constexpr int kKeys = Layout::kKeys<128>;
 constexpr int kConsumers = kKeys / kGroupRows;  // warpgroups; the producer's comes before them
 constexpr int kConsumerWarps = kConsumers * kGroupWarps;
 constexpr int kProducerRegisters = 24, kConsumerRegisters = 240;
@@ -110,7 +110,7 @@ struct Cursor {
   const Problem& problem;
   const Head head;
   const int split;
-  int round = problem.first_round(split, head.sequence, problem.launch.begin);
+  int round = problem.first_round<kKeys>(split, head.sequence, problem.launch.begin);
   unsigned tiles = 0, turn = 0;  // key tiles and steps so far, which index the two rings
 
   __device__ __forceinline__ int first_key() const { return zigzag(split, round, problem.launch.splits) * kKeys; }
@@ -222,11 +222,14 @@ class KeyTile {
     start_wgmma<kHead>(d_scores, held_.values.view(group_row()), step.d_out.view(), false);
 
     await_wgmma<1>(scores);
+    apply_cap<Form>(scores, problem_.sizes);
     apply_mask<KeysAre::rows>(scores, query, cursor_.first_key() + warp_row(), first_keys(step));
-    scores.for_each([&](float& score, int, int j) {
-      score = ptx::exp2(fmaf(score, problem_.sizes.base_2_scale, -exponent[tile_column(j)]));
+    GroupSums<kStep> probabilities;
+    scores.for_each([&](float& score, int i, int j) {
+      probabilities.at(i, j) = ptx::exp2(fmaf(score, problem_.sizes.base_2_scale, -exponent[tile_column(j)]));
+      score = probabilities.at(i, j) * cap_slope<Form>(score);
     });
-    start_wgmma<kStep>(d_values_, scores.rounded(), step.d_out.view().transposed(), true);
+    start_wgmma<kStep>(d_values_, probabilities.rounded(), step.d_out.view().transposed(), true);
 
     await_wgmma<1>(d_scores);
     d_scores.for_each(
@@ -275,8 +278,9 @@ __global__ __launch_bounds__((1 + kConsumers) * kGroupThreads,
   shared.store_buffers[warp - kGroupWarps].await_empty();
 }
 
-template <int kHead>
-void launch_at(Context& context, const Problem& problem) {
+template <class Form>
+void launch_main(Context& context, const Problem& problem) {
+  constexpr int kHead = Form::kSize;
   const AttentionShape& shape = problem.args.shape;
   const auto matrices = [&](const Bf16* data, int64_t slots) {
     return Matrices{data, shape.length, shape.head_size, slots, shape.sequences};
@@ -287,14 +291,14 @@ void launch_at(Context& context, const Problem& problem) {
                          TensorMap<kWarpRows>(matrices(problem.args.d_qkv, qkv.slots))};
   const BandedOrder order = problem.order();
   launch_warpgroups<BackwardShared<kHead>>(context, "starting attention's backward pass",
-                                           attention_backward_main_sm90<HeadForm<kHead, true>>, order.blocks(),
-                                           1 + kConsumers, problem, maps, order);
+                                           attention_backward_main_sm90<Form>, order.blocks(), 1 + kConsumers, problem,
+                                           maps, order);
 }
 
 }  // namespace
 
 void launch_backward_sm90(Context& context, const Problem& problem) {
-  padded_head_size(problem.args.shape) == 64 ? launch_at<64>(context, problem) : launch_at<128>(context, problem);
+  with_sm90_head_form(problem.args.shape, [&]<class Form>(Form) { launch_main<Form>(context, problem); });
 }
 
 }  // namespace snug::cuda

@@ -5,23 +5,37 @@
 
 #include "kernels/cuda/attention_layout.hpp"
 #include "kernels/cuda/ptx/shared_tile.cuh"
+#include "kernels/cuda/ptx/tanh.cuh"
 #include "kernels/cuda/ptx/tile_launch.cuh"
 #include "ops/attention.hpp"
 
 namespace snug::cuda {
 
-// A padded head size and its alignment. The kernels are instantiated for three such forms.
-template <int kPaddedSize, bool kWholeChunks>
+// A padded head size, its alignment, and whether the scores have a soft cap. The kernels are instantiated for six such
+// forms.
+template <int kPaddedSize, bool kWholeChunks, bool kSoftCap = false>
 struct HeadForm {
   static constexpr int kSize = kPaddedSize;
   static constexpr bool kAligned = kWholeChunks;
+  static constexpr bool kCapped = kSoftCap;
+  using Uncapped = HeadForm<kSize, kAligned>;
 };
 
 template <class Run>
 void with_head_form(const AttentionShape& shape, Run run) {
-  if (padded_head_size(shape) == 64) return run(HeadForm<64, true>{});
+  const int size = padded_head_size(shape);
+  if (shape.soft_cap > 0) return size == 256 ? run(HeadForm<256, true, true>{}) : run(HeadForm<128, true, true>{});
+  if (size == 256) return run(HeadForm<256, true>{});
+  if (size == 64) return run(HeadForm<64, true>{});
   if (shape.head_size % kBf16Pack == 0) return run(HeadForm<128, true>{});
   run(HeadForm<128, false>{});
+}
+
+// Hopper's kernels take three of them.
+template <class Run>
+void with_sm90_head_form(const AttentionShape& shape, Run run) {
+  if (shape.soft_cap > 0) return run(HeadForm<128, true, true>{});
+  padded_head_size(shape) == 64 ? run(HeadForm<64, true>{}) : run(HeadForm<128, true>{});
 }
 
 // One query head of one sequence. A slot is a head's index within a row of qkv.
@@ -37,7 +51,10 @@ struct AttentionSizes {
   int group;  // query heads to a KV head
   Divisor by_heads, by_group;
   int qkv_stride, out_stride;
-  float scale, base_2_scale;  // of the scores
+  int reach;           // how many keys before its own a query's window holds
+  float scale;         // of the scores
+  float tanh_scale;    // with a soft cap: from a score to the argument of tanh
+  float base_2_scale;  // from a score, or with a soft cap from its tanh, to a power of 2
 
   explicit AttentionSizes(const AttentionShape& shape)
       : length(shape.length),
@@ -49,8 +66,10 @@ struct AttentionSizes {
         by_group(group),
         qkv_stride(slots() * head_size),
         out_stride(heads * head_size),
-        scale(1 / std::sqrt(static_cast<double>(shape.head_size))),
-        base_2_scale(scale * kLog2E) {}
+        reach(shape.window > 0 ? shape.window - 1 : length),
+        scale(shape.score_scale()),
+        tanh_scale(shape.soft_cap > 0 ? scale / shape.soft_cap : 0),
+        base_2_scale((shape.soft_cap > 0 ? shape.soft_cap : scale) * kLog2E) {}
 
   __host__ __device__ int slots() const { return heads + 2 * kv_heads; }
   __device__ Head head_of(int line) const {
@@ -60,26 +79,28 @@ struct AttentionSizes {
   }
 
   // A query sees the keys from this one to itself. A query past the end, in a tile's padding, counts as the last query.
+  // It never decreases along a sequence, which is all that the kernels need to know of documents and windows.
   __device__ int first_key(const int32_t* first_visible, int sequence, int query) const {
-    return first_visible ? first_visible[int64_t{sequence} * length + min(query, length - 1)] : 0;
+    const int of_document = first_visible ? first_visible[int64_t{sequence} * length + min(query, length - 1)] : 0;
+    return max(of_document, min(ptx::opaque(query), length - 1) - reach);
   }
 
   // One slot of qkv or its gradient, from a sequence's `row` to its end.
   template <class Form, class T>
   __device__ __forceinline__ auto in_qkv(T* qkv, int sequence, int slot, int row) const {
-    return window<Form>(qkv, qkv_stride, sequence, slot, row);
+    return tile_of<Form>(qkv, qkv_stride, sequence, slot, row);
   }
 
   // The same in the output or its gradient.
   template <class Form, class T>
   __device__ __forceinline__ auto in_out(T* out, int sequence, int slot, int row) const {
-    return window<Form>(out, out_stride, sequence, slot, row);
+    return tile_of<Form>(out, out_stride, sequence, slot, row);
   }
 
  private:
   template <class Form, class T>
-  __device__ __forceinline__ GlobalTile<T, Form::kAligned> window(T* data, int stride, int sequence, int slot,
-                                                                  int row) const {
+  __device__ __forceinline__ GlobalTile<T, Form::kAligned> tile_of(T* data, int stride, int sequence, int slot,
+                                                                   int row) const {
     const int64_t token = int64_t{sequence} * length + row;
     return {data + (token * stride + slot * head_size), stride, length - row, head_size};
   }
@@ -94,10 +115,24 @@ inline BandedOrder head_order(const AttentionShape& shape, int64_t blocks_per_he
 
 void attention_sm90(Context& context, const op::Attention<Bf16>& args);
 
+// With a soft cap, turns scores into their tanh. It must come before the mask, whose -infinity would become -1.
+template <class Form, class Scores>
+__device__ __forceinline__ void apply_cap(Scores& scores, const AttentionSizes& sizes) {
+  if constexpr (Form::kCapped) {
+    scores.for_each([&](float& score, int, int) { score = ptx::approximate_tanh(score * sizes.tanh_scale); });
+  }
+}
+
+// The cap's derivative, from a score that has passed apply_cap. It is finite for a masked score too.
+template <class Form>
+__device__ __forceinline__ float cap_slope(float score) {
+  return Form::kCapped ? __saturatef(fmaf(-score, score, 1)) : 1;
+}
+
 enum class KeysAre { rows, columns };
 
-// Sets a warp's masked scores to -infinity: first the causal mask, then the document mask. Most tiles need neither. The
-// scores start at `query` and `key`. `first_keys` is in shared memory and starts at `query`.
+// Sets a warp's masked scores to -infinity: first the causal mask, then that of documents and the window. Most tiles
+// need neither. The scores start at `query` and `key`. `first_keys` is in shared memory and starts at `query`.
 template <KeysAre kKeysAre, int kRows, int kColumns, class FirstKeys>
 __device__ __forceinline__ void apply_mask(Accumulator<kRows, kColumns>& scores, int query, int key,
                                            const FirstKeys& first_keys) {

@@ -8,7 +8,12 @@
 
 namespace snug::cuda {
 
-// The head size that the kernels compute at: 64 or 128.
+// Heads that are not whole 16-byte chunks have one slow kernel, up to size 128 and without a soft cap.
+inline bool has_kernel_for(const AttentionShape& shape) {
+  return shape.head_size % 8 == 0 ? shape.head_size <= kLargestHead : shape.head_size <= 128 && shape.soft_cap == 0;
+}
+
+// The head size that the kernels compute at: 64, 128 or 256.
 int padded_head_size(const AttentionShape& shape);
 
 // A `line` is a query head of a sequence, and a `group` is the lines that share a KV head.
@@ -16,7 +21,6 @@ int padded_head_size(const AttentionShape& shape);
 // A `shape.kernel.tiling` of n > 0 forces subsets of at most n lines and chunks of 256 queries, so that a check can
 // reach at a small shape what only large shapes do. It is never offered as a variant.
 struct AttentionBackwardLayout {
-  static constexpr int kKeys = 128;    // that a block holds at a time
   static constexpr int kQueries = 32;  // in a run; a step is whole runs
 
   // What the main kernel needs to know of a run of queries.
@@ -35,6 +39,10 @@ struct AttentionBackwardLayout {
     int first_group, finished_groups;  // whose dK and dV are complete after this launch
   };
 
+  // The keys that a block holds at a time.
+  template <int kPaddedHeadSize>
+  static constexpr int kKeys = kPaddedHeadSize > 128 ? 64 : 128;
+
   // On Hopper a step's dQ is two squares of 64, one for each warpgroup.
   static constexpr int sm90_step_queries(int padded_head_size) { return 2 * 64 * 64 / padded_head_size; }
 
@@ -44,6 +52,7 @@ struct AttentionBackwardLayout {
   int64_t scratch_bytes() const { return statistics_bytes + 2 * shares_bytes + planes_bytes; }
 
   int length, groups, group;
+  int tile_keys;      // kKeys, at this shape
   int step_queries;   // queries per step of the main loop
   int padded_length;  // whole steps
   int subset_lines;   // at most: either whole groups, or a part of one

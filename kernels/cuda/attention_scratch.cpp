@@ -14,7 +14,7 @@ namespace {
 
 // TMA needs each head to start on a multiple of 16 bytes.
 bool suits_sm90(const Machine& machine, const AttentionShape& shape, std::string_view file) {
-  return machine.architecture == 90 && shape.head_size % 8 == 0 && why_disabled(file).empty();
+  return machine.architecture == 90 && shape.head_size % 8 == 0 && shape.head_size <= 128 && why_disabled(file).empty();
 }
 
 // The backward pass may take 1.25 fp32 copies of dQ. A small shape may take more, as it has too few key tiles to fill
@@ -28,19 +28,21 @@ int64_t even_part(int64_t count, int64_t most) { return ceil_div(count, ceil_div
 
 }  // namespace
 
-// Heads that are not whole 16-byte chunks share one slow kernel, of the larger size.
+// To save compile time, size 64 has no kernels for a soft cap or for heads that are not whole 16-byte chunks.
 int padded_head_size(const AttentionShape& shape) {
-  ensure(shape.head_size <= kLargestHeadSize, "a head's size is at most 128");
-  return shape.head_size <= 64 && shape.head_size % 8 == 0 ? 64 : kLargestHeadSize;
+  ensure(has_kernel_for(shape), "the CUDA kernels take this head size");
+  if (shape.head_size > 128) return 256;
+  return shape.head_size <= 64 && shape.head_size % 8 == 0 && shape.soft_cap == 0 ? 64 : 128;
 }
 
 AttentionBackwardLayout::AttentionBackwardLayout(const AttentionShape& shape)
     : length(shape.length), groups(shape.sequences * shape.kv_heads), group(shape.heads / shape.kv_heads) {
   const bool is_sm90 = shape.kernel.family == KernelVariant::Family::sm90;
+  tile_keys = padded_head_size(shape) > 128 ? kKeys<256> : kKeys<128>;
   step_queries = is_sm90 ? sm90_step_queries(padded_head_size(shape)) : kQueries;
   padded_length = round_up(length, step_queries);
 
-  const int64_t lines = shape.sequences * shape.heads, key_tiles = ceil_div(length, kKeys);
+  const int64_t lines = shape.sequences * shape.heads, key_tiles = ceil_div(length, tile_keys);
   const int64_t row_bytes = padded_head_size(shape) * size_of(DType::f32), line_bytes = padded_length * row_bytes;
   statistics_bytes = round_up(lines * padded_length / kQueries * sizeof(Statistics), 256);
   const auto set_subset = [&](int64_t most_lines) {
@@ -56,12 +58,12 @@ AttentionBackwardLayout::AttentionBackwardLayout(const AttentionShape& shape)
   if (shape.kernel.tiling > 0) {
     set_subset(shape.kernel.tiling);
     blocks = 2 * subset_lines;
-    set_chunk(int64_t{2} * kKeys);
+    set_chunk(256);
     return;
   }
 
   // Two waves on 132 multiprocessors, each of which holds one block, or two of the sm80 kernel's at head size 64.
-  const int64_t wanted_blocks = int64_t{2} * 132 * (is_sm90 ? 1 : kLargestHeadSize / padded_head_size(shape));
+  const int64_t wanted_blocks = int64_t{2} * 132 * (!is_sm90 && padded_head_size(shape) == 64 ? 2 : 1);
   const int64_t budget = scratch_budget(lines * line_bytes);
 
   // One launch, if that fits. A power of two shares the key tiles of the usual lengths evenly.
@@ -82,7 +84,7 @@ AttentionBackwardLayout::AttentionBackwardLayout(const AttentionShape& shape)
 
   // And chunks, whose planes take the rest. With only one or two lines in all, the shares leave too little.
   const int64_t rest = std::max(budget - statistics_bytes - 2 * line_bytes * subset_lines, budget / 5);
-  set_chunk(kKeys * even_part(key_tiles, std::max<int64_t>(rest / (blocks * row_bytes * kKeys), 1)));
+  set_chunk(tile_keys * even_part(key_tiles, std::max<int64_t>(rest / (blocks * row_bytes * tile_keys), 1)));
 }
 
 std::vector<AttentionBackwardLayout::Launch> AttentionBackwardLayout::launches() const {
@@ -102,7 +104,7 @@ std::vector<AttentionBackwardLayout::Launch> AttentionBackwardLayout::launches()
                        .lines = lines,
                        .begin = begin,
                        .end = end,
-                       .splits = std::min<int>(blocks / lines, ceil_div(end, kKeys)),
+                       .splits = std::min<int>(blocks / lines, ceil_div(end, tile_keys)),
                        .summed_keys = subset == 0 ? begin : padded_length,
                        .first_group = first_group,
                        .finished_groups = 0});
@@ -116,7 +118,8 @@ std::vector<AttentionBackwardLayout::Launch> AttentionBackwardLayout::launches()
 std::vector<KernelVariant> attention_variants(const Machine& machine, const AttentionShape& shape) {
   std::vector<KernelVariant> variants;
   if (suits_sm90(machine, shape, "attention_sm90")) variants.push_back({KernelVariant::Family::sm90});
-  if (has_little_shared_memory(machine) && shape.head_size <= kLargestHeadSize && padded_head_size(shape) > 64) {
+  if (has_little_shared_memory(machine) && has_kernel_for(shape) && padded_head_size(shape) == 128 &&
+      shape.soft_cap == 0) {
     variants.push_back({KernelVariant::Family::sm80, 1});
   }
   variants.push_back({KernelVariant::Family::sm80});

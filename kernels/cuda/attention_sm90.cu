@@ -104,8 +104,10 @@ __device__ __forceinline__ void load_keys_and_values(ForwardShared<kHead>& share
 }
 
 // A warp of a consumer warpgroup.
-template <int kHead>
+template <class Form>
 class Consumer {
+  static constexpr int kHead = Form::kSize;
+
  public:
   __device__ __forceinline__ Consumer(ForwardShared<kHead>& shared, const ForwardProblem& problem, int warp)
       : shared_(shared), problem_(problem), group_(warp / kGroupWarps), warp_row_(warp * kWarpRows) {}
@@ -164,6 +166,7 @@ class Consumer {
 
     await_wgmma<kAddsOutput ? 1 : 0>(scores_);
     shared_.keys_and_values.release(2 * step_);
+    apply_cap<Form>(scores_, problem_.sizes);
     apply_mask<KeysAre::columns>(scores_, first_query_ + warp_row_, key_, queries.first_keys + warp_row_);
     const auto rescale = softmax_.update_max(scores_, problem_.sizes.base_2_scale);
     softmax_.exponentiate(scores_, problem_.sizes.base_2_scale);
@@ -203,10 +206,10 @@ class Consumer {
   GroupSums<kHead> out_;
 };
 
-template <int kHead>
+template <class Form>
 __global__ __launch_bounds__((kGroups + 1) * kGroupThreads,
                              1) void attention_forward_sm90(const __grid_constant__ ForwardProblem problem) {
-  auto& shared = swizzled_memory<ForwardShared<kHead>>();
+  auto& shared = swizzled_memory<ForwardShared<Form::kSize>>();
   if (threadIdx.x == 0) {
     shared.queries.init(kWarps);
     shared.keys_and_values.init(kWarps);
@@ -217,7 +220,7 @@ __global__ __launch_bounds__((kGroups + 1) * kGroupThreads,
   const int warp = warp_index();
   if (warp < kWarps) {
     ptx::grow_registers<232>();
-    Consumer<kHead>(shared, problem, warp).run();
+    Consumer<Form>(shared, problem, warp).run();
   } else {
     ptx::shrink_registers<40>();
     if (warp == kWarps) move_queries(shared, problem);
@@ -225,11 +228,11 @@ __global__ __launch_bounds__((kGroups + 1) * kGroupThreads,
   }
 }
 
-template <int kHead>
+template <class Form>
 void launch_forward(Context& context, const ForwardProblem& problem) {
-  launch_warpgroups<ForwardShared<kHead>>(context, "starting attention", attention_forward_sm90<kHead>,
-                                          std::min(problem.order.blocks(), context.multiprocessors), kGroups + 1,
-                                          problem);
+  launch_warpgroups<ForwardShared<Form::kSize>>(context, "starting attention", attention_forward_sm90<Form>,
+                                                std::min(problem.order.blocks(), context.multiprocessors), kGroups + 1,
+                                                problem);
 }
 
 }  // namespace
@@ -246,7 +249,7 @@ void attention_sm90(Context& context, const op::Attention<Bf16>& args) {
                                args.log_sum_exp,
                                sizes,
                                head_order(shape, ceil_div(shape.length, kTile))};
-  (padded_head_size(shape) == 64 ? launch_forward<64> : launch_forward<128>)(context, problem);
+  with_sm90_head_form(shape, [&]<class Form>(Form) { launch_forward<Form>(context, problem); });
 }
 
 }  // namespace snug::cuda

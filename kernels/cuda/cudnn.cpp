@@ -4,7 +4,6 @@
 #include <cudnn_frontend.h>
 #include <dlfcn.h>
 
-#include <cmath>
 #include <map>
 #include <set>
 
@@ -77,16 +76,18 @@ struct Call {
   enum class Kind : uint8_t { forward, backward, unordered_backward };
   Kind kind;
   CudnnSlice slice;
+  float scale;
   int64_t workspace_bytes;
 
   auto key() const {
-    return std::tie(kind, slice.query.sizes, slice.key.sizes, slice.query.strides, slice.out.strides, workspace_bytes);
+    return std::tie(kind, slice.query.sizes, slice.key.sizes, slice.query.strides, slice.out.strides, scale,
+                    workspace_bytes);
   }
   bool operator<(const Call& other) const { return key() < other.key(); }
 };
 
 Call forward_call(const AttentionShape& shape) {
-  return {Call::Kind::forward, cudnn_forward_slice(shape), cudnn_forward_scratch()};
+  return {Call::Kind::forward, cudnn_forward_slice(shape), shape.score_scale(), cudnn_forward_scratch()};
 }
 
 std::vector<Call> backward_calls(const AttentionShape& shape) {
@@ -94,7 +95,7 @@ std::vector<Call> backward_calls(const AttentionShape& shape) {
       mode_of(shape) == CudnnMode::unordered ? Call::Kind::unordered_backward : Call::Kind::backward;
   std::vector<Call> calls;
   for (const CudnnSlice& slice : cudnn_backward_slices(shape))
-    calls.push_back({kind, slice, cudnn_backward_scratch(shape)});
+    calls.push_back({kind, slice, shape.score_scale(), cudnn_backward_scratch(shape)});
   return calls;
 }
 
@@ -114,18 +115,17 @@ std::unique_ptr<CudnnGraph> describe(int architecture, const Call& call) {
   const CudnnTensor query = input(*graph, kQuery, slice.query);
   const CudnnTensor key = input(*graph, kKey, slice.key);
   const CudnnTensor value = input(*graph, kValue, slice.value);
-  const float scale = 1 / std::sqrt(static_cast<float>(slice.query.sizes.back()));
 
   if (call.kind == Call::Kind::forward) {
     fe::graph::SDPA_attributes options;
-    options.set_name("attention").set_attn_scale(scale).set_causal_mask(true).set_generate_stats(true);
+    options.set_name("attention").set_attn_scale(call.scale).set_causal_mask(true).set_generate_stats(true);
     const auto [out, log_sum_exp] = graph->sdpa(query, key, value, options);
     output(out, kOut, slice.out);
     output(log_sum_exp, kLogSumExp, slice.log_sum_exp);
     return graph;
   }
   fe::graph::SDPA_backward_attributes options;
-  options.set_name("attention_backward").set_attn_scale(scale).set_causal_mask(true);
+  options.set_name("attention_backward").set_attn_scale(call.scale).set_causal_mask(true);
   options.set_deterministic_algorithm(call.kind == Call::Kind::backward);
   const auto [d_query, d_key, d_value] =
       graph->sdpa_backward(query, key, value, input(*graph, kOut, slice.out), input(*graph, kDOut, slice.out),

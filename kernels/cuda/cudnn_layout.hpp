@@ -19,7 +19,7 @@ enum class CudnnMode : uint8_t {
 
 inline CudnnMode mode_of(const AttentionShape& shape) { return static_cast<CudnnMode>(shape.kernel.tiling); }
 
-// cuDNN has no document mask (first_visible), so packed rows are ruled out too.
+// cuDNN has no document mask (first_visible), so packed rows are ruled out too. snug asks it for no window or soft cap.
 bool cudnn_takes(const Machine& machine, const AttentionShape& shape);
 // Only where its backward pass gives the same bits each time.
 bool cudnn_takes_backward(const Machine& machine, const AttentionShape& shape);

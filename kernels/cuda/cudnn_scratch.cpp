@@ -61,7 +61,8 @@ bool cudnn_takes(const Machine& machine, const AttentionShape& shape) {
   // could replay.
   const bool takes_length = shape.length > 1 && (shape.length % kCudnnTile == 0 || machine.cudnn_version > 91500);
   const bool takes_card = machine.cudnn_version >= (machine.architecture >= 110 ? 91801 : 1);
-  return takes_card && takes_length && shape.head_size % 8 == 0;
+  const bool takes_heads = shape.head_size % 8 == 0 && shape.head_size <= 128;
+  return takes_card && takes_length && takes_heads && shape.window == 0 && shape.soft_cap == 0;
 }
 
 bool cudnn_takes_backward(const Machine& machine, const AttentionShape& shape) {

@@ -121,6 +121,16 @@ def report_attention(lines: list[Line], peer: Torch) -> list[str]:
     return [f"attention against {name}: {spread(values, '.2f')}" for name, values in ratios.items()]
 
 
+def report_other_attention(lines: list[Line]) -> list[str]:
+    """Only the scores within a window count as work, so the rates compare with those of plain attention."""
+    print(f"\n{'attention with windows, soft caps or heads of 256':88}{'TFLOP/s':>14}{'ms':>14}")
+    for line in lines:
+        title = f"{line['shape']}: {'backward' if line['op'].endswith('backward') else 'forward'}, {line['variant']}"
+        rate, milliseconds = over(line["flops"] / 1e12, line["seconds"]), over(line["seconds"], 1e-3)
+        print(f"{title:88}{shown(rate, '.3g'):>14}{shown(milliseconds, '.3f'):>14}")
+    return []
+
+
 def report_norms(lines: list[Line], copy_rate: float | None) -> list[str]:
     print(f"\n{'norms, with the residual':44}{'GB/s':>18}{'of a copy':>14}")
     shares = []
@@ -223,6 +233,7 @@ def main() -> None:
         ("vocab",): lambda own: report_vocab(own, peer),
         ("masked_vocab",): report_masked_vocab,
         ("attention",): lambda own: report_attention(own, peer),
+        ("other_attention",): report_other_attention,
         ("matmul", "adapter"): report_fused_matmuls,
     }
     for prefixes, report in reports.items():

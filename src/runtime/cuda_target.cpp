@@ -12,11 +12,11 @@ namespace {
 
 void check_limits(const Op& op) {
   const auto* attention = std::get_if<op::Attention<>>(&op);
-  if (attention == nullptr || attention->shape.head_size <= cuda::kLargestHeadSize) return;
+  if (attention == nullptr || cuda::has_kernel_for(attention->shape)) return;
   bad_input(
-      "the model's attention heads have size {}, and the CUDA kernels take up to {}. Use more heads, or set "
-      "train.device = \"cpu\".",
-      attention->shape.head_size, cuda::kLargestHeadSize);
+      "the model's attention heads have size {}, and the CUDA kernels take up to {}. Above 128, or with a soft cap, "
+      "the size must be a multiple of 8. Use another number of heads, or set train.device = \"cpu\".",
+      attention->shape.head_size, kLargestHead);
 }
 
 std::vector<KernelVariant> variants_on(const cuda::Machine& m, const Op& op) {

@@ -29,6 +29,13 @@ std::string describe_fused(const Op& op) {
       op);
 }
 
+// What sets one attention of a model apart from another. The numbers are left out, as shrink() changes them.
+template <class One>
+std::string attention_key(const One& o) {
+  return fmt::format("{}{}{}", o.shape.window > 0 ? "windowed " : "", o.shape.soft_cap > 0 ? "capped " : "",
+                     One::kInfo.name);
+}
+
 }  // namespace
 
 bool is_fused_by_snug(const Op& op) {
@@ -65,7 +72,12 @@ std::string describe_shape(const Op& op) {
       [](const AdapterShape& s) { return fmt::format("{}x{}, {} of rank {}", s.rows, s.columns, s.blocks, s.rank); },
       [](const VocabShape& s) { return fmt::format("{}x{}x{}", s.rows, s.vocab, s.width); },
       [](const AttentionShape& s) {
-        return fmt::format("{}x{}, {}/{} heads of {}", s.sequences, s.length, s.heads, s.kv_heads, s.head_size);
+        std::string text =
+            fmt::format("{}x{}, {}/{} heads of {}", s.sequences, s.length, s.heads, s.kv_heads, s.head_size);
+        if (s.window > 0) text += fmt::format(", window {}", s.window);
+        if (s.scale > 0) text += fmt::format(", scale {}", s.scale);
+        if (s.soft_cap > 0) text += fmt::format(", soft cap {}", s.soft_cap);
+        return text;
       }};
   return std::visit(
       [&]<class One>(const One& o) {
@@ -76,6 +88,8 @@ std::string describe_shape(const Op& op) {
 }
 
 std::string choice_key(const Op& op) {
+  if (const auto* o = std::get_if<op::Attention<>>(&op)) return attention_key(*o);
+  if (const auto* o = std::get_if<op::AttentionBackward<>>(&op)) return attention_key(*o);
   if (kind_of(op) != OpKind::matmul) return std::string(name_of(op));
   // All micro-batches share the choice, and so do evaluation and recompute: a kernel that fails its check runs in none.
   if (is_fused_by_snug(op)) return fmt::format("{} {}", name_of(op), describe_fused(op));

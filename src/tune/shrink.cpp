@@ -1,5 +1,7 @@
 #include "tune/shrink.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/units.hpp"
@@ -20,10 +22,14 @@ void reduce(int64_t& size, Spans&... spans) {
 }
 
 template <class... Spans>
-void reduce_heads(AttentionShape& shape, Spans&... spans) {
+void reduce_attention(AttentionShape& shape, Spans&... spans) {
   const int64_t group = shape.heads / shape.kv_heads;
   resize(shape.kv_heads, std::min<int64_t>(shape.kv_heads, 2), spans...);
   shape.heads = group * shape.kv_heads;
+  // A model's window and cap would do nothing here. The window must be shorter than a check's documents, and the cap
+  // no more than the spread of the scores, whose queries and keys have unit variance.
+  shape.window = std::min(shape.window, static_cast<int32_t>(ceil_div(shape.length, 3)));
+  shape.soft_cap = std::min(shape.soft_cap, shape.score_scale() * std::sqrt(static_cast<float>(shape.head_size)));
 }
 
 template <class... Spans>
@@ -41,8 +47,10 @@ void reduce_table(EmbeddingShape& shape, Span& table) {
 template <class Other>
 void shrink_one(Other&) {}
 
-void shrink_one(op::Attention<>& o) { reduce_heads(o.shape, o.qkv, o.out, o.log_sum_exp); }
-void shrink_one(op::AttentionBackward<>& o) { reduce_heads(o.shape, o.qkv, o.out, o.log_sum_exp, o.d_out, o.d_qkv); }
+void shrink_one(op::Attention<>& o) { reduce_attention(o.shape, o.qkv, o.out, o.log_sum_exp); }
+void shrink_one(op::AttentionBackward<>& o) {
+  reduce_attention(o.shape, o.qkv, o.out, o.log_sum_exp, o.d_out, o.d_qkv);
+}
 void shrink_one(op::Embedding<>& o) { reduce_table(o.shape, o.token_table); }
 void shrink_one(op::EmbeddingBackward<>& o) { reduce_table(o.shape, o.d_token_table); }
 void shrink_one(op::LossSum<>& o) { reduce(o.rows, o.targets, o.log_sum_exp, o.target_logit); }

@@ -21,9 +21,16 @@ struct GatedMlp {
   int64_t rows, width, inner, lora_rank;
 };
 
+// An attention that cuDNN is not asked for.
+struct OtherAttention {
+  int64_t length, head_size, window;
+  float soft_cap;
+};
+
 struct Sizes {
   int64_t attention_tokens, attention_width;
   std::vector<int64_t> lengths;
+  std::vector<OtherAttention> other_attentions;
   int64_t rows;  // of the norms and the loss
   std::vector<std::pair<NormKind, int64_t>> norms;
   int64_t width, vocab;
@@ -37,13 +44,24 @@ const Sizes kFullSizes{
     .attention_tokens = 16384,
     .attention_width = 2048,
     .lengths = {1024, 2048, 4096},
+    // Those of Mistral 7B, Gemma 2 27B, Qwen3.5, Gemma 3 and Gemma 2 9B.
+    .other_attentions =
+        {{8192, 128, 4096, 0}, {4096, 128, 0, 50}, {4096, 256, 0, 0}, {8192, 256, 1024, 0}, {8192, 256, 4096, 50}},
     .rows = 32768,
     .norms = {{NormKind::layer, 768}, {NormKind::layer, 1600}, {NormKind::rms, 896}, {NormKind::rms, 1536}},
     .width = 768,
     .vocab = 50257,
     .mlps = {{16384, 896, 4864, 0}, {8192, 4096, 14336, 16}},
     .matrix = int64_t{4096} * 14336};
-const Sizes kTinySizes{128, 128, {128}, 64, {{NormKind::layer, 64}, {NormKind::rms, 64}}, 64, 257, {{64, 128, 128, 8}},
+const Sizes kTinySizes{128,
+                       128,
+                       {128},
+                       {{128, 128, 32, 50}},
+                       64,
+                       {{NormKind::layer, 64}, {NormKind::rms, 64}},
+                       64,
+                       257,
+                       {{64, 128, 128, 8}},
                        4096};
 
 void print_line(const Json& line) {
@@ -77,6 +95,24 @@ class KernelTimes {
         if (variant.family != KernelVariant::Family::library) continue;
         time("cuDNN deterministic", {variant.family, static_cast<uint8_t>(cuda::CudnnMode::whole)});
         time("cuDNN default", {variant.family, static_cast<uint8_t>(cuda::CudnnMode::unordered)});
+      }
+    }
+  }
+
+  void time_other_attention(const OtherAttention& kind) {
+    const int64_t heads = sizes_.attention_width / kind.head_size;
+    LoadedLayer layer(device_, {dtype(), sizes_.attention_tokens / kind.length, kind.length}, [&](Recorder& r) {
+      const Tensor qkv = r.activation("qkv", r.tokens().rows, 3 * heads * kind.head_size);
+      const AttentionOptions options{.heads = heads, .window = kind.window, .soft_cap = kind.soft_cap};
+      return std::vector{qkv, r.first_gradient(attention(Scope(r, "layer"), qkv, options))};
+    });
+    for (const Op& op : layer.ops()) {
+      for (const KernelVariant variant : variants_of(op)) {
+        print(layer, {with_variant(op, variant)},
+              {{"op", fmt::format("other_{}", name_of(op))},
+               {"variant", name(variant)},
+               {"shape", describe_shape(op)},
+               {"flops", matmul_flops(op)}});
       }
     }
   }
@@ -222,6 +258,7 @@ void run(const std::vector<std::string>& words) {
   for (const int64_t head_size : {64, 128}) {
     for (const int64_t length : sizes.lengths) times.time_attention(length, head_size);
   }
+  for (const OtherAttention& kind : sizes.other_attentions) times.time_other_attention(kind);
   for (const GatedMlp& mlp : sizes.mlps) times.time_fused_matmuls(mlp);
 }
 

@@ -183,10 +183,12 @@ void run_embedding(Bench& b, const Sizes& sizes) {
                                   b.floats(shape.length * shape.width), b.scratch(op::EmbeddingBackward<>{shape})});
 }
 
-// sequences, length, heads, head size, 1 for Hopper's kernels
+// sequences, length, heads, head size, 1 for Hopper's kernels, window, soft cap
 void run_attention(Bench& b, const Sizes& sizes) {
   const KernelVariant kernel{sizes.at(4) != 0 ? KernelVariant::Family::sm90 : KernelVariant::Family::sm80};
-  const AttentionShape shape{sizes.at(0), sizes.at(1), sizes.at(2), sizes.at(2), sizes.at(3), kernel};
+  AttentionShape shape{sizes.at(0), sizes.at(1), sizes.at(2), sizes.at(2), sizes.at(3), kernel};
+  shape.window = static_cast<int32_t>(sizes.at(5));
+  shape.soft_cap = static_cast<float>(sizes.at(6));
   const int64_t queries = shape.sequences * shape.length * shape.heads;
   const int64_t count = queries * shape.head_size;
   const Bf16* qkv = b.values(3 * count);

@@ -69,17 +69,19 @@ def quantize(columns: int) -> Workload:
     return Workload("quantize", (rows, columns), ops)
 
 
-def attention(head_size: int, *, sm90: bool) -> Workload:
-    heads = 2
-    shape = f"{LENGTH} tokens, head {head_size}" + (", sm90" if sm90 else "")
+def attention(head_size: int, *, sm90: bool, heads: int = 2, length: int = LENGTH, window: int = 0, cap: int = 0) -> Workload:
+    shape = f"{length} tokens, head {head_size}" + (f", window {window}" if window else "")
+    shape += (f", soft cap {cap}" if cap else "") + (", sm90" if sm90 else "")
     suffix = "_sm90" if sm90 else ""
-    matmul = heads * 2 * (LENGTH * LENGTH // 2) * head_size  # over the causal half
-    backward = (f"attention_backward_main{suffix}", "attention_backward_prepare", "attention_backward_gather")
+    pairs = (length**2 - (length - window) ** 2 if window else length**2) // 2  # the causal half, within the window
+    matmul = heads * 2 * pairs * head_size
+    main = "attention_backward_main_256" if head_size > 128 else f"attention_backward_main{suffix}"
+    backward = (main, "attention_backward_prepare", "attention_backward_gather")
     ops = (
         Op(f"attention {shape}", (f"attention_forward{suffix}",), needed_flops=2 * matmul),
         Op(f"attention backward {shape}", backward, needed_flops=5 * matmul),
     )
-    return Workload("attention", (1, LENGTH, heads, head_size, int(sm90)), ops)
+    return Workload("attention", (1, length, heads, head_size, int(sm90), window, cap), ops)
 
 
 def vocab() -> list[Workload]:
@@ -245,6 +247,9 @@ def muon(rows: int, columns: int) -> Workload:
 
 WORKLOADS = (
     *(attention(head_size, sm90=sm90) for sm90 in (False, True) for head_size in (64, 128)),
+    *(attention(64, sm90=sm90, heads=1, length=8192, window=1024) for sm90 in (False, True)),
+    *(attention(128, sm90=sm90, heads=1, cap=50) for sm90 in (False, True)),
+    attention(256, sm90=False, heads=1, length=512),
     *vocab(),
     vocab_skipping(),
     grouped(),

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/units.hpp"
@@ -13,12 +14,19 @@
 namespace snug::test {
 namespace {
 
+// As in AttentionShape.
+struct Scores {
+  int64_t window = 0;
+  float scale = 0, soft_cap = 0;
+};
+
 struct AttentionRow {
   const char* name;
   int64_t sequences, length;
   int64_t heads, kv_heads, head_size;
   std::vector<int64_t> documents;
   float spread = 1;
+  Scores scores = {};
 };
 
 const AttentionRow kAttentionRows[] = {
@@ -50,12 +58,37 @@ const AttentionRow kAttentionRows[] = {
     {"three_key_tiles_a_block_with_documents", 1, 4250, 1, 1, 8, {300, 90, 420, 20}},
     // Scores of 30 and more, so that the running maximum matters.
     {"sharp_softmax", 1, 200, 2, 2, 64, {}, 3},
+    {"given_scale", 2, 70, 2, 1, 64, {}, 1, {.scale = 1.0F / 64}},
+    {"window_of_one_token", 1, 70, 1, 1, 64, {}, 1, {.window = 1}},
+    {"window_within_a_tile", 2, 140, 2, 1, 64, {}, 1, {.window = 7}},
+    {"window_longer_than_the_sequence", 1, 70, 1, 1, 64, {}, 1, {.window = 4096}},
+    // The first query of a tile sees the last key of an earlier tile alone, and then none of it.
+    {"window_one_key_into_a_tile", 1, 390, 1, 1, 64, {}, 1, {.window = 130}},
+    {"head_128_window_to_a_tile_edge", 1, 300, 1, 1, 128, {}, 1, {.window = 129}},
+    {"window_and_documents", 1, 400, 2, 1, 64, {150, 9, 60}, 1, {.window = 50, .scale = 0.1F}},
+    {"unaligned_window", 1, 140, 1, 1, 12, {}, 1, {.window = 20}},
+    // The scores spread about as far as the cap, so that it bends them.
+    {"soft_cap", 2, 70, 2, 1, 24, {}, 1, {.soft_cap = 1}},
+    {"soft_cap_of_50", 1, 70, 1, 1, 64, {}, 3, {.soft_cap = 50}},
+    {"head_128_soft_cap_window_and_documents", 1, 300, 1, 1, 128, {200, 9}, 1, {100, 0.125F, 2}},
+    {"head_256", 2, 70, 1, 1, 256},
+    {"head_136_padded_grouped", 1, 33, 2, 1, 136},
+    {"head_256_soft_cap_window_and_documents", 1, 200, 1, 1, 256, {150, 9}, 1, {66, 0.1F, 2}},
+};
+
+const AttentionRow kFullAttentionRows[] = {
+    {"window_two_key_tiles_a_block", 1, 2400, 1, 1, 64, {}, 1, {.window = 300}},
+    {"head_256_one_token", 3, 1, 2, 1, 256},
+    {"head_256_two_key_tiles_a_block", 1, 1100, 1, 1, 256},
+    {"head_192_grouped_documents", 2, 330, 4, 2, 192, {63, 130, 64, 1}},
+    {"head_256_as_in_gemma_2", 1, 520, 2, 1, 256, {}, 2, {256, 1.0F / 16, 50}},
 };
 
 void record_attention(Case& t, const AttentionRow& row) {
   const Tensor qkv = t.input((row.heads + 2 * row.kv_heads) * row.head_size, normal(row.spread));
   const Tensor first = row.documents.empty() ? Tensor{} : t.first_visible(row.documents);
-  t.output(attention(t.scope(), qkv, {row.heads, row.kv_heads, first}));
+  const auto [window, scale, soft_cap] = row.scores;
+  t.output(attention(t.scope(), qkv, {row.heads, row.kv_heads, first, window, scale, soft_cap}));
 }
 
 // The backward pass in several launches, as a large shape runs it. Chunks are 256 queries.
@@ -73,6 +106,12 @@ const SubsetRow kSubsetRows[] = {
     // The second chunk sees nothing of the first key tile, and the third sees the last key of the third tile.
     {{"documents_across_chunks", 1, 600, 1, 1, 64, {130, 253, 150}}, 1},
     {{"head_128_grouped_documents", 1, 330, 2, 1, 128, {140, 150}}, 1},
+    // The third chunk sees nothing of the first three key tiles.
+    {{"window_across_chunks", 1, 600, 2, 1, 64, {}, 1, {.window = 100}}, 1},
+    {{"head_256_window_across_chunks", 1, 290, 1, 1, 256, {}, 1, {.window = 70}}, 1},
+    {{"soft_cap_window_and_documents", 2, 800, 3, 1, 128, {500, 20}, 1, {200, 0.125F, 2}}, 2, false},
+    {{"head_256_soft_cap_window_and_documents", 1, 600, 3, 1, 256, {400, 20}, 1, {130, 0.1F, 2}}, 2, false},
+    {{"head_256_three_chunks", 1, 530, 2, 2, 256}, 2, false},
     {{"head_128_four_chunks", 1, 900, 2, 2, 128}, 1, false},
     {{"documents_on_chunk_edges", 2, 768, 4, 2, 64, {256, 255, 2, 511}}, 6, false},
     {{"documents_of_one_token", 1, 513, 2, 2, 128, {1}}, 2, false},
@@ -137,9 +176,11 @@ TEST(CpuAttentionLayout, KeepsTheCardsScratchNearOneCopyOfDq) {
   const std::pair<int64_t, int64_t> batches[] = {{1, 32'768}, {1, 65'536}, {1, 131'072},
                                                  {3, 50'001}, {32, 1024},  {999, 100}};
   for (const auto family : {KernelVariant::Family::sm80, KernelVariant::Family::sm90}) {
-    for (const Heads h : {Heads{32, 8, 128}, {32, 32, 128}, {12, 2, 128}, {14, 2, 64}, {25, 25, 64}, {71, 1, 64}}) {
+    for (const Heads h :
+         {Heads{32, 8, 128}, {32, 32, 128}, {12, 2, 128}, {14, 2, 64}, {25, 25, 64}, {71, 1, 64}, {16, 8, 256}}) {
       for (const auto& [sequences, length] : batches) {
         SCOPED_TRACE(fmt::format("{} x {}, {}/{} heads of {}", sequences, length, h.heads, h.kv_heads, h.size));
+        if (h.size > 128 && family == KernelVariant::Family::sm90) continue;
         const cuda::AttentionBackwardLayout layout({sequences, length, h.heads, h.kv_heads, h.size, {family}});
         const int64_t copy = sequences * h.heads * layout.padded_length * h.size * size_of(DType::f32);
         EXPECT_LE(layout.scratch_bytes(), copy < 128 * kMiB ? 512 * kMiB : copy + copy / 4);
@@ -166,11 +207,13 @@ TEST(CpuAttentionLayout, GivesSmallShapesOneLaunch) {
 
 std::vector<OpCase> attention_cases() {
   std::vector<OpCase> cases;
-  for (const AttentionRow& row : kAttentionRows) {
+  const auto add = [&](const AttentionRow& row) {
     cases.push_back({std::string("attention_") + row.name,
                      {.sequences = row.sequences, .length = row.length},
                      [&row](Case& t) { record_attention(t, row); }});
-  }
+  };
+  std::ranges::for_each(kAttentionRows, add);
+  if (runs_in_full()) std::ranges::for_each(kFullAttentionRows, add);
   return cases;
 }
 

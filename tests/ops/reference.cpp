@@ -180,17 +180,19 @@ class Reference {
   }
 
   void operator()(const op::Attention<>& o) {
-    const auto [sequences, length, heads, kv_heads, size, kernel] = o.shape;
+    const auto [sequences, length, heads, kv_heads, size, kernel, window, scale, cap] = o.shape;
     const int64_t stride = (heads + 2 * kv_heads) * size;
     for (int64_t row = 0; row < sequences * length; ++row) {
-      const int64_t first = row - row % length + first_visible(o.first_visible, row);
+      int64_t first = row - row % length + first_visible(o.first_visible, row);
+      while (window > 0 && row - first >= window) ++first;
       for (int64_t head = 0; head < heads; ++head) {
         const double* query = at(o.qkv) + row * stride + head * size;
         const double* keys = at(o.qkv) + (heads + head / (heads / kv_heads)) * size;
         const double* values = keys + kv_heads * size;
         std::vector<double> scores;
         for (int64_t seen = first; seen <= row; ++seen) {
-          scores.push_back(dot(query, keys + seen * stride, size) / std::sqrt(size));
+          const double score = dot(query, keys + seen * stride, size) * (scale > 0 ? scale : 1 / std::sqrt(size));
+          scores.push_back(cap > 0 ? cap * std::tanh(score / cap) : score);
         }
         const double total = log_sum_exp(scores);
         at(o.log_sum_exp)[(row / length * heads + head) * length + row % length] = total;

@@ -56,9 +56,10 @@ TEST_P(EachFamily, GivesTheLogitsOfAFullPassHoweverTheTextArrives) {
   }
 }
 
-TEST(CachedAttention, EqualsWholeAttentionWithGroupedHeads) {
-  const AttentionShape whole{.sequences = 1, .length = 150, .heads = 6, .kv_heads = 2, .head_size = 21};
-  const int64_t in_width = 10 * 21, out_width = 6 * 21, capacity = 153;
+// `whole` is one sequence of 150 tokens.
+void expect_cached_to_equal_whole(const AttentionShape& whole) {
+  const int64_t in_width = (whole.heads + 2 * whole.kv_heads) * whole.head_size;
+  const int64_t out_width = whole.heads * whole.head_size, capacity = 153;
   std::vector<float> qkv(whole.length * in_width), at_once(whole.length * out_width), in_pieces(at_once.size(), NAN);
   std::mt19937 engine(1);
   for (float& value : qkv) value = std::normal_distribution<float>(0, 2)(engine);
@@ -79,6 +80,21 @@ TEST(CachedAttention, EqualsWholeAttentionWithGroupedHeads) {
     past += length;
   }
   EXPECT_THAT(in_pieces, Pointwise(FloatNear(2e-5), at_once));
+}
+
+TEST(CachedAttention, EqualsWholeAttentionWithGroupedHeads) {
+  expect_cached_to_equal_whole({.sequences = 1, .length = 150, .heads = 6, .kv_heads = 2, .head_size = 21});
+}
+
+TEST(CachedAttention, EqualsWholeAttentionWithAWindowAScaleAndASoftCap) {
+  expect_cached_to_equal_whole({.sequences = 1,
+                                .length = 150,
+                                .heads = 2,
+                                .kv_heads = 1,
+                                .head_size = 256,
+                                .window = 70,
+                                .scale = 0.05F,
+                                .soft_cap = 4});
 }
 
 // Each count is within 4.5 standard deviations of its share, and no other token is drawn.

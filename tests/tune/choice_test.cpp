@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.hpp"
 #include "base/units.hpp"
 #include "job/fitting.hpp"
 #include "plan/planner.hpp"
@@ -11,6 +12,7 @@
 #include "tests/support/config_with.hpp"
 #include "tune/cases.hpp"
 #include "tune/results.hpp"
+#include "tune/shrink.hpp"
 #include "tune/tuning.hpp"
 
 namespace snug::test {
@@ -195,6 +197,47 @@ TEST(TuningCases, FitTheMemoryOfTheRunAndReachItsMatmuls) {
   for (Instruction& instruction : plan.instructions) {
     if (kind_of(instruction.op) != OpKind::matmul) continue;
     EXPECT_EQ(name_of(*variant_of(instruction.op)), "library/2") << choice_key(instruction.op);
+  }
+}
+
+Names variants_on_h100(const Op& op) {
+  Names names;
+  for (const KernelVariant variant : cuda_target(90, 91900).variants(op)) names.push_back(name_of(variant));
+  return names;
+}
+
+TEST(AttentionKinds, AreOfferedOnlyTheVariantsThatComputeThem) {
+  const std::pair<AttentionShape, Names> rows[] = {{{1, 1024, 4, 2, 128, {}, 0, 0.5F}, {"sm90", "sm80", "library"}},
+                                                   {{1, 1024, 4, 2, 128, {}, 512}, {"sm90", "sm80"}},
+                                                   {{1, 1024, 4, 2, 128, {}, 0, 0, 50}, {"sm90", "sm80"}},
+                                                   {{1, 1024, 4, 2, 256}, {"sm80"}}};
+  for (const auto& [shape, expected] : rows) {
+    EXPECT_EQ(variants_on_h100(op::Attention<>{shape}), expected);
+    EXPECT_EQ(variants_on_h100(op::AttentionBackward<>{shape}), expected);
+  }
+}
+
+TEST(AttentionKinds, WithoutAKernelAreRefused) {
+  for (const AttentionShape& shape :
+       {AttentionShape{1, 64, 4, 2, 264}, {1, 64, 4, 2, 132}, {1, 64, 4, 2, 12, {}, 0, 0, 50}}) {
+    EXPECT_THROW(cuda_target(80, 0).scratch_bytes(op::Attention<>{shape}), Error) << shape.head_size;
+  }
+}
+
+TEST(AttentionKinds, HaveKeysOfTheirOwnAndKeepThemWhenShrunk) {
+  std::set<std::string> keys;
+  for (const int32_t window : {0, 4096}) {
+    for (const float soft_cap : {0.0F, 50.0F}) {
+      Op op = op::AttentionBackward<>{{2, 384, 8, 4, 256, {}, window, 0, soft_cap}};
+      const std::string key = choice_key(op);
+      EXPECT_TRUE(keys.insert(key).second) << key;
+      shrink(op);
+      EXPECT_EQ(choice_key(op), key);
+      // The window leaves out a whole key tile, and the cap bends scores of unit variance.
+      const AttentionShape& reduced = std::get<op::AttentionBackward<>>(op).shape;
+      EXPECT_LE(reduced.window, 128);
+      EXPECT_LE(reduced.soft_cap, 1);
+    }
   }
 }
 

@@ -83,15 +83,20 @@ struct alignas(128) SharedTile {
  private:
   template <int kThreads, class Global, class Visit>
   __device__ __forceinline__ void for_each_chunk(const Global& global, Visit visit) {
-    constexpr int kRowsAtOnce = kThreads / kRowChunks;
+    // A thread's rows are a multiple of 8 apart, to have one swizzle. So a few threads take a wide tile in strips.
+    constexpr unsigned kStripChunks = kRowChunks < kThreads / 8 ? kRowChunks : kThreads / 8;
+    constexpr int kRowsAtOnce = kThreads / kStripChunks;
     static_assert(kRowsAtOnce % 8 == 0 && kRows % kRowsAtOnce == 0);
     const unsigned thread = ptx::opaque(threadIdx.x);
-    const int row = thread / kRowChunks, column = thread % kRowChunks * kBf16Pack;
+    const int row = thread / kStripChunks, column = thread % kStripChunks * kBf16Pack;
     const Global place = global.from(row, column);
     // Unrolled, the loads of single values would crowd the tiles out of the registers.
 #pragma unroll(Global::kWholeChunks ? kRows : 1)
     for (int first = 0; first < kRows; first += kRowsAtOnce) {
-      visit(chunk(first, 0, row, column), place.from(first));
+#pragma unroll
+      for (int strip = 0; strip < kColumns; strip += kStripChunks * kBf16Pack) {
+        visit(chunk(first, strip, row, column), place.from(first, strip));
+      }
     }
   }
 };
