@@ -177,9 +177,10 @@ class KeyTile {
   }
 
   __device__ __forceinline__ void store() {
-    // The unaligned form has no registers to hold these through the main loop, so it works them out again.
-    const Head head = Form::kAligned ? head_ : sizes_.head_of(ptx::opaque(head_.line));
-    const int row = Form::kAligned ? warp_row() : static_cast<int>(ptx::opaque(threadIdx.x) / kLanes) * kWarpKeys;
+    // The unaligned and the capped form have no registers to hold these through the main loop, and work them out again.
+    constexpr bool kHolds = Form::kAligned && !Form::kCapped;
+    const Head head = kHolds ? head_ : sizes_.head_of(ptx::opaque(head_.line));
+    const int row = kHolds ? warp_row() : static_cast<int>(ptx::opaque(threadIdx.x) / kLanes) * kWarpKeys;
     d_keys_.scale(sizes_.scale);
     if (problem_.layout.has_shares) {
       return problem_.add_to_shares<Form>(head.line, first_key_ + row, d_keys_, d_values_);

@@ -53,7 +53,7 @@ struct AttentionSizes {
   int qkv_stride, out_stride;
   int reach;           // how many keys before its own a query's window holds
   float scale;         // of the scores
-  float tanh_scale;    // with a soft cap: from a score to the argument of tanh
+  float tanh_scale;    // with a soft cap: from a score to the argument of tanh_from_exponent
   float base_2_scale;  // from a score, or with a soft cap from its tanh, to a power of 2
 
   explicit AttentionSizes(const AttentionShape& shape)
@@ -68,7 +68,7 @@ struct AttentionSizes {
         out_stride(heads * head_size),
         reach(shape.window > 0 ? shape.window - 1 : length),
         scale(shape.score_scale()),
-        tanh_scale(shape.soft_cap > 0 ? scale / shape.soft_cap : 0),
+        tanh_scale(shape.soft_cap > 0 ? 2 * kLog2E * scale / shape.soft_cap : 0),
         base_2_scale((shape.soft_cap > 0 ? shape.soft_cap : scale) * kLog2E) {}
 
   __host__ __device__ int slots() const { return heads + 2 * kv_heads; }
@@ -119,7 +119,7 @@ void attention_sm90(Context& context, const op::Attention<Bf16>& args);
 template <class Form, class Scores>
 __device__ __forceinline__ void apply_cap(Scores& scores, const AttentionSizes& sizes) {
   if constexpr (Form::kCapped) {
-    scores.for_each([&](float& score, int, int) { score = ptx::approximate_tanh(score * sizes.tanh_scale); });
+    scores.for_each([&](float& score, int, int) { score = ptx::tanh_from_exponent(score * sizes.tanh_scale); });
   }
 }
 

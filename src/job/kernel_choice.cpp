@@ -35,9 +35,9 @@ Target with_allowed_kernels(Target target, const Config& config) {
     if (!variants.empty()) return variants;
     bad_input(
         "{}: cuDNN cannot run this attention. It takes rows that are not packed, no sliding window or soft cap, heads "
-        "whose size is a multiple of 8 up to 128, "
-        "and 2 tokens or more (before 9.16, a multiple of 128). Its backward pass needs 9.18 on sm_100, and does not "
-        "repeat its bits on sm_120. This machine has {}. Set it to \"auto\" or \"fused\".",
+        "whose size is a multiple of 8 up to 128, and 2 tokens or more (before 9.16, a multiple of 128). Its backward "
+        "pass needs 9.18 on sm_100, and does not repeat its bits on sm_120. This machine has {}. Set it to \"auto\" or "
+        "\"fused\".",
         config.blame("kernels.attention"), describe_cudnn());
   };
   return target;
