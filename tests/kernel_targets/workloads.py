@@ -69,7 +69,9 @@ def quantize(columns: int) -> Workload:
     return Workload("quantize", (rows, columns), ops)
 
 
-def attention(head_size: int, *, sm90: bool, heads: int = 2, length: int = LENGTH, window: int = 0, cap: int = 0) -> Workload:
+def attention(
+    head_size: int, *, sm90: bool, heads: int = 2, length: int = LENGTH, window: int = 0, cap: int = 0
+) -> Workload:
     shape = f"{length} tokens, head {head_size}" + (f", window {window}" if window else "")
     shape += (f", soft cap {cap}" if cap else "") + (", sm90" if sm90 else "")
     suffix = "_sm90" if sm90 else ""
