@@ -15,7 +15,6 @@ struct VocabShape;
 namespace snug::cuda {
 
 inline constexpr int kOldestArchitecture = 80;
-inline constexpr int64_t kLargestHeadSize = 128;
 
 // What a plan may depend on.
 struct Machine {
