@@ -73,7 +73,7 @@ class Measured:
     in_fp32: float
 
 
-def parse_options() -> argparse.Namespace:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a UTF-8 file; each chat answers one of its lines with the next")
     add_snug_options(parser)
@@ -86,6 +86,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--full-lr", type=float, nargs="*", default=[1e-5], help=each)
     parser.add_argument("--lora-lr", type=float, nargs="*", default=[2e-5, 2e-4], help=each)
     parser.add_argument("--offload", choices=["none", "optimizer", "all"], nargs="+", default=["none"], help=each)
+    return parser
+
+
+def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
     options = parser.parse_args()
     if options.steps * options.batch_size > MOST_SEQUENCES:
         parser.error(f"--steps times --batch-size must be at most {MOST_SEQUENCES}")
@@ -259,8 +263,7 @@ class Comparison:
                     self.check_adapters(output / "final" / "adapter", ours.val_losses[-1])
 
 
-def main() -> int:
-    options = parse_options()
+def count_misses(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="snug-chat-") as work:
         comparison = Comparison(options, Path(work))
         print(f"snug on {options.device} against PyTorch {torch.__version__} on {comparison.peer_device}")
@@ -268,8 +271,8 @@ def main() -> int:
             comparison.compare(lr, 0)
         for lr in options.lora_lr:
             comparison.compare(lr, options.lora_rank)
-    return 1 if comparison.checks.missed else 0
+    return comparison.checks.missed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(1 if count_misses(parse_options(make_parser())) else 0)

@@ -83,9 +83,14 @@ def load_model(name: Path | str) -> torch.nn.Module:
     config.update(NO_DROPOUT if config.model_type == "gpt2" else {"attention_dropout": 0.0})
     # The default attention leaves out a soft cap.
     attention = "eager" if getattr(config, "attn_logit_softcapping", None) else None
-    return transformers.AutoModelForCausalLM.from_pretrained(
+    model = transformers.AutoModelForCausalLM.from_pretrained(
         name, config=config, dtype=torch.float32, experts_implementation="eager", attn_implementation=attention
     )
+    if hasattr(config, "text_config"):  # snug trains only a wrapper's language model
+        model.requires_grad_(False)
+        model.model.language_model.requires_grad_()
+        model.lm_head.requires_grad_()
+    return model
 
 
 def has_experts(model: torch.nn.Module) -> bool:
