@@ -43,7 +43,9 @@ def main() -> int:
     parser = chat_parity.make_parser()
     parser.description = __doc__
     parser.add_argument("--family", nargs="+", choices=FAMILIES, default=FAMILIES, help="default: all")
-    parser.set_defaults(steps=5, batch_size=1, seq_len=192, val_sequences=1, full_lr=[1e-3], lora_lr=[1e-2], lora_rank=4)
+    parser.set_defaults(
+        steps=5, batch_size=1, seq_len=192, val_sequences=1, full_lr=[1e-3], lora_lr=[1e-2], lora_rank=4
+    )
     options = chat_parity.parse_options(parser)
     missed = []
     for family in options.family:

@@ -23,7 +23,7 @@ int64_t most_checkpoints(const OutputConfig& output, std::optional<int64_t> step
   return std::min(most, replaceable + (*steps > taken ? ceil_div(*steps, every) - taken / every : 0));
 }
 
-BytesByKind bytes_with(int64_t checkpoints, const Job& job, DType dtype) {
+BytesByKind bytes_with(int64_t checkpoints, const Job& job, DType dtype, int64_t carried = 0) {
   const Graph graph = job.record(DType::f32, 1);
   const int64_t parameters = graph.parameter_count();
   const int64_t trained = graph.trained_count();
@@ -42,7 +42,8 @@ BytesByKind bytes_with(int64_t checkpoints, const Job& job, DType dtype) {
   BytesByKind bytes{};
   bytes[static_cast<size_t>(Kind::weights)] =
       checkpoints * trained * size_of(adapters > 0 ? DType::f32 : job.optimizer->dtype()) +
-      models * (adapters * size_of(DType::f32) + parameters * size_of(dtype));
+      models * (adapters * size_of(DType::f32) + parameters * size_of(dtype)) +
+      (models + (adapters > 0 ? 0 : checkpoints)) * carried;
   bytes[static_cast<size_t>(Kind::optimizer)] = checkpoints * state;
   if (job.config.debug.gradients) bytes[static_cast<size_t>(Kind::gradients)] = trained * size_of(DType::f32);
   return bytes;
@@ -77,7 +78,8 @@ BytesByKind disk_bytes(const Job& job, DType dtype) {
   return bytes_with(most_checkpoints(job.config.output, job.config.train.steps, 0, 0), job, dtype);
 }
 
-std::optional<std::string> disk_shortfall(const Job& job, const Plan& plan, DType dtype, std::optional<int64_t> steps) {
+std::optional<std::string> disk_shortfall(const Job& job, const Plan& plan, DType dtype, std::optional<int64_t> steps,
+                                          int64_t carried) {
   const fs::path folder = fs::absolute(job.config.output.dir);
   std::error_code unknown;
   const std::vector<int64_t> saved =
@@ -86,7 +88,7 @@ std::optional<std::string> disk_shortfall(const Job& job, const Plan& plan, DTyp
       saved.begin(), saved.end(), [&](int64_t step) { return !reason_to_keep(checkpoint_path(folder, step)); });
   const int64_t checkpoints =
       most_checkpoints(job.config.output, steps, replaceable, saved.empty() ? 0 : saved.front());
-  const int64_t needed = total(bytes_with(checkpoints, job, dtype)) - bytes_to_reuse(folder);
+  const int64_t needed = total(bytes_with(checkpoints, job, dtype, carried)) - bytes_to_reuse(folder);
   const std::optional<int64_t> free = free_bytes_at(folder);
   const bool is_shared = job.has_disk && are_on_one_disk(folder, job.config.memory.disk.value());
   const int64_t offloaded = is_shared ? plan.bytes_in(Space::disk) * job.ranks_per_node : 0;

@@ -105,6 +105,11 @@ class DecoderModel : public Model {
     return {layer.head_size, experts->inner, model_.tied_head, layer.kv_heads, experts->experts, experts->top_k};
   }
 
+  std::optional<int64_t> short_context() const override {
+    const Rope& rope = model_.ropes.full;
+    return rope.long_frequencies.empty() ? std::nullopt : std::optional(rope.short_context);
+  }
+
   std::vector<std::string> dropout_settings() const override {
     std::vector<std::string> settings;
     for (const char* key : {"attention_dropout", "embd_pdrop", "resid_pdrop"}) {
@@ -134,7 +139,7 @@ class DecoderModel : public Model {
   DecoderSpec model_;
 };
 
-// Its parameters have the names of transformers' modules, which `peft` needs, and which its files may have too.
+// Its parameters have the names of transformers' modules, which `peft` needs. The published files have older names.
 class WrappedModel final : public DecoderModel {
  public:
   WrappedModel(const char* model_type, const char* architecture, const DecoderFamily& family, HfConfig outer)
@@ -152,12 +157,16 @@ class WrappedModel final : public DecoderModel {
   bool is_wrapped() const override { return true; }
 
   std::vector<std::string> stored_names(const std::string& parameter) const override {
-    const std::string head = "lm_head.weight", older = "language_model.";
-    if (parameter == head) return {head, older + head};
-    const std::string in_body = parameter.substr(std::string_view(model_.body_name).size());
-    std::vector<std::string> names = {parameter, older + "model" + in_body};
-    if (model_.tied_head && in_body == ".embed_tokens.weight") names.insert(names.end(), {head, older + head});
+    std::vector<std::string> names = {parameter, saved_name(parameter)};
+    if (model_.tied_head && parameter.ends_with(".embed_tokens.weight"))
+      names.insert(names.end(), {kHead, saved_name(kHead)});
     return names;
+  }
+
+  std::string saved_name(const std::string& parameter) const override {
+    const std::string_view body = model_.body_name;
+    if (parameter.starts_with(body)) return "language_model.model" + parameter.substr(body.size());
+    return parameter == kHead ? "language_model." + parameter : parameter;
   }
 
   std::string config_json(DType dtype, std::optional<int32_t> end_of_text) const override {
@@ -170,6 +179,7 @@ class WrappedModel final : public DecoderModel {
 
  private:
   static constexpr const char* kTextConfig = "text_config";
+  static constexpr const char* kHead = "lm_head.weight";
 
   const char *model_type_, *architecture_;
   HfConfig outer_;

@@ -52,7 +52,13 @@ std::unique_ptr<Model> make_model(const Family& family, HfConfig config, std::op
   }
   if (balance_coefficient) config.set(kBalanceCoefficientKey, *balance_coefficient);
   const bool is_merged = config.flag(kMergedIntoNf4Key, false);
-  std::unique_ptr<Model> model = family.make_model(std::move(config));
+  std::unique_ptr<Model> model = family.make_model(config);
+  if (nf4 && model->is_wrapped()) {
+    config.set(kQuantizationKey, "bitsandbytes");
+    config.refuse(kQuantizationKey,
+                  "snug could not save a multimodal model's other parts once they are quantised. Start from the model "
+                  "that it was made of, with model.frozen_dtype = \"nf4\"");
+  }
   model->stored_nf4 = std::move(nf4);
   model->is_merged_into_nf4 = is_merged;
   return model;
@@ -60,10 +66,16 @@ std::unique_ptr<Model> make_model(const Family& family, HfConfig config, std::op
 
 }  // namespace
 
-std::string marked_as_merged_into_nf4(const std::string& config_json) {
+std::string saved_config(const std::string& config_json, bool is_merged_into_nf4) {
   Json fields = Json::parse(config_json);
-  fields[kMergedIntoNf4Key] = true;
+  fields.erase("auto_map");  // it names Python files that snug does not copy
+  if (is_merged_into_nf4) fields[kMergedIntoNf4Key] = true;
   return fields.dump(2) + "\n";
+}
+
+std::vector<Parameter> as_saved(const Model& model, std::vector<Parameter> parameters) {
+  for (Parameter& parameter : parameters) parameter.name = model.saved_name(parameter.name);
+  return parameters;
 }
 
 std::vector<Parameter> parameters_of(const Model& model, const Lora& lora, const std::optional<Nf4Settings>& nf4) {

@@ -33,10 +33,14 @@ class Model {
   // Records the forward pass of one micro-batch, stage by stage, and leaves the head's stage open for an objective.
   virtual ModelOutput record(Recorder& recorder) const = 0;
 
+  // LongRoPE takes other frequencies in sequences that are longer than this. Empty without it.
+  virtual std::optional<int64_t> short_context() const { return std::nullopt; }
   // The settings of its config.json that ask for dropout, which snug does not apply.
   virtual std::vector<std::string> dropout_settings() const = 0;
-  // The names that files store a parameter under, the preferred one first.
+  // The names that files store a parameter under.
   virtual std::vector<std::string> stored_names(const std::string& parameter) const = 0;
+  // The one that snug writes.
+  virtual std::string saved_name(const std::string& parameter) const { return parameter; }
   // Whether a stored tensor is a leftover that holds nothing learned.
   virtual bool is_leftover(const std::string& stored_name) const = 0;
   // Whether it is the language model of a multimodal one. The other tensors of its files then pass into what is saved.
@@ -52,7 +56,10 @@ class Model {
 // A field of config.json. It marks weights that are adapters added to expanded NF4, most of which would round back to
 // the same codes if they were quantised again.
 inline constexpr const char* kMergedIntoNf4Key = "snug_merged_into_nf4";
-std::string marked_as_merged_into_nf4(const std::string& config_json);
+// The config.json of a folder that snug writes, from the text of Model::config_json.
+std::string saved_config(const std::string& config_json, bool is_merged_into_nf4);
+// The same parameters under their saved names.
+std::vector<Parameter> as_saved(const Model& model, std::vector<Parameter> parameters);
 
 // In the model's order. Without `lora`, they are those of its own files.
 std::vector<Parameter> parameters_of(const Model& model, const Lora& lora = {},

@@ -56,6 +56,13 @@ class RopeReader {
     config.set("rope_scaling", scaling_);
     config.set("rope_theta", theta_);
     if (part_ != 1) config.set(kPartial, part_);
+    // Phi's class in transformers 4 takes exactly three fields.
+    if (rules_.long_rope_context == 0 || rope_.long_frequencies.empty()) return;
+    if (own_.has("factor") || own_.has("attention_factor")) return;
+    config.set(kOriginalContext, rope_.short_context);
+    config.set("rope_scaling", {{"type", "longrope"},
+                                {"short_factor", scaling_.at("short_factor")},
+                                {"long_factor", scaling_.at("long_factor")}});
   }
 
  private:

@@ -29,7 +29,7 @@ void require_free(const fs::path& out, const fs::path& name) {
 }
 
 void write_weights(const Model& model, const StartingWeights& weights, const fs::path& file, WeightFormat format) {
-  const std::vector<Parameter> parameters = parameters_of(model);
+  const std::vector<Parameter> parameters = as_saved(model, parameters_of(model));
   int64_t bytes = 0, written = 0;
   for (const Parameter& parameter : parameters) bytes += parameter.elements() * size_of(format.dtype);
   ProgressBar bar("exporting", bytes);
@@ -72,7 +72,7 @@ void export_model(const ExportRequest& request) {
   side_files.write(draft.path());
   const std::string config = model->config_json(format.dtype, std::nullopt);
   const bool merges_into_nf4 = folder.holds_adapters() && (model->stored_nf4 || nf4_of_base(folder.path()));
-  write_file(draft.path() / kConfigFile, merges_into_nf4 ? marked_as_merged_into_nf4(config) : config);
+  write_file(draft.path() / kConfigFile, saved_config(config, merges_into_nf4));
   for (const auto& entry : fs::directory_iterator(draft.path())) require_free(out, entry.path().filename());
   write_weights(*model, weights, draft.path() / kWeightsFile, format);
   move_files(draft.path(), out);

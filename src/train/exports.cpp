@@ -103,10 +103,10 @@ double Exports::loss_as_stored(const fs::path& model) {
     read_tensors(job_, state, adapter_tensors(state), model / "adapter" / kAdapterFile);
   } else if (state.streams_from_files()) {
     const fs::path file = job_.world.all_gather((model / kWeightsFile).string())[0];
-    state.write(state.weights(), with_new_adapters(job_, tensors_in(file, true)));
+    state.write(state.weights(), with_new_adapters(job_, tensors_in(*job_.model, file, true)));
   } else {
-    state.write_from_first(state.weights(),
-                           with_new_adapters(job_, tensors_in(model / kWeightsFile, job_.world.is_first())));
+    state.write_from_first(
+        state.weights(), with_new_adapters(job_, tensors_in(*job_.model, model / kWeightsFile, job_.world.is_first())));
   }
   return validate();
 }

@@ -57,6 +57,12 @@ void describe_training(const Job& job, const Dataset& data, const RunLength& len
   if (const std::vector<std::string> dropout = job.model->dropout_settings(); !dropout.empty()) {
     log::warn("the model's config asks for dropout ({}), and snug applies none", fmt::join(dropout, ", "));
   }
+  if (const auto limit = job.model->short_context(); limit && job.packed && job.config.data.seq_len > *limit) {
+    log::warn(
+        "{}: above {}, every row gets LongRoPE's long factors, and transformers serves a short row with the short "
+        "ones. Set seq_len to {} unless your rows are longer.",
+        job.config.blame("data.seq_len"), *limit, *limit);
+  }
   if (warmup_steps(job.config.optimizer, length.steps) >= length.steps) {
     log::warn("{}: the run ends before the warm-up does, so the rate never reaches optimizer.lr",
               job.config.blame(job.config.optimizer.warmup_fraction ? "optimizer.warmup_fraction"
@@ -120,6 +126,12 @@ Plan choose_plan(const Job& job, Device& device, RunRecord& record, bool same_pl
 std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& since_start) {
   const Config& config = job.config;
   check_required(config);
+  if (job.model->is_wrapped() && !config.model.reads_weights()) {
+    bad_input(
+        "{}: snug trains only the language model of {}, so the other parts would have no weights. Start from a "
+        "model for text alone.",
+        config.blame("model.init"), job.model->family());
+  }
   RunFolder folder(job);
   const StartingWeights weights = starting_weights(job);
   const Dataset data = load_dataset(config, job.tokenizer.get(), job.model->sizes().vocab, job.threads, Parts::both);
@@ -158,7 +170,10 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   Plan plan = choose_plan(job, *device, record, same_placement);
   folder.keep_what_is_wanted();
   if (job.world.is_first()) {
-    if (const auto shortfall = disk_shortfall(job, plan, final_dtype, length.steps)) does_not_fit("{}", *shortfall);
+    int64_t carried = 0;
+    for (const auto& [name, tensor] : weights.others) carried += tensor.bytes();
+    if (const auto shortfall = disk_shortfall(job, plan, final_dtype, length.steps, carried))
+      does_not_fit("{}", *shortfall);
   }
 
   Engine engine(job, std::move(plan), *device);

@@ -20,7 +20,7 @@ bool write_weights(const Job& job, ModelState& state, const ModelState::Tensors&
   std::vector<Parameter> parameters;
   parameters.reserve(tensors.size());
   for (const ModelState::Tensor& tensor : tensors) parameters.push_back(tensor.about);
-  WeightsWriter writer(file, std::move(parameters), format, copied);
+  WeightsWriter writer(file, as_saved(*job.model, std::move(parameters)), format, copied);
   state.read(tensors, std::bind_front(&WeightsWriter::append, &writer));
   return writer.finish();
 }
@@ -39,10 +39,10 @@ void write_tensors(const Job& job, ModelState state, const ModelState::Tensors& 
   writer.finish();
 }
 
-WeightSource tensors_in(const fs::path& file, bool opens) {
-  return [file, stored = opens ? open_safetensors(file) : StoredTensors{}](const Parameter& tensor, int64_t first,
-                                                                           std::span<float> values) {
-    const auto found = stored.find(tensor.name);
+WeightSource tensors_in(const Model& model, const fs::path& file, bool opens) {
+  return [&model, file, stored = opens ? open_safetensors(file) : StoredTensors{}](
+             const Parameter& tensor, int64_t first, std::span<float> values) {
+    const auto found = stored.find(stored.contains(tensor.name) ? tensor.name : model.saved_name(tensor.name));
     if (found == stored.end() || found->second.shape != tensor.shape) {
       bad_input("{} does not hold this run's {}. Move its folder away.", file.string(), tensor.name);
     }
@@ -51,7 +51,7 @@ WeightSource tensors_in(const fs::path& file, bool opens) {
 }
 
 void read_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file) {
-  state.write_from_first(tensors, tensors_in(file, job.world.is_first()));
+  state.write_from_first(tensors, tensors_in(*job.model, file, job.world.is_first()));
 }
 
 ModelFiles::ModelFiles(const Job& job, StartingWeights start, uint64_t start_fingerprint)
@@ -103,7 +103,7 @@ void ModelFiles::write_adapters(ModelState& state, const fs::path& folder) const
 
 // From the starting model's files: a card holds the frozen weights only in bf16.
 bool ModelFiles::write_merged(const fs::path& adapters, const fs::path& file, WeightFormat format) const {
-  WeightsWriter writer(file, parameters_of(*job_.model), format, start_.others);
+  WeightsWriter writer(file, as_saved(*job_.model, parameters_of(*job_.model)), format, start_.others);
   uint64_t seen = 0;
   const auto read_start = [&](const Parameter& parameter, int64_t first, std::span<float> values) {
     start_.source(parameter, first, values);
@@ -122,7 +122,7 @@ bool ModelFiles::write_merged(const fs::path& adapters, const fs::path& file, We
 void ModelFiles::write_config(const fs::path& folder, DType dtype, bool is_merged_into_nf4) const {
   if (!job_.world.is_first()) return;
   const std::string text = job_.model->config_json(dtype, foreign_end_of_text(job_));
-  write_file(folder / kConfigFile, is_merged_into_nf4 ? marked_as_merged_into_nf4(text) : text);
+  write_file(folder / kConfigFile, saved_config(text, is_merged_into_nf4));
 }
 
 }  // namespace snug

@@ -11,7 +11,7 @@ namespace snug {
 // In fp32, whatever their values, except for the codes of a compact state.
 void write_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file);
 // A rank that is never asked need not open the file.
-WeightSource tensors_in(const fs::path& file, bool opens);
+WeightSource tensors_in(const Model& model, const fs::path& file, bool opens);
 void read_tensors(const Job& job, ModelState state, const ModelState::Tensors& tensors, const fs::path& file);
 
 class ModelFiles {

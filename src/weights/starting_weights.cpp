@@ -76,12 +76,6 @@ StartingWeights weights_in_files(const Model& model, const ModelFolder& folder) 
     chosen->emplace(parameter.name, take_weight(model, folder, parameter, stored));
   }
   std::erase_if(stored, [&](const auto& entry) { return model.is_leftover(entry.first); });
-  if (model.is_wrapped() && model.stored_nf4) {
-    bad_input(
-        "{}: snug could not save this model's other parts, since bitsandbytes has quantised them. Start from the model "
-        "that it was made of, with model.frozen_dtype = \"nf4\".",
-        folder.path().string());
-  }
   if (!stored.empty() && !model.is_wrapped()) {
     log::warn("{} holds tensors that the model does not use: {}{}", folder.path().string(), stored.begin()->first,
               stored.size() > 1 ? fmt::format(" and {} more", stored.size() - 1) : "");

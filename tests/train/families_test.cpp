@@ -1,4 +1,7 @@
 // What config.json and [model] can say of a model, and what is refused. The maths is parity_test.cpp's.
+#include <gmock/gmock.h>
+
+#include <algorithm>
 #include <array>
 
 #include "base/json.hpp"
@@ -44,6 +47,9 @@ TEST(ModelConfig, RefusesByNameWhatChangesTheMaths) {
       {"gemma3_text", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention"},
       {"gemma3_text", R"({"attn_logit_softcapping": 50})", "attn_logit_softcapping"},
       {"gemma3_text", R"({"rope_parameters": {"rope_theta": 10}})", "rope_parameters"},
+      {"gemma3_text",
+       R"({"model_type": "gemma3", "quantization_config": {"load_in_4bit": true, "bnb_4bit_quant_type": "nf4"}})",
+       "model.frozen_dtype"},
       {"phi3", R"({"rope_scaling": {"type": "su", "short_factor": [1]}})", "short_factor"},
       {"smollm3", R"({"no_rope_layers": [1]})", "no_rope_layers"},
       {"granitemoehybrid", R"({"layer_types": ["attention", "mamba"]})", "Mamba"},
@@ -101,6 +107,7 @@ TEST(ModelConfig, PutsTheWindowsWhereTransformersDoes) {
       {R"({"model_type": "gemma3_text", "sliding_window_pattern": 3})", {4096, 4096, 0, 4096}},
       {R"({"model_type": "olmo3"})", {4096, 4096, 4096, 0}},
       {R"({"model_type": "smollm3", "use_sliding_window": true, "sliding_window": 8})", {0, 0, 0, 8}},
+      {R"({"model_type": "smollm3", "sliding_window": 8})", {0, 0, 0, 0}},
   };
   for (const auto& [fields, windows] : cases) EXPECT_EQ(windows_of(fields), windows) << fields;
 }
@@ -110,8 +117,11 @@ TEST(Wrapper, TrainsTheLanguageModelAndCarriesTheRest) {
   const fs::path fixture = fixture_of("gemma3_text");
   const TempFolder wrapped;
   const Json text = Json::parse(content_of(fixture / "model/config.json"));
-  wrapped.write("config.json",
-                Json{{"model_type", "gemma3"}, {"text_config", text}, {"vision_config", {{"x", 1}}}}.dump());
+  wrapped.write("config.json", Json{{"model_type", "gemma3"},
+                                    {"text_config", text},
+                                    {"vision_config", {{"x", 1}}},
+                                    {"auto_map", {{"AutoConfig", "own.Config"}}}}
+                                   .dump());
   wrapped.write("preprocessor_config.json", "{}");
   StoredTensors tensors;
   for (const auto& [name, tensor] : open_safetensors(fixture / "model/model.safetensors"))
@@ -127,15 +137,21 @@ TEST(Wrapper, TrainsTheLanguageModelAndCarriesTheRest) {
     const TempFolder exported;
     ASSERT_TRUE(ended(run_snug({"export", run.path("step-5"), "--out", exported.path()}), 0));
     for (const fs::path& folder : {run.path("final"), exported.path()}) {
-      EXPECT_EQ(bytes_of(open_safetensors(folder / "model.safetensors").at("vision_tower.q_proj.weight")),
-                bytes_of(tower));
-      EXPECT_EQ(Json::parse(content_of(folder / "config.json")).at("vision_config").at("x"), 1);
+      const StoredTensors saved = open_safetensors(folder / "model.safetensors");
+      EXPECT_TRUE(
+          std::ranges::equal(saved, tensors, {}, &StoredTensors::value_type::first, &StoredTensors::value_type::first));
+      EXPECT_EQ(bytes_of(saved.at("vision_tower.q_proj.weight")), bytes_of(tower));
+      const Json config = Json::parse(content_of(folder / "config.json"));
+      EXPECT_EQ(config.at("vision_config").at("x"), 1);
+      EXPECT_FALSE(config.contains("auto_map"));
       EXPECT_EQ(content_of(folder / "preprocessor_config.json"), "{}");
     }
   }
   const Words exact = {"train.device=cpu"};
-  EXPECT_EQ(Training(exact + from, {}, fixture / "run.toml").weights().at("model.language_model.norm.weight"),
+  EXPECT_EQ(Training(exact + from, {}, fixture / "run.toml").weights().at("language_model.model.norm.weight"),
             Training(exact, {}, fixture / "run.toml").weights().at("model.norm.weight"));
+  const Training from_scratch(exact + from + Words{"model.init=random"}, {}, fixture / "run.toml");
+  EXPECT_THAT(from_scratch.outcome.err, testing::HasSubstr("the other parts would have no weights"));
 }
 
 // The fixtures' configs are those of transformers 5.
@@ -149,6 +165,9 @@ TEST(ModelConfig, IsWrittenSoThatTransformers4ReadsItToo) {
   older.erase("rope_parameters");
   EXPECT_EQ(written_config(*model_from_json(older.dump(), "config.json")), llama);
   EXPECT_EQ(written_config(*changed_model("qwen3_moe", "{}")).at("num_experts"), 4);
+  const Json phi = written_config(*changed_model("phi3", "{}"));
+  EXPECT_EQ(phi.at("rope_scaling").size(), 3);
+  EXPECT_EQ(phi.at("original_max_position_embeddings"), 8);
 }
 
 // Llama 3.1's, by transformers' ROPE_INIT_FUNCTIONS["llama3"]: kept, blended and slowed.
@@ -166,6 +185,19 @@ TEST(ModelConfig, GivesTheFrequenciesOfTransformers) {
                                                             {63, 3.06892588e-07f}}) {
     EXPECT_FLOAT_EQ(frequencies.at(pair), frequency) << "pair " << pair;
   }
+}
+
+// By ROPE_INIT_FUNCTIONS["longrope"], for 16 tokens and for 17.
+TEST(ModelConfig, GivesLongRopesLongFactorsOnlyPastTheOriginalContext) {
+  HfConfig config(
+      Json::parse(R"({"rope_theta": 100, "partial_rotary_factor": 0.75, "original_max_position_embeddings": 16,
+      "rope_scaling": {"type": "longrope", "short_factor": [1, 1.5, 2], "long_factor": [2, 3, 5]}})"),
+      "config.json");
+  const Rope rope = read_ropes(config, {.may_be_partial = true, .long_rope_context = 4096}, 8, 64).full;
+  const auto are = [](const std::vector<float>& values) { return testing::Pointwise(testing::FloatEq(), values); };
+  EXPECT_THAT(rope.frequencies_for(16), are({1, 0.14362897f, 0.023207942f}));
+  EXPECT_THAT(rope.frequencies_for(17), are({0.5, 0.0718144849f, 0.00928317662f}));
+  EXPECT_FLOAT_EQ(rope.magnitude, 1.22474487f);
 }
 
 class ModelSection : public testing::Test {

@@ -18,8 +18,8 @@ static void read_smollm3(const HfConfig& config, DecoderSpec& model) {
     layer.qkv_bias = layer.out_bias = config.flag("attention_bias", false);
     layer.mlp_bias = config.flag("mlp_bias", false);
   }
-  if (config.flag("use_sliding_window", false))
-    read_windows(config, model, 0, [&](int64_t layer) { return !model.layers[layer].has_rope; });
+  const bool slides = config.flag("use_sliding_window", false);
+  read_windows(config, model, 0, [&](int64_t layer) { return slides && !model.layers[layer].has_rope; });
 }
 
 Family families::smollm3() {
