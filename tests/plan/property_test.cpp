@@ -37,7 +37,7 @@ DecoderSpec random_llama(Dice& dice, const Workload& workload) {
   const bool head_norms = dice.one_in(2);
   for (LayerSpec& layer : llama.layers) {
     layer.qkv_bias = qkv_bias;
-    layer.head_norms = head_norms;
+    layer.head_norms = head_norms ? HeadNorms::each : HeadNorms::none;
   }
   if (dice.one_in(2)) return llama;
   // The first layer has experts, and so have most of the others.

@@ -27,12 +27,13 @@ std::unique_ptr<Model> gpt2_of(const Workload& workload) {
 
 DecoderSpec llama_of(const ModelSizes& sizes, int64_t kv_heads, int64_t inner) {
   const int64_t head_size = sizes.width / sizes.heads;
-  const LayerSpec layer{kv_heads, head_size, std::vector(head_size / 2, 1.0f), inner};
+  const LayerSpec layer{kv_heads, head_size, inner};
   return {.sizes = sizes,
           .epsilon = 1e-5f,
           .init_spread = 0.02f,
           .tied_head = false,
-          .layers = std::vector(sizes.layers, layer)};
+          .layers = std::vector(sizes.layers, layer),
+          .ropes = {.full = {.frequencies = std::vector(head_size / 2, 1.0f)}}};
 }
 
 Request Workload::request() const {
