@@ -49,8 +49,8 @@ TEST_F(Simulated, ACardThatCannotBeUsedIsAnError) {
 }
 
 TEST_F(Simulated, RefusesHeadsThatTheKernelsCannotTake) {
-  const Training run({"model.width=256", "model.heads=1"}, simulator(), "tests/cli/small_gpt2.toml");
-  EXPECT_TRUE(ended(run.outcome, 2, {"256", "128"}));
+  const Training run({"model.width=264", "model.heads=1", "train.steps=1"}, simulator(), "tests/cli/small_gpt2.toml");
+  EXPECT_TRUE(ended(run.outcome, 2, {"264", "256"}));
 }
 
 TEST_F(Simulated, AModelThatDoesNotFitSaysSoBeforeItAllocates) {

@@ -52,11 +52,11 @@ void expect_refused(const Words& settings, const Words& parts, const fs::path& c
 }
 
 TEST(Train, LearnsRealTextFromScratch) {
-  const Training run(kSmallModel + Words{"train.steps=60", "optimizer.warmup_steps=5"}, {}, kSmallGpt2);
+  const Words text = {"data.train=LICENSE"};  // unlike the docs, it stays as it is
+  const Training run(kSmallModel + text + Words{"train.steps=60", "optimizer.warmup_steps=5"}, {}, kSmallGpt2);
   ASSERT_TRUE(ended(run.outcome, 0, {"step 60/60", "tokens/s", "left"}));
   EXPECT_EQ(run.outcome.out, run.path("final").string() + "\n");
   EXPECT_NEAR(run.metrics().front().loss, std::log(257), 0.1);
-  // The text is the repository's own, so any one batch changes with every edit.
   const auto metrics = run.metrics();
   double last_ten = 0;
   for (size_t step = 50; step < 60; ++step) last_ten += metrics.at(step).loss / 10;
@@ -64,8 +64,8 @@ TEST(Train, LearnsRealTextFromScratch) {
 
   // The model that it wrote carries its tokenizer, and goes on where this run ended.
   const TempFolder folder;
-  const fs::path config = folder.write("again.toml", "[data]\nseq_len = 32\n[train]\nsteps = 1\nbatch_size = 1024\n");
-  const Training again(kCpu + Words{"model.from=" + run.path("final").string(), "data.train=src"}, {}, config);
+  const fs::path config = folder.write("again.toml", "[data]\nseq_len = 32\n[train]\nsteps = 1\nbatch_size = 32\n");
+  const Training again(kCpu + text + Words{"model.from=" + run.path("final").string()}, {}, config);
   ASSERT_TRUE(ended(again.outcome, 0));
   EXPECT_LT(again.metrics().front().loss, 3.6);
   EXPECT_TRUE(fs::exists(again.path("final/tokenizer.json")));
