@@ -12,10 +12,10 @@ void run(Context& context, const op::Add<float>& args) {
     if (args.y == nullptr) {
 #pragma omp simd
       for (int64_t at = share.begin; at < share.end; ++at) args.out[at] = factor * args.x[at];
-    } else {
-#pragma omp simd
-      for (int64_t at = share.begin; at < share.end; ++at) args.out[at] = factor * args.x[at] + args.y[at];
+      return;
     }
+#pragma omp simd
+    for (int64_t at = share.begin; at < share.end; ++at) args.out[at] = factor * args.x[at] + args.y[at];
   });
 }
 

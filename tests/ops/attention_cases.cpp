@@ -139,7 +139,7 @@ TEST_P(CudaAttentionSubsets, MatchTheCpu) {
   const std::vector<double> expected = d_qkv(*open_cpu(1), record_in(DType::f32), Allocations::bare);
   double square = 0;
   for (const double value : expected) square += value * value;
-  const double typical_head = square / static_cast<double>(std::ssize(expected) / row.head_size);
+  const double typical_head = square * static_cast<double>(row.head_size) / static_cast<double>(std::ssize(expected));
 
   Device& card = *cuda_for_tests().device;
   Case::Recorded recorded = record_in(DType::bf16);
