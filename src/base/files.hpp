@@ -22,6 +22,7 @@ class InputFile {
 
   const fs::path& path() const { return path_; }
   int64_t size() const { return size_; }
+  int descriptor() const { return descriptor_; }
 
   // Reads exactly `bytes` bytes.
   void read(int64_t offset, void* destination, int64_t bytes) const;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <numeric>
 #include <tuple>
 
@@ -154,21 +155,35 @@ void StoredTensor::read(int64_t first, std::span<float> values) const {
   const int64_t count = std::ssize(values);
   ensure(first >= 0 && first + count <= elements, "a read stays inside its tensor");
   if (dtype == "F32") return file->read(offset + 4 * first, values.data(), 4 * count);
-  const bool is_half = dtype == "F16";
-  if (!is_half && dtype != "BF16") {
-    bad_input("{}: the tensor {} is {}, and snug reads F32, F16 and BF16. Use a release of the model in one of those.",
-              file->path().string(), name, dtype);
-  }
-  std::vector<uint16_t> piece;
+  std::vector<std::byte> piece;
   for (int64_t done = 0; done < count; done += kPieceElements) {
-    piece.resize(std::min(kPieceElements, count - done));
-    file->read(offset + 2 * (first + done), piece.data(), 2 * std::ssize(piece));
-    if (is_half) {
-      std::transform(piece.begin(), piece.end(), values.begin() + done, from_half);
-    } else {
-      std::transform(piece.begin(), piece.end(), values.begin() + done,
-                     [](uint16_t bits) { return to_float(Bf16{bits}); });
+    const std::span<float> part = values.subspan(done, std::min(kPieceElements, count - done));
+    piece.resize(part.size() * float_bytes());
+    file->read(offset + float_bytes() * (first + done), piece.data(), std::ssize(piece));
+    decode(piece.data(), part);
+  }
+}
+
+int64_t StoredTensor::float_bytes() const {
+  if (dtype == "F32" || dtype == "F16" || dtype == "BF16") return element_bytes(dtype);
+  bad_input("{}: the tensor {} is {}, and snug reads F32, F16 and BF16. Use a release of the model in one of those.",
+            file->path().string(), name, dtype);
+}
+
+void StoredTensor::decode(const std::byte* bytes, std::span<float> values) const {
+  const auto convert = [&](auto to_value) {
+    for (size_t at = 0; at < values.size(); ++at) {
+      uint16_t bits = 0;
+      std::memcpy(&bits, bytes + 2 * at, 2);
+      values[at] = to_value(bits);
     }
+  };
+  if (float_bytes() == 4) {
+    std::memcpy(values.data(), bytes, values.size_bytes());
+  } else if (dtype == "F16") {
+    convert([](uint16_t bits) { return from_half(bits); });
+  } else {
+    convert([](uint16_t bits) { return to_float(Bf16{bits}); });
   }
 }
 

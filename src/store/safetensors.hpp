@@ -25,7 +25,10 @@ struct StoredTensor {
 
   // Reads the elements from `first` on, in row-major order. A type other than F32, F16 and BF16 is bad input.
   void read(int64_t first, std::span<float> values) const;
-  // The same for a tensor of U8, which no weight may be.
+  // For a caller that reads the file itself: an element's size, and the values of such bytes, at any address.
+  int64_t float_bytes() const;
+  void decode(const std::byte* bytes, std::span<float> values) const;
+  // Like read(), for a tensor of U8, which no weight may be.
   void read_bytes(int64_t first, std::span<std::byte> bytes) const;
   int64_t bytes() const;
 };

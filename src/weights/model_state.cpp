@@ -1,7 +1,6 @@
 #include "weights/model_state.hpp"
 
 #include <algorithm>
-#include <exception>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
@@ -12,44 +11,6 @@ namespace snug {
 namespace {
 
 constexpr int64_t kPieceElements = 1 << 20;
-
-// Fills `to` with the parameter's elements from `first` on, in fp32 or bf16. It runs in every step, so a plain tensor
-// is read with no check of its values: they were checked at the start, and the file must not have changed since.
-void read_as(DType dtype, const WeightSource& source, const Parameter& parameter, int64_t first,
-             std::span<std::byte> to) {
-  const StoredWeight* stored = source.stored(parameter);
-  const StoredTensor* plain = stored != nullptr && !stored->nf4 ? &stored->tensor : nullptr;
-  const auto read = [&](int64_t from, std::span<float> values) {
-    plain != nullptr ? plain->read(first + from, values) : source(parameter, first + from, values);
-  };
-  const int64_t count = std::ssize(to) / size_of(dtype);
-  if (plain != nullptr && plain->dtype == stored_name_of(dtype)) {
-    plain->file->read(plain->offset + first * size_of(dtype), to.data(), std::ssize(to));
-  } else if (dtype == DType::f32) {
-    read(0, {reinterpret_cast<float*>(to.data()), static_cast<size_t>(count)});
-  } else {
-    std::vector<float> piece;
-    for (int64_t done = 0; done < count; done += kSourcePiece) {
-      piece.resize(std::min(kSourcePiece, count - done));
-      read(done, piece);
-      std::transform(piece.begin(), piece.end(), reinterpret_cast<Bf16*>(to.data()) + done,
-                     [](float x) { return to_bf16(x); });
-    }
-  }
-}
-
-// A file that has changed is the cause of any failure to read it, and spoils a read that succeeds.
-void read_unchanged(DType dtype, const WeightSource& source, const Parameter& parameter, int64_t first,
-                    std::span<std::byte> to) {
-  std::exception_ptr failure;
-  try {
-    read_as(dtype, source, parameter, first, to);
-  } catch (const Error&) {
-    failure = std::current_exception();
-  }
-  if (const StoredWeight* stored = source.stored(parameter)) stored->tensor.file->require_unchanged();
-  if (failure) std::rethrow_exception(failure);
-}
 
 }  // namespace
 
@@ -179,18 +140,19 @@ std::pair<Range, Span> ModelState::own_part(const Tensor& tensor, int64_t count)
   return {{begin - tensor.offset, end - begin}, tensor.span.slice(begin - own.first, end - begin)};
 }
 
-void ModelState::attach(const Tensor& tensor, const std::shared_ptr<const WeightSource>& source) {
+void ModelState::attach(const Tensor& tensor, const std::shared_ptr<StreamedWeights>& files) {
   const auto [range, span] = own_part(tensor, tensor.about.elements());
   if (!span) return;
-  executor_.attach(span, [source, about = tensor.about, first = range.first, dtype = span.dtype](
-                             std::span<std::byte> to) { read_unchanged(dtype, *source, about, first, to); });
+  const bool is_shared = plan_.rank.count > 1 && tensor.group->bounds.empty();
+  executor_.attach(span, [files, about = tensor.about, first = range.first, dtype = span.dtype,
+                          is_shared](std::span<std::byte> to) { files->read(about, first, dtype, to, is_shared); });
 }
 
 void ModelState::write(const Tensors& tensors, const WeightSource& source) {
-  const auto kept = std::make_shared<const WeightSource>(source);
+  const auto files = std::make_shared<StreamedWeights>(source);
   for (const Tensor& tensor : tensors) {
     if (plan_.buffers[tensor.span.buffer].space == Space::files) {
-      attach(tensor, kept);
+      attach(tensor, files);
     } else if (tensor.about.nf4) {
       const auto [range, span] = own_part(tensor, tensor.about.nf4->bytes());
       if (span) executor_.write(span, &packed_nf4(tensor.about, source)[range.first]);

@@ -5,7 +5,7 @@
 
 #include "graph/optimizer.hpp"
 #include "runtime/executor.hpp"
-#include "weights/weight_source.hpp"
+#include "weights/streamed_weights.hpp"
 
 namespace snug {
 
@@ -71,7 +71,7 @@ class ModelState {
   void store(const Piece& piece);
   // What this rank holds of the tensor's first `count` elements or packed bytes, and where that lies.
   std::pair<Range, Span> own_part(const Tensor& tensor, int64_t count) const;
-  void attach(const Tensor& tensor, const std::shared_ptr<const WeightSource>& source);
+  void attach(const Tensor& tensor, const std::shared_ptr<StreamedWeights>& files);
 
   const Plan& plan_;
   Executor& executor_;
