@@ -12,16 +12,10 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/cached_attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd-inl.hpp"
+#include "kernels/cpu/dot-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace snug::cpu::HWY_NAMESPACE {
-
-HWY_INLINE float dot(const float* a, const float* b, int64_t count) {
-  Vector sum = splat(0);
-  for_each_slot(0, count, [&](Slot slot) HWY_ATTR { sum = hn::MulAdd(load(a, slot), load(b, slot), sum); });
-  return hn::GetLane(hn::SumOfLanes(kFloats, sum));
-}
 
 void attend_to_cache(const AttentionShape& shape, const float* query, const float* keys, const float* values,
                      int64_t seen, float* out) {

@@ -9,4 +9,10 @@ inline int64_t position_of(int64_t token, int64_t length, const int32_t* first_v
   return token % length - (first_visible != nullptr ? first_visible[token] : 0);
 }
 
+// Whether the token's document has more tokens than `limit`.
+inline bool is_in_longer_document(int64_t token, int64_t length, const int32_t* first_visible, int64_t limit) {
+  const int64_t beyond = token - position_of(token, length, first_visible) + limit;
+  return beyond / length == token / length && position_of(beyond, length, first_visible) == limit;
+}
+
 }  // namespace snug::cpu

@@ -24,10 +24,11 @@ namespace snug::cpu::HWY_NAMESPACE {
 // The rotation at `position`. A negative position gives the transpose.
 class Rotation {
  public:
-  Rotation(const RotaryShape& shape, int64_t position) : pairs_(shape.pairs), head_size_(shape.qkv.head_size) {
+  Rotation(const RotaryShape& shape, int64_t position, bool is_long)
+      : pairs_(shape.pairs), head_size_(shape.qkv.head_size) {
     // Highway's sine holds only up to 39,000 radians.
     for (int64_t pair = 0; pair < pairs_; ++pair) {
-      const float angle = static_cast<float>(position) * shape.frequencies[pair];
+      const float angle = static_cast<float>(position) * shape.frequencies[is_long ? pairs_ + pair : pair];
       cosines_[pair] = shape.magnitude * std::cos(angle);
       sines_[pair] = shape.magnitude * std::sin(angle);
     }
@@ -90,7 +91,9 @@ void for_queries_and_keys(const Args& args, Share tokens, int direction, const f
   const int64_t rotated = qkv.heads + qkv.kv_heads;
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
     const int64_t position = position_of(token, qkv.length, args.first_visible);
-    const Rotation rotation(args.shape, direction * position);
+    const int64_t limit = args.shape.short_context;
+    const Rotation rotation(args.shape, direction * position,
+                            limit > 0 && is_in_longer_document(token, qkv.length, args.first_visible, limit));
     int64_t first = token * (rotated + qkv.kv_heads) * qkv.head_size;
     for (int64_t head = 0; head < rotated;) {
       const bool is_query = head < qkv.heads;

@@ -34,6 +34,13 @@ struct Pairs {
   Pack a, b;
 };
 
+struct Position {
+  float steps;
+  bool is_long;  // as its document is
+
+  __device__ Position operator-() const { return {-steps, is_long}; }
+};
+
 // The hardware's sine is good only near zero. This reduces modulo 2 pi, held in two floats, to within 2^-22 radians.
 __device__ float reduce_angle(float angle) {
   constexpr double kTwoPi = 6.283185307179586;
@@ -103,10 +110,14 @@ class OwnPairs {
         first_visible_(first_visible),
         place_(heads_.place(first)),
         exist_(first < heads_.pairs()),
+        short_context_(shape.short_context),
         weight_offset_(shape.weight_offset) {
     const int index = heads_.index_in_head(first);
     const bool rotates = index < shape.pairs;
     frequencies_ = map(Span<N>{}, [&](int i) { return rotates ? shape.frequencies[index + i] : 0; });
+    long_frequencies_ = map(Span<N>{}, [&](int i) {
+      return rotates && short_context_ > 0 ? shape.frequencies[shape.pairs + index + i] : 0;
+    });
     magnitude_ = rotates ? shape.magnitude : 1;
   }
 
@@ -146,16 +157,18 @@ class OwnPairs {
     return exist_ ? with_offset({copy.a[threadIdx.x], copy.b[threadIdx.x]}) : Pairs<Floats<N>>{};
   }
 
-  __device__ float position(int token) const {
-    return holds(token) ? position_of(token, heads_.length(), first_visible_) : 0;
+  __device__ Position position(int token) const {
+    if (!holds(token)) return {};
+    return {static_cast<float>(position_of(token, heads_.length(), first_visible_)),
+            short_context_ > 0 && is_in_longer_document(token, heads_.length(), first_visible_, short_context_)};
   }
 
   template <class Pack>
-  __device__ Pairs<Floats<N>> rotate(const Pairs<Pack>& x, float steps) const {
+  __device__ Pairs<Floats<N>> rotate(const Pairs<Pack>& x, Position at) const {
     Pairs<Floats<N>> rotated;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const float angle = reduce_angle(__fmul_rn(steps, frequencies_[i]));
+      const float angle = reduce_angle(__fmul_rn(at.steps, at.is_long ? long_frequencies_[i] : frequencies_[i]));
       const float sine = __sinf(angle) * magnitude_, cosine = __cosf(angle) * magnitude_;
       rotated.a[i] = x.a[i] * cosine - x.b[i] * sine;
       rotated.b[i] = x.b[i] * cosine + x.a[i] * sine;
@@ -175,8 +188,9 @@ class OwnPairs {
   const int32_t* first_visible_;
   Pairs<int> place_;
   bool exist_;
+  int short_context_;
   float weight_offset_, magnitude_;
-  Floats<N> frequencies_;
+  Floats<N> frequencies_, long_frequencies_;
 };
 
 template <int N>
@@ -244,7 +258,7 @@ __global__ void __launch_bounds__(kThreads<kAllHeads>, kForwardBlocksPerMultipro
 
   heads.for_each_token([&](int token) {
     const Pairs<Bf16s<N>> x = own.read(args.qkv, token);
-    const float position = own.position(token);
+    const Position position = own.position(token);
     Pairs<Floats<N>> y{to_float(x.a), to_float(x.b)};
     if (weight != nullptr) y = normalise(x, rsqrtf(sum_team(square_sum(x)) * per_element + args.shape.epsilon), w);
     own.write(args.out, token, own.rotate(y, position));

@@ -114,6 +114,31 @@ Tensor swiglu(const Scope& scope, const Tensor& x, GateFunction function) {
   return out;
 }
 
+Tensor gated(const Scope& scope, const Tensor& x, const Tensor& gate, OutputGate function) {
+  Recorder& r = scope.recorder();
+  const Tensor out = r.activation(scope.name("gated"), gate.rows, gate.columns);
+  r.record(op::Gate<>{x.elements(), function, x, gate, out});
+
+  r.on_backward([=, &r] {
+    r.record(op::GateBackward<>{x.elements(), function, r.gradient(out), x, gate, r.first_gradient(x),
+                                r.first_gradient(gate)});
+  });
+  return out;
+}
+
+std::pair<Tensor, Tensor> split_off_gates(const Scope& scope, const Tensor& x, int64_t heads, int64_t head_size) {
+  Recorder& r = scope.recorder();
+  const InterleavedShape shape{x.rows, heads, head_size, x.columns - 2 * heads * head_size};
+  const Tensor qkv = r.activation(scope.name("qkv"), x.rows, shape.first_columns());
+  const Tensor gates = r.activation(scope.name("gates"), x.rows, shape.second_columns());
+  r.record(op::Deinterleave<>{shape, x, qkv, gates});
+
+  r.on_backward([=, &r] {
+    r.record(op::Interleave<>{shape, r.gradient(qkv), r.gradient(gates), r.first_gradient(x)});
+  });
+  return {qkv, gates};
+}
+
 Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& heads, const RotaryOptions& options) {
   Recorder& r = scope.recorder();
   RotaryShape shape{.qkv = attention_shape(r, qkv, heads),
@@ -121,10 +146,12 @@ Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& hea
                     .magnitude = options.magnitude,
                     .epsilon = options.norm_epsilon.value_or(0),
                     .weight_offset = options.weight_offset,
-                    .norms_all_heads = options.norms_all_heads};
+                    .norms_all_heads = options.norms_all_heads,
+                    .short_context = static_cast<int32_t>(options.short_context)};
   const int64_t head_size = shape.qkv.head_size;
   ensure(shape.pairs > 0 && shape.pairs <= head_size / 2 && head_size <= kLargestHead, "the pairs lie within a head");
-  std::copy(options.frequencies.begin(), options.frequencies.end(), shape.frequencies);
+  ensure(shape.pairs + std::ssize(options.long_frequencies) <= kLargestHead / 2, "an op has room for its frequencies");
+  std::ranges::copy(options.long_frequencies, std::ranges::copy(options.frequencies, shape.frequencies).out);
   const auto norm_weight = [&](const char* name, int64_t count) {
     const int64_t width = (options.norms_all_heads ? count : 1) * head_size;
     return options.norm_epsilon ? r.parameter({scope.name(name), {width}, constant(1 - options.weight_offset)})

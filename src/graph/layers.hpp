@@ -46,6 +46,12 @@ Tensor gelu(const Scope& scope, const Tensor& x);
 // A row of `x` holds the gate, then the up projection.
 Tensor swiglu(const Scope& scope, const Tensor& x, GateFunction function = GateFunction::silu);
 
+// x * function(gate)
+Tensor gated(const Scope& scope, const Tensor& x, const Tensor& gate, OutputGate function);
+
+// Where each of `heads` queries is followed by its gate: the queries with the rest of the row, and the gates.
+std::pair<Tensor, Tensor> split_off_gates(const Scope& scope, const Tensor& x, int64_t heads, int64_t head_size);
+
 struct AttentionOptions {
   int64_t heads;
   int64_t kv_heads = heads;
@@ -59,6 +65,8 @@ struct RotaryOptions {
   float magnitude = 1;                // these three are as in RotaryShape
   float weight_offset = 0;
   bool norms_all_heads = false;
+  std::vector<float> long_frequencies;  // of the documents that are longer than short_context, if that is above 0
+  int64_t short_context = 0;
 };
 // RoPE: rotates the queries and keys of a packed qkv by their positions.
 Tensor rotary(const Scope& scope, const Tensor& qkv, const AttentionOptions& heads, const RotaryOptions& options);

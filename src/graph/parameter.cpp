@@ -18,8 +18,15 @@ void initial_values(const Parameter& parameter, uint64_t seed, int64_t first, st
   const Init init = parameter.init;
   if (init.spread == 0) return std::fill(values.begin(), values.end(), init.mean);
 
-  // Box-Muller: each 64 random bits give two neighbours.
   const uint64_t key = random_key(seed, parameter.name);
+  if (init.is_log_of_uniform) {
+    for (int64_t at = 0; at < std::ssize(values); ++at)
+      values[at] =
+          std::log(std::lerp(0.01f, init.spread, static_cast<float>(random_bits(key, first + at) >> 40) * 0x1p-24f));
+    return;
+  }
+
+  // Box-Muller: each 64 random bits give two neighbours.
   const int64_t end = first + static_cast<int64_t>(values.size());
 #pragma omp parallel for
   for (int64_t pair = first / 2; pair < (end + 1) / 2; ++pair) {

@@ -14,12 +14,14 @@ namespace snug {
 struct Init {
   float mean = 0;
   float spread = 0;
-  bool is_uniform = false;  // instead, up to `spread` on each side
-  int64_t zero_row = -1;    // the row of a padding id, which starts as zeros
+  bool is_uniform = false;         // instead, up to `spread` on each side
+  int64_t zero_row = -1;           // the row of a padding id, which starts as zeros
+  bool is_log_of_uniform = false;  // instead, the logarithm of a number between 0.01 and `spread`
 };
 
 constexpr Init normal(float spread) { return {.spread = spread}; }
 constexpr Init uniform(float bound) { return {.spread = bound, .is_uniform = true}; }
+constexpr Init log_of_uniform(float bound) { return {.spread = bound, .is_log_of_uniform = true}; }
 constexpr Init constant(float value) { return {.mean = value}; }
 
 // A model's tensor, under the name and in the shape that a Hugging Face file gives it.
@@ -41,7 +43,7 @@ struct Parameter {
   int64_t elements() const;
   // Its name without the last part, as in model.embed_tokens.
   std::string layer() const { return name.substr(0, name.rfind('.')); }
-  bool decays() const { return shape.size() >= 2; }
+  bool decays() const { return shape.size() == 2; }
   bool is_trained() const { return use != Use::frozen; }
 };
 

@@ -20,12 +20,17 @@ Tensor with_positions(const Scope& s, const DecoderSpec& m, const LayerSpec& lay
                       const AttentionOptions& heads) {
   const Recorder& r = s.recorder();
   const Rope& rope = layer.is_windowed ? m.ropes.windowed : m.ropes.full;
+  // A text that is generated has one length, and so has a sequence that is not packed.
+  const int64_t length = r.generates() ? r.settings().cache_length : r.settings().length;
+  const bool has_both = rope.is_long(length) && r.settings().packed;
   return rotary(s, qkv, heads,
-                {.frequencies = rope.frequencies_for(r.generates() ? r.settings().cache_length : r.settings().length),
+                {.frequencies = rope.is_long(length) && !has_both ? rope.long_frequencies : rope.frequencies,
                  .norm_epsilon = layer.head_norms != HeadNorms::none ? std::optional(m.epsilon) : std::nullopt,
                  .magnitude = rope.magnitude,
                  .weight_offset = m.norm_offset,
-                 .norms_all_heads = layer.head_norms == HeadNorms::all});
+                 .norms_all_heads = layer.head_norms == HeadNorms::all,
+                 .long_frequencies = has_both ? rope.long_frequencies : std::vector<float>(),
+                 .short_context = has_both ? rope.short_context : 0});
 }
 
 Tensor self_attention(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, const Tensor& x) {
@@ -33,14 +38,34 @@ Tensor self_attention(const Scope& s, const DecoderSpec& m, const LayerSpec& lay
   const AttentionOptions heads{
       m.sizes.heads,     layer.kv_heads, s.recorder().first_visible(), layer.is_windowed ? m.window : 0,
       m.attention_scale, m.attention_cap};
-  const int64_t queries = m.sizes.heads * layer.head_size;
+  const int64_t queries = (layer.gates_attention ? 2 : 1) * m.sizes.heads * layer.head_size;
   const int64_t keys = layer.kv_heads * layer.head_size;
 
   Tensor h =
       projection(s, x, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, m.qkv_name, {init, layer.qkv_bias});
+  Tensor gates;
+  if (layer.gates_attention) std::tie(h, gates) = split_off_gates(s, h, m.sizes.heads, layer.head_size);
   if (layer.has_rope) h = with_positions(s, m, layer, h, heads);
   h = attention(s, h, heads);
+  if (gates) h = gated(s, h, gates, OutputGate::sigmoid);
   return linear(s / "o_proj", h, m.sizes.width, {init, layer.out_bias});
+}
+
+Tensor gated_delta_net(const Scope& s, const DecoderSpec& m, const Tensor& x) {
+  const DeltaHeads& heads = m.delta_heads;
+  const LinearOptions plain{.init = normal(m.init_spread), .bias = false};
+  const Tensor first_visible = s.recorder().first_visible();
+  const int64_t values = heads.value_heads * heads.value_size;
+
+  const Tensor qkv = linear(s / "in_proj_qkv", x, 2 * heads.key_heads * heads.key_size + values, plain);
+  const Tensor z = linear(s / "in_proj_z", x, values, plain);
+  const Tensor b = linear(s / "in_proj_b", x, heads.value_heads, plain);
+  const Tensor a = linear(s / "in_proj_a", x, heads.value_heads, plain);
+  const Tensor mixed = causal_conv(s / "conv1d", qkv, {m.conv_taps, plain.init, first_visible});
+  Tensor h = delta_rule(s, {mixed, a, b, first_visible}, heads);
+  // Each head is a row to the norm, whose weight has no offset.
+  h = norm(s / "norm", {h, x.rows * heads.value_heads, heads.value_size}, {m.epsilon, NormKind::rms});
+  return linear(s / "out_proj", gated(s, h, z, OutputGate::silu), m.sizes.width, plain);
 }
 
 Tensor gated_mlp(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, const Tensor& x,
@@ -58,7 +83,8 @@ Tensor times(const Scope& s, const Tensor& x, float factor) {
 
 Tensor block_with_norms_before(const Scope& s, const DecoderSpec& m, const LayerSpec& layer, const Tensor& x,
                                std::optional<ExpertLayers>& experts) {
-  const Tensor h = self_attention(s / "self_attn", m, layer, norm(s / "input_layernorm", x, norm_of(m)));
+  Tensor h = norm(s / "input_layernorm", x, norm_of(m));
+  h = layer.is_delta_net ? gated_delta_net(s / "linear_attn", m, h) : self_attention(s / "self_attn", m, layer, h);
   const auto [stream, normed] =
       add_norm(s / "post_attention_layernorm", times(s / "self_attn", h, m.residual_factor), x, norm_of(m));
   const Scope mlp = s / layer.mlp_name;

@@ -1,10 +1,11 @@
-// The decoder that Llama and its relatives share: RMSNorm, attention with RoPE, and a gated MLP or experts.
-// It knows no family. A family says what it needs in a DecoderSpec.
+// The decoder that Llama and its relatives share: RMSNorm, attention with RoPE or Gated DeltaNet, and a gated MLP or
+// experts. It knows no family. A family says what it needs in a DecoderSpec.
 #pragma once
 
 #include <optional>
 #include <vector>
 
+#include "graph/delta_net.hpp"
 #include "graph/experts.hpp"
 #include "models/model.hpp"
 #include "models/rope_settings.hpp"
@@ -24,7 +25,9 @@ struct LayerSpec {
   bool has_rope = true;
   bool qkv_bias = false, out_bias = false, mlp_bias = false;
   HeadNorms head_norms = HeadNorms::none;
-  bool is_sparse = false;  // the layer has experts in place of a dense MLP
+  bool gates_attention = false;  // q_proj also gives a gate for each head's output
+  bool is_delta_net = false;     // the layer has Gated DeltaNet in place of attention
+  bool is_sparse = false;        // the layer has experts in place of a dense MLP
   const char* mlp_name = "mlp";
 };
 
@@ -36,6 +39,8 @@ struct DecoderSpec {
   int64_t padding_id = -1;
   std::vector<LayerSpec> layers;
   std::optional<ExpertOptions> experts;  // the same in all sparse layers, because one balancing loss pools them
+  DeltaHeads delta_heads{};              // these two are of the layers with Gated DeltaNet
+  int64_t conv_taps = 0;
   Ropes ropes;
   int64_t window = 0;  // of the windowed layers
 

@@ -105,11 +105,6 @@ class DecoderModel : public Model {
     return {layer.head_size, experts->inner, model_.tied_head, layer.kv_heads, experts->experts, experts->top_k};
   }
 
-  std::optional<int64_t> short_context() const override {
-    const Rope& rope = model_.ropes.full;
-    return rope.long_frequencies.empty() ? std::nullopt : std::optional(rope.short_context);
-  }
-
   std::vector<std::string> dropout_settings() const override {
     std::vector<std::string> settings;
     for (const char* key : {"attention_dropout", "embd_pdrop", "resid_pdrop"}) {
@@ -139,21 +134,18 @@ class DecoderModel : public Model {
   DecoderSpec model_;
 };
 
-// Its parameters have the names of transformers' modules, which `peft` needs. The published files have older names.
+// Its parameters have the names of transformers' modules, which `peft` needs.
 class WrappedModel final : public DecoderModel {
  public:
-  WrappedModel(const char* model_type, const char* architecture, const DecoderFamily& family, HfConfig outer)
-      : DecoderModel(family, outer.section(kTextConfig)),
-        model_type_(model_type),
-        architecture_(architecture),
-        outer_(std::move(outer)) {
+  WrappedModel(const Wrapper& wrapper, const DecoderFamily& family, HfConfig outer)
+      : DecoderModel(family, outer.section(kTextConfig)), wrapper_(wrapper), outer_(std::move(outer)) {
     model_.body_name = "model.language_model";
     model_.tied_head = outer_.flag("tie_word_embeddings", model_.tied_head);
     if (model_.logit_cap > 0)
       config_.refuse("final_logit_softcapping", "transformers does not apply it here. Set it to null");
   }
 
-  std::string_view family() const override { return model_type_; }
+  std::string_view family() const override { return wrapper_.model_type; }
   bool is_wrapped() const override { return true; }
 
   std::vector<std::string> stored_names(const std::string& parameter) const override {
@@ -164,6 +156,7 @@ class WrappedModel final : public DecoderModel {
   }
 
   std::string saved_name(const std::string& parameter) const override {
+    if (!wrapper_.has_older_names) return parameter;
     const std::string_view body = model_.body_name;
     if (parameter.starts_with(body)) return "language_model.model" + parameter.substr(body.size());
     return parameter == kHead ? "language_model." + parameter : parameter;
@@ -174,14 +167,14 @@ class WrappedModel final : public DecoderModel {
     text.erase("architectures");
     HfConfig whole = outer_;
     whole.set(kTextConfig, std::move(text));
-    return whole.rewritten(architecture_, dtype, end_of_text);
+    return whole.rewritten(wrapper_.architecture, dtype, end_of_text);
   }
 
  private:
   static constexpr const char* kTextConfig = "text_config";
   static constexpr const char* kHead = "lm_head.weight";
 
-  const char *model_type_, *architecture_;
+  Wrapper wrapper_;
   HfConfig outer_;
 };
 
@@ -228,15 +221,15 @@ Family decoder_family(const DecoderFamily& family) {
           family.needs_config_json};
 }
 
-Family wrapped_family(const char* model_type, const char* architecture, const DecoderFamily& inner) {
+Family wrapped_family(const Wrapper& wrapper, const DecoderFamily& inner) {
   const auto make_model = [=](HfConfig config) {
-    return std::make_unique<WrappedModel>(model_type, architecture, inner, std::move(config));
+    return std::make_unique<WrappedModel>(wrapper, inner, std::move(config));
   };
   const auto from_sizes = [=](const Config& config, const ModelSizes&) -> HfConfig {
     bad_input("{}: snug makes no model for images. From sizes, take \"{}\".", config.blame("model.family"),
               inner.model_type);
   };
-  return {model_type, make_model, from_sizes, false, true};
+  return {wrapper.model_type, make_model, from_sizes, false, true};
 }
 
 int64_t read_width(const HfConfig& config, const char* key, int64_t fallback, int64_t most) {
@@ -252,6 +245,21 @@ float read_factor(const HfConfig& config, const char* key, double fallback) {
   return value;
 }
 
+std::vector<bool> read_layer_types(const HfConfig& config, const DecoderSpec& model, const char* type,
+                                   const std::function<bool(int64_t layer)>& by_default) {
+  const Json types = config.list("layer_types");
+  const auto is_known = [&](const Json& one) { return one == "full_attention" || one == type; };
+  if (config.has("layer_types") &&
+      (types.size() != model.layers.size() || !std::all_of(types.begin(), types.end(), is_known))) {
+    config.refuse("layer_types",
+                  fmt::format(R"(each of the {} layers must be "full_attention" or "{}")", model.layers.size(), type));
+  }
+  std::vector<bool> is_of_type(model.layers.size());
+  for (int64_t index = 0; index < model.sizes.layers; ++index)
+    is_of_type[index] = types.empty() ? by_default(index) : types[index] == type;
+  return is_of_type;
+}
+
 void read_window(const HfConfig& config, DecoderSpec& model, int64_t fallback) {
   const int64_t window = config.is_null("sliding_window") ? 0 : config.size("sliding_window", fallback, kLargestSize);
   model.window = window < model.sizes.context ? window : 0;
@@ -261,15 +269,8 @@ void read_window(const HfConfig& config, DecoderSpec& model, int64_t fallback) {
 void read_windows(const HfConfig& config, DecoderSpec& model, int64_t fallback,
                   const std::function<bool(int64_t layer)>& by_default) {
   read_window(config, model, fallback);
-  const Json types = config.list("layer_types");
-  const auto is_known = [](const Json& type) { return type == "full_attention" || type == "sliding_attention"; };
-  if (config.has("layer_types") &&
-      (types.size() != model.layers.size() || !std::all_of(types.begin(), types.end(), is_known))) {
-    config.refuse("layer_types", fmt::format(R"(each of the {} layers must be "full_attention" or "sliding_attention")",
-                                             model.layers.size()));
-  }
-  for (int64_t index = 0; index < model.sizes.layers; ++index)
-    model.layers[index].is_windowed = types.empty() ? by_default(index) : types[index] == "sliding_attention";
+  const std::vector<bool> is_windowed = read_layer_types(config, model, "sliding_attention", by_default);
+  for (size_t index = 0; index < model.layers.size(); ++index) model.layers[index].is_windowed = is_windowed[index];
 }
 
 void read_qwen_windows(const HfConfig& config, DecoderSpec& model) {

@@ -31,17 +31,26 @@ struct DecoderFamily {
   void (*write)(HfConfig& config) = nullptr;
 };
 Family decoder_family(const DecoderFamily& family);
-// The same inside a multimodal model, whose config.json has the family's fields under `text_config`.
-Family wrapped_family(const char* model_type, const char* architecture, const DecoderFamily& inner);
+
+// A multimodal model, whose config.json has its language model's fields under `text_config`.
+struct Wrapper {
+  const char *model_type, *architecture;
+  bool has_older_names = false;  // its files put `language_model.` first, where transformers' modules have it second
+};
+Family wrapped_family(const Wrapper& wrapper, const DecoderFamily& inner);
 
 // A size that must be a multiple of kJoinMultiple.
 int64_t read_width(const HfConfig& config, const char* key, int64_t fallback, int64_t most = kLargestSize);
 // A number above 0. `fallback` is for an absent field, and a null is 0.
 float read_factor(const HfConfig& config, const char* key, double fallback);
 
+// Whether each layer is of `type`, and not "full_attention": by `layer_types`, or without that field `by_default`.
+std::vector<bool> read_layer_types(const HfConfig& config, const DecoderSpec& model, const char* type,
+                                   const std::function<bool(int64_t layer)>& by_default);
+
 // Gives every layer the window in `sliding_window`, or `fallback` if the field is absent. A null or a 0 means none.
 void read_window(const HfConfig& config, DecoderSpec& model, int64_t fallback);
-// The same for the layers that `layer_types` names, or without that field for those that `by_default` does.
+// The same for the layers of the type "sliding_attention".
 void read_windows(const HfConfig& config, DecoderSpec& model, int64_t fallback,
                   const std::function<bool(int64_t layer)>& by_default);
 // For Qwen, where `use_sliding_window` turns a window on, from the layer `max_window_layers` on by default.

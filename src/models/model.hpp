@@ -33,8 +33,6 @@ class Model {
   // Records the forward pass of one micro-batch, stage by stage, and leaves the head's stage open for an objective.
   virtual ModelOutput record(Recorder& recorder) const = 0;
 
-  // LongRoPE takes other frequencies in sequences that are longer than this. Empty without it.
-  virtual std::optional<int64_t> short_context() const { return std::nullopt; }
   // The settings of its config.json that ask for dropout, which snug does not apply.
   virtual std::vector<std::string> dropout_settings() const = 0;
   // The names that files store a parameter under.

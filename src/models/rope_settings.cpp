@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "config/config.hpp"
+#include "ops/attention.hpp"
 
 namespace snug {
 namespace {
@@ -33,7 +34,7 @@ class RopeReader {
         theta_(positive_number(own_, "rope_theta", theta)),
         context_(context) {
     const HfConfig& place = own_.has(kPartial) ? own_ : config;
-    part_ = place.number(kPartial, 1);
+    part_ = place.number(kPartial, rules.part);
     size_ = static_cast<int64_t>(static_cast<double>(head_size) * part_);
     if (part_ != 1 && !rules.may_be_partial) place.refuse(kPartial, "this family turns whole heads");
     if (size_ < 2 || size_ > head_size || size_ % 2 != 0)
@@ -47,15 +48,19 @@ class RopeReader {
   // In the form of transformers 5.
   Json parameters() const {
     Json fields = scaling_.is_null() ? Json{{"rope_type", "default"}} : scaling_;
+    // These place the patches of an image. They change nothing for text, but the exported model needs them.
+    for (const char* key : {"mrope_section", "mrope_interleaved"}) {
+      if (own_.has(key)) fields[key] = own_.fields().at(key);
+    }
     fields["rope_theta"] = theta_;
-    if (part_ != 1) fields[kPartial] = part_;
+    if (part_ != 1 || rules_.part != 1) fields[kPartial] = part_;
     return fields;
   }
 
   void write_older_form(HfConfig& config) const {
     config.set("rope_scaling", scaling_);
     config.set("rope_theta", theta_);
-    if (part_ != 1) config.set(kPartial, part_);
+    if (part_ != 1 || rules_.part != 1) config.set(kPartial, part_);
     // Phi's class in transformers 4 takes exactly three fields.
     if (rules_.long_rope_context == 0 || rope_.long_frequencies.empty()) return;
     if (own_.has("factor") || own_.has("attention_factor")) return;
@@ -153,6 +158,8 @@ class RopeReader {
       for (const Json& one : factors) frequencies.push_back(1 / (one.get<float>() * power(std::ssize(frequencies))));
       return frequencies;
     };
+    if (size_ > kLargestHead / 2)
+      own_.refuse("long_factor", fmt::format("snug has LongRoPE for up to {} elements of a head", kLargestHead / 2));
     rope_.frequencies = slowed_by("short_factor");
     rope_.long_frequencies = slowed_by("long_factor");
     rope_.short_context = original_context();

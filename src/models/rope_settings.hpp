@@ -12,13 +12,11 @@ namespace snug {
 struct Rope {
   std::vector<float> frequencies;  // in radians a position, one for each pair that is rotated
   float magnitude = 1;
-  // LongRoPE takes other frequencies where a sequence is longer than `short_context`.
+  // LongRoPE takes other frequencies where a document is longer than `short_context`.
   std::vector<float> long_frequencies;
   int64_t short_context = 0;
 
-  const std::vector<float>& frequencies_for(int64_t length) const {
-    return long_frequencies.empty() || length <= short_context ? frequencies : long_frequencies;
-  }
+  bool is_long(int64_t length) const { return !long_frequencies.empty() && length > short_context; }
 };
 
 // What a family's classes in transformers make of those fields.
@@ -28,6 +26,7 @@ struct RopeRules {
   double windowed_theta = 0;
   const char* windowed_theta_key = "rope_theta";
   bool may_be_partial = false;
+  double part = 1;  // of a head that is rotated
   // As in Phi-3, whose older files call it "su" or "yarn", and whose original context has this default.
   int64_t long_rope_context = 0;
 };

@@ -37,6 +37,8 @@ struct RotaryShape {
   // and another all its keys, and the weights are as wide as those.
   float epsilon, weight_offset = 0;
   bool norms_all_heads = false;
+  // Above 0, for LongRoPE: a document with more tokens than this takes a second list of frequencies, after the first.
+  int32_t short_context = 0;
   float frequencies[kLargestHead / 2];  // radians a position
 };
 

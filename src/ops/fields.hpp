@@ -21,7 +21,7 @@ constexpr size_t count_fields() {
   }
 }
 
-inline constexpr size_t kMostFields = 12;
+inline constexpr size_t kMostFields = 14;
 
 template <class Struct>
 auto fields_of(Struct& value) {
@@ -44,6 +44,8 @@ auto fields_of(Struct& value) {
   SNUG_FIELDS(10, a, b, c, d, e, f, g, h, i, j)
   SNUG_FIELDS(11, a, b, c, d, e, f, g, h, i, j, k)
   SNUG_FIELDS(12, a, b, c, d, e, f, g, h, i, j, k, l)
+  SNUG_FIELDS(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
+  SNUG_FIELDS(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
 #undef SNUG_FIELDS
 }
 

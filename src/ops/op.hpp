@@ -5,11 +5,13 @@
 #include <variant>
 
 #include "ops/attention.hpp"
+#include "ops/delta_net.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/embedding.hpp"
 #include "ops/experts.hpp"
 #include "ops/fp8.hpp"
 #include "ops/fused_matmul.hpp"
+#include "ops/gate.hpp"
 #include "ops/lora.hpp"
 #include "ops/matmul.hpp"
 #include "ops/muon.hpp"
@@ -24,18 +26,18 @@ namespace snug {
 template <template <class> class... Ops>
 using VariantOf = std::variant<Ops<Planned>...>;
 
-using Op =
-    VariantOf<op::Rotary, op::RotaryBackward, op::Attention, op::AttentionBackward, op::CachedAttention, op::Add,
-              op::Convert, op::Gelu, op::GeluBackward, op::SwiGlu, op::SwiGluBackward, op::Embedding,
-              op::EmbeddingBackward, op::Route, op::RouteBackward, op::GroupedMatmul, op::GroupedMatmulAdd, op::Combine,
-              op::RouterStats, op::BalanceLoss, op::ExpertLoad, op::BlockDiagonal, op::AdapterBackward, op::PutRows,
-              op::FindIds, op::Matmul, op::MatmulGelu, op::MatmulGeluBackward, op::MatmulLowRank, op::MatmulSwiGlu,
-              op::MatmulSwiGluBackward, op::MatmulAdd, op::ColumnSum, op::Norm, op::NormBackward, op::SquareSum,
-              op::LatchFailure, op::AdamW, op::AdafactorSums, op::AdafactorAverages, op::AdafactorApply, op::Ascend,
-              op::AllReduce, op::ReduceScatter, op::AllGather, op::Fill, op::Copy, op::LoadBatch, op::ReadTotals,
-              op::GuardCheck, op::GuardReport, op::VocabStatistics, op::LossSum, op::VocabGradients, op::SliceIds,
-              op::VocabMerge, op::MuonMomentum, op::NewtonSchulz, op::MuonApply, op::Maximum, op::Quantize,
-              op::Fp8Matmul, op::Fp8MatmulAdd, op::Dequantize, op::CompactAdamW, op::RoundGradient>;
+using Op = VariantOf<
+    op::Rotary, op::RotaryBackward, op::Attention, op::AttentionBackward, op::CachedAttention, op::Add, op::Convert,
+    op::Gelu, op::GeluBackward, op::SwiGlu, op::SwiGluBackward, op::Embedding, op::EmbeddingBackward, op::Route,
+    op::RouteBackward, op::GroupedMatmul, op::GroupedMatmulAdd, op::Combine, op::RouterStats, op::BalanceLoss,
+    op::ExpertLoad, op::BlockDiagonal, op::AdapterBackward, op::PutRows, op::FindIds, op::Matmul, op::MatmulGelu,
+    op::MatmulGeluBackward, op::MatmulLowRank, op::MatmulSwiGlu, op::MatmulSwiGluBackward, op::MatmulAdd, op::ColumnSum,
+    op::Norm, op::NormBackward, op::SquareSum, op::LatchFailure, op::AdamW, op::AdafactorSums, op::AdafactorAverages,
+    op::AdafactorApply, op::Ascend, op::AllReduce, op::ReduceScatter, op::AllGather, op::Fill, op::Copy, op::LoadBatch,
+    op::ReadTotals, op::GuardCheck, op::GuardReport, op::VocabStatistics, op::LossSum, op::VocabGradients, op::SliceIds,
+    op::VocabMerge, op::MuonMomentum, op::NewtonSchulz, op::MuonApply, op::Maximum, op::Quantize, op::Fp8Matmul,
+    op::Fp8MatmulAdd, op::Dequantize, op::CompactAdamW, op::RoundGradient, op::Gate, op::GateBackward, op::Deinterleave,
+    op::Interleave, op::CausalConv, op::CausalConvBackward, op::DeltaRule, op::DeltaRuleBackward>;
 
 // The operands of an op that are in use, in the order of their declaration.
 template <class SpanType>
@@ -49,7 +51,7 @@ class OperandList {
     Access access;
     bool (*takes)(DType given, DType compute);
   };
-  static constexpr size_t kCapacity = 12;
+  static constexpr size_t kCapacity = 14;
 
   void add(const Entry& entry) { entries_[size_++] = entry; }
   const Entry* begin() const { return entries_.data(); }

@@ -236,8 +236,9 @@ class Adafactor final : public Optimizer {
 
  private:
   static AdafactorShape shape_of(const ParameterGroup::Member& member) {
-    ensure(member.shape.size() <= 2, "Adafactor takes vectors and matrices");
-    return {.rows = member.shape.size() == 2 ? member.shape[0] : 0, .columns = member.shape.back()};
+    if (member.shape.size() == 2) return {.rows = member.shape[0], .columns = member.shape[1]};
+    // A depthwise convolution has one row for each channel's factors, so it is like a vector.
+    return {.rows = 0, .columns = Parameter{.shape = member.shape}.elements()};
   }
 
   static int64_t padded_statistics(const AdafactorShape& shape) {

@@ -57,12 +57,6 @@ void describe_training(const Job& job, const Dataset& data, const RunLength& len
   if (const std::vector<std::string> dropout = job.model->dropout_settings(); !dropout.empty()) {
     log::warn("the model's config asks for dropout ({}), and snug applies none", fmt::join(dropout, ", "));
   }
-  if (const auto limit = job.model->short_context(); limit && job.packed && job.config.data.seq_len > *limit) {
-    log::warn(
-        "{}: above {}, every row gets LongRoPE's long factors, and transformers serves a short row with the short "
-        "ones. Set seq_len to {} unless your rows are longer.",
-        job.config.blame("data.seq_len"), *limit, *limit);
-  }
   if (warmup_steps(job.config.optimizer, length.steps) >= length.steps) {
     log::warn("{}: the run ends before the warm-up does, so the rate never reaches optimizer.lr",
               job.config.blame(job.config.optimizer.warmup_fraction ? "optimizer.warmup_fraction"

@@ -48,6 +48,10 @@ void refine_slots(const Op& op, std::vector<Slot>& slots) {
   if (const auto* o = std::get_if<op::EmbeddingBackward<>>(&op)) of_embedding(*o);
   if (const auto* o = std::get_if<op::VocabStatistics<>>(&op)) of_vocab(*o);
   if (const auto* o = std::get_if<op::VocabGradients<>>(&op)) of_vocab(*o);
+  // With a slow decay, a fault in the state that passes between chunks shows in many tokens.
+  const auto of_delta_rule = [&](const auto& o) { slots[o.a_log.buffer].mean = -4; };
+  if (const auto* o = std::get_if<op::DeltaRule<>>(&op)) of_delta_rule(*o);
+  if (const auto* o = std::get_if<op::DeltaRuleBackward<>>(&op)) of_delta_rule(*o);
   if (const auto* o = std::get_if<op::SliceIds<>>(&op)) slots[o->ids.buffer].bound = 2 * (int64_t{o->first} + o->count);
   if (const auto* o = std::get_if<op::Dequantize<>>(&op)) {
     slots[o->packed.buffer].content = Content::nf4;
@@ -59,7 +63,7 @@ double starting_value(const Slot& slot, uint64_t bits, int64_t index) {
   const float unit = static_cast<float>(bits >> 40) * 0x1p-24f;
   switch (slot.content) {
     case Content::noise:
-      return to_float(to_bf16((unit - 0.5f) * std::sqrt(12.0f) * slot.spread));
+      return to_float(to_bf16(slot.mean + (unit - 0.5f) * std::sqrt(12.0f) * slot.spread));
     case Content::positive:
       return to_float(to_bf16(4 + 4 * unit));
     case Content::targets:

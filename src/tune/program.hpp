@@ -13,11 +13,11 @@ namespace snug {
 struct Slot {
   enum class Content : uint8_t { noise, positive, tokens, targets, first_visible, scalars, totals, codes, nf4 };
   Content content;
-  DType dtype;              // on a card
-  DType cpu_dtype;          // fp32 in place of bf16, unless the op takes bf16 on the CPU too
-  bool is_compared = true;  // whether both devices store the same numbers in it
-  float spread = 1;         // of noise
-  float target_share = 1;   // of the rows of targets or logits; see VocabShape
+  DType dtype;                 // on a card
+  DType cpu_dtype;             // fp32 in place of bf16, unless the op takes bf16 on the CPU too
+  bool is_compared = true;     // whether both devices store the same numbers in it
+  float mean = 0, spread = 1;  // of noise
+  float target_share = 1;      // of the rows of targets or logits; see VocabShape
   int64_t elements;
   int64_t bound = 0;   // of ids; a sequence's length; or where the noise ends and zeros begin, if not 0
   Nf4Layout layout{};  // of each matrix

@@ -33,6 +33,13 @@ void reduce_attention(AttentionShape& shape, Spans&... spans) {
 }
 
 template <class... Spans>
+void reduce_delta(DeltaShape& shape, Spans&... spans) {
+  const int64_t group = shape.group();
+  resize(shape.key_heads, std::min<int64_t>(shape.key_heads, 2), spans...);
+  shape.value_heads = group * shape.key_heads;
+}
+
+template <class... Spans>
 void reduce_vocab(VocabShape& shape, Spans&... spans) {
   shape.vocab = reduced_size(shape.vocab, 2 * kVocabMultiple);
   resize(shape.padded_vocab, round_up(shape.vocab, kVocabMultiple), spans...);
@@ -50,6 +57,10 @@ void shrink_one(Other&) {}
 void shrink_one(op::Attention<>& o) { reduce_attention(o.shape, o.qkv, o.out, o.log_sum_exp); }
 void shrink_one(op::AttentionBackward<>& o) {
   reduce_attention(o.shape, o.qkv, o.out, o.log_sum_exp, o.d_out, o.d_qkv);
+}
+void shrink_one(op::DeltaRule<>& o) { reduce_delta(o.shape, o.qkv, o.a, o.b, o.a_log, o.dt_bias, o.out); }
+void shrink_one(op::DeltaRuleBackward<>& o) {
+  reduce_delta(o.shape, o.qkv, o.a, o.b, o.a_log, o.dt_bias, o.d_out, o.d_qkv, o.d_a, o.d_b, o.d_a_log, o.d_dt_bias);
 }
 void shrink_one(op::Embedding<>& o) { reduce_table(o.shape, o.token_table); }
 void shrink_one(op::EmbeddingBackward<>& o) { reduce_table(o.shape, o.d_token_table); }

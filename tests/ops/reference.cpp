@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "graph/fp8.hpp"
+#include "tests/ops/delta_reference.hpp"
 #include "tests/ops/fp8_reference.hpp"
 #include "tests/ops/routing_reference.hpp"
 
@@ -176,18 +177,46 @@ class Reference {
     std::copy_n(at(o.qkv), qkv.sequences * qkv.length * stride, at(o.out));
     for (int64_t row = 0; row < qkv.sequences * qkv.length; ++row) {
       const int64_t position = row % qkv.length - first_visible(o.first_visible, row);
+      int64_t end = row + 1;
+      while (o.shape.short_context > 0 &&
+             end % qkv.length > first_visible(o.first_visible, end % (qkv.sequences * qkv.length)))
+        ++end;
+      const bool is_long = o.shape.short_context > 0 && position + end - row > o.shape.short_context;
       double* x = at(o.out) + row * stride;
       normalise(x, qkv.heads, at(o.query_weight));
       normalise(x + qkv.heads * size, qkv.kv_heads, at(o.key_weight));
       for (int64_t head = 0; head < qkv.heads + qkv.kv_heads; ++head, x += size) {
         for (int64_t i = 0; i < pairs; ++i) {
-          const float angle = static_cast<float>(position) * o.shape.frequencies[i];
+          const float angle = static_cast<float>(position) * o.shape.frequencies[is_long ? pairs + i : i];
           const std::complex<double> turned =
               std::complex(x[i], x[i + pairs]) * std::polar<double>(o.shape.magnitude, angle);
           x[i] = turned.real();
           x[i + pairs] = turned.imag();
         }
       }
+    }
+  }
+
+  void operator()(const op::CausalConv<>& o) {
+    reference_of(o, [this](const Span& span) { return at(span); });
+  }
+  void operator()(const op::DeltaRule<>& o) {
+    reference_of(o, [this](const Span& span) { return at(span); });
+  }
+
+  void operator()(const op::Gate<>& o) {
+    const double *x = at(o.x), *gate = at(o.gate);
+    double* out = at(o.out);
+    for (int64_t i = 0; i < o.count; ++i)
+      out[i] = x[i] * (o.function == OutputGate::silu ? gate[i] : 1) / (1 + std::exp(-gate[i]));
+  }
+
+  void operator()(const op::Deinterleave<>& o) {
+    const int64_t paired = 2 * o.shape.pairs * o.shape.head_size, columns = paired + o.shape.rest;
+    double *first = at(o.first), *second = at(o.second);
+    for (int64_t i = 0; i < o.shape.rows * columns; ++i) {
+      const bool is_second = i % columns < paired && i % columns / o.shape.head_size % 2 == 1;
+      *(is_second ? second++ : first++) = at(o.whole)[i];
     }
   }
 

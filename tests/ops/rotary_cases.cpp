@@ -13,6 +13,7 @@ struct RotaryRow {
   int64_t turned = qkv.head_size;  // of a head's elements
   float magnitude = 1, weight_offset = 0;
   bool all_heads = false;
+  int64_t short_context = 0;
 };
 
 std::vector<float> frequencies_for(int64_t head_size) {
@@ -31,6 +32,9 @@ OpCase rotary_case(const std::string& name, const RotaryRow& row) {
   return {"rotary_" + name, {.sequences = row.qkv.sequences, .length = row.qkv.length}, [=](Case& t) {
             const Tensor first = row.documents.empty() ? Tensor{} : t.first_visible(row.documents);
             RotaryOptions options{frequencies_for(row.turned), {}, row.magnitude, row.weight_offset, row.all_heads};
+            for (size_t i = 0; row.short_context > 0 && i < options.frequencies.size(); ++i)
+              options.long_frequencies.push_back(options.frequencies[i] / 3);
+            options.short_context = row.short_context;
             if (row.norms) options.norm_epsilon = 0.25f;
             t.output(rotary(t.scope(), qkv_input(t, row.qkv), {row.qkv.heads, row.qkv.kv_heads, first}, options));
           }};
@@ -94,6 +98,9 @@ std::vector<OpCase> rotary_cases() {
       all_heads_case("4_of_6_several_rounds", {{2, 67, 4, 2, 6}, true, {20, 1, 9}, 4, 1.19f, 1}),
       all_heads_case("8320_wide", {{1, 2, 65, 5, 128}}),
       frozen(all_heads_case("head_6", {{1, 9, 2, 2, 6}})),
+      rotary_case("long_documents", {.qkv = {3, 37, 2, 1, 96}, .documents = {8, 9, 1, 10}, .short_context = 8}),
+      rotary_case("norms_long_documents",
+                  {.qkv = {2, 26, 1, 1, 6}, .norms = true, .documents = {9, 8}, .short_context = 8}),
       late_rotary_case(131'000),
       late_rotary_case(10'000'000),
   };

@@ -195,8 +195,10 @@ TEST(ModelConfig, GivesLongRopesLongFactorsOnlyPastTheOriginalContext) {
       "config.json");
   const Rope rope = read_ropes(config, {.may_be_partial = true, .long_rope_context = 4096}, 8, 64).full;
   const auto are = [](const std::vector<float>& values) { return testing::Pointwise(testing::FloatEq(), values); };
-  EXPECT_THAT(rope.frequencies_for(16), are({1, 0.14362897f, 0.023207942f}));
-  EXPECT_THAT(rope.frequencies_for(17), are({0.5, 0.0718144849f, 0.00928317662f}));
+  EXPECT_THAT(rope.frequencies, are({1, 0.14362897f, 0.023207942f}));
+  EXPECT_THAT(rope.long_frequencies, are({0.5, 0.0718144849f, 0.00928317662f}));
+  EXPECT_FALSE(rope.is_long(16));
+  EXPECT_TRUE(rope.is_long(17));
   EXPECT_FLOAT_EQ(rope.magnitude, 1.22474487f);
 }
 

@@ -33,6 +33,10 @@ static DecoderFamily language_model() {
 Family families::gemma3_text() { return decoder_family(language_model()); }
 
 // From 4B on, it is published with a vision tower.
-Family families::gemma3() { return wrapped_family("gemma3", "Gemma3ForConditionalGeneration", language_model()); }
+Family families::gemma3() {
+  return wrapped_family(
+      {.model_type = "gemma3", .architecture = "Gemma3ForConditionalGeneration", .has_older_names = true},
+      language_model());
+}
 
 }  // namespace snug
