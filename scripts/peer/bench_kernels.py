@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Sets snug's kernels beside their peers: attention beside cuDNN and PyTorch, the norms and the kernels of NF4 and
-the compact state beside a plain copy, the vocab loss beside torch.compile, and the fused matmuls beside cuBLASLt.
+the compact state beside a plain copy, the vocab loss beside torch.compile, the fused matmuls beside cuBLASLt, and the
+delta rule beside the one that `transformers` runs, which is that of flash-linear-attention where it is installed.
 
 tests/benchmarks/kernel_times.cpp times snug and cuDNN. PyTorch then gets the same shapes, in bf16 on a card.
 """
@@ -16,6 +17,7 @@ from typing import Any
 
 import torch
 from torch.nn import functional
+from transformers.models.qwen3_5 import modeling_qwen3_5
 
 from job import positive
 
@@ -76,6 +78,21 @@ class Torch:
         out = forward()
         return self.seconds(forward), self.seconds(lambda: torch.autograd.grad(out, inputs, d_out, retain_graph=True))
 
+    def delta_rule(self, shape: list[int]) -> float:
+        """Forward and backward together."""
+        *tokens, key_heads, value_heads, size = shape
+        inputs = [self.noise(*tokens, heads, size) for heads in (key_heads, key_heads, value_heads)]
+        inputs += [self.noise(*tokens, value_heads) for _ in range(2)]
+
+        def both() -> object:
+            q, k, v, a, b = inputs
+            q, k = (x.repeat_interleave(value_heads // key_heads, dim=2) for x in (q, k))
+            gates = {"g": -functional.softplus(a.float()), "beta": b.sigmoid()}
+            out, _ = modeling_qwen3_5.torch_chunk_gated_delta_rule(q, k, v, **gates, use_qk_l2norm_in_kernel=True)
+            return torch.autograd.grad(out, inputs, v)
+
+        return self.seconds(both)
+
     def vocab(self, line: Line) -> tuple[float, int | None]:
         """Seconds, and the bytes beyond its inputs and gradients."""
         inputs = [self.noise(line["rows"], line["width"]), self.noise(line["vocab"], line["width"], spread=0.02)]
@@ -129,6 +146,21 @@ def report_other_attention(lines: list[Line]) -> list[str]:
         rate, milliseconds = over(line["flops"] / 1e12, line["seconds"]), over(line["seconds"], 1e-3)
         print(f"{title:88}{shown(rate, '.3g'):>14}{shown(milliseconds, '.3f'):>14}")
     return []
+
+
+def report_delta_net(lines: list[Line], peer: Torch, copy_rate: float | None) -> list[str]:
+    print(f"\n{'Gated DeltaNet: sequences, tokens, key and value heads, size':64}{'ms':>14}{'of a copy':>14}")
+    ratios = []
+    for shape, group in itertools.groupby(lines, lambda line: line["shape"]):
+        seconds = {}
+        for line in group:
+            seconds[line["part"]] = line["seconds"]
+            cells = shown(over(line["seconds"], 1e-3), ".3f"), over(over(line["bytes"], line["seconds"]), copy_rate)
+            print(f"{f'{shape}: ' + line['part']:64}{cells[0]:>14}{shown(cells[1], '.0%'):>14}")
+        theirs, there, back = peer.delta_rule(shape), seconds.get("delta_rule"), seconds.get("delta_rule_backward")
+        print(f"{f'{shape}: both ways in transformers':64}{1e3 * theirs:14.3f}")
+        ratios.append(over(theirs, there + back if there and back else None))
+    return [f"the delta rule against transformers: {spread(ratios, '.2f')}"]
 
 
 def report_norms(lines: list[Line], copy_rate: float | None) -> list[str]:
@@ -234,6 +266,7 @@ def main() -> None:
         ("masked_vocab",): report_masked_vocab,
         ("attention",): lambda own: report_attention(own, peer),
         ("other_attention",): report_other_attention,
+        ("delta_net",): lambda own: report_delta_net(own, peer, copy_rate),
         ("matmul", "adapter"): report_fused_matmuls,
     }
     for prefixes, report in reports.items():

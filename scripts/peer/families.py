@@ -2,7 +2,7 @@
 """Runs chat_parity.py on a tiny model of each family: packed chat rows, in full and with LoRA, and the export.
 
 The models are those of tests/fixtures, with the vocab and the chat template of the hub model that --model names.
-`gemma3` is `gemma3_text` in its multimodal wrapper.
+`gemma3` and `qwen3_5` are their language models in the multimodal wrappers.
 """
 
 import argparse
@@ -17,14 +17,21 @@ import chat_parity
 
 FIXTURES = Path(__file__).resolve().parents[2] / "tests" / "fixtures"
 FAMILIES = ["llama", "qwen2", "qwen3", "mistral", "gemma2", "gemma3_text", "gemma3", "phi3", "smollm3", "olmo2"]
-FAMILIES += ["olmo3", "granite", "granitemoehybrid"]
+FAMILIES += ["olmo3", "granite", "granitemoehybrid", "qwen3_5_text", "qwen3_5"]
+WRAPPERS = ("gemma3", "qwen3_5")
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 
 
 def wrapped(text: torch.nn.Module) -> torch.nn.Module:
-    vision = VISION | {"image_size": 16, "patch_size": 8}
-    config = transformers.Gemma3Config(text_config=text.config, vision_config=vision, mm_tokens_per_image=4)
-    model = transformers.Gemma3ForConditionalGeneration(config)
+    config: transformers.PreTrainedConfig
+    if text.config.model_type == "gemma3_text":
+        vision = VISION | {"image_size": 16, "patch_size": 8}
+        config = transformers.Gemma3Config(text_config=text.config, vision_config=vision, mm_tokens_per_image=4)
+    else:
+        vision = VISION | {"out_hidden_size": text.config.hidden_size, "num_position_embeddings": 4, "patch_size": 2}
+        config = transformers.Qwen3_5Config(text_config=text.config.to_dict(), vision_config=vision)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.lm_head.load_state_dict(text.lm_head.state_dict())
     model.model.language_model.load_state_dict(text.model.state_dict())
     return model
 
@@ -32,10 +39,10 @@ def wrapped(text: torch.nn.Module) -> torch.nn.Module:
 def write_model(family: str, options: argparse.Namespace, folder: Path) -> None:
     torch.manual_seed(1)
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
-    fixture = FIXTURES / ("gemma3_text" if family == "gemma3" else family) / "model"
+    fixture = FIXTURES / (f"{family}_text" if family in WRAPPERS else family) / "model"
     model = transformers.AutoModelForCausalLM.from_pretrained(fixture, max_position_embeddings=options.seq_len)
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    (wrapped(model) if family == "gemma3" else model).save_pretrained(folder)
+    (wrapped(model) if family in WRAPPERS else model).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 

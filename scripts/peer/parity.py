@@ -171,7 +171,7 @@ def check_gradients(checks: Checks, model: torch.nn.Module, rows: torch.Tensor, 
 
 def load_exported(checks: Checks, folder: Path, dtype: torch.dtype | str = "auto") -> torch.nn.Module:
     """By default in the type that it is stored in."""
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    model, report = reference.auto_class(folder).from_pretrained(folder, dtype=dtype, output_loading_info=True)
     faults = [f"{kind} {fault}" for kind, found in report.items() for fault in found]
     checks.at_most(", ".join([f"{folder.name}/, missing or unexpected keys", *faults]), len(faults), 0)
     return model

@@ -78,12 +78,18 @@ def random_model(sizes: Sizes, family: str = "gpt2") -> torch.nn.Module:
     return transformers.AutoModelForCausalLM.from_config(config)
 
 
+def auto_class(name: Path | str) -> type[transformers.AutoModelForCausalLM | transformers.AutoModelForImageTextToText]:
+    """The one that loads all of a folder: of Qwen3.5, AutoModelForCausalLM takes only the language model."""
+    is_wrapped = hasattr(transformers.AutoConfig.from_pretrained(name), "text_config")
+    return transformers.AutoModelForImageTextToText if is_wrapped else transformers.AutoModelForCausalLM
+
+
 def load_model(name: Path | str) -> torch.nn.Module:
     config = transformers.AutoConfig.from_pretrained(name)
     config.update(NO_DROPOUT if config.model_type == "gpt2" else {"attention_dropout": 0.0})
     # The default attention leaves out a soft cap.
     attention = "eager" if getattr(config, "attn_logit_softcapping", None) else None
-    model = transformers.AutoModelForCausalLM.from_pretrained(
+    model = auto_class(name).from_pretrained(
         name, config=config, dtype=torch.float32, experts_implementation="eager", attn_implementation=attention
     )
     if hasattr(config, "text_config"):  # snug trains only a wrapper's language model

@@ -7,8 +7,8 @@ from job import Optimizer
 
 def make_optimizer(parameters: list[torch.Tensor], settings: Optimizer, fused: bool = False) -> torch.optim.Optimizer:
     groups = [
-        {"params": [p for p in parameters if p.dim() >= 2], "weight_decay": settings.weight_decay},
-        {"params": [p for p in parameters if p.dim() < 2], "weight_decay": 0.0},
+        {"params": [p for p in parameters if p.dim() == 2], "weight_decay": settings.weight_decay},
+        {"params": [p for p in parameters if p.dim() != 2], "weight_decay": 0.0},
     ]
     if settings.name == "adafactor":
         return torch.optim.Adafactor(groups, lr=settings.lr)

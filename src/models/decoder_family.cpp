@@ -11,6 +11,7 @@ namespace snug {
 namespace {
 
 constexpr std::string_view kBodyPrefix = "model.";
+constexpr const char* kWrappedBody = "model.language_model";
 constexpr int64_t kMostLayersOrHeads = 4096;
 
 LayerSpec read_layer(const DecoderFamily& family, const HfConfig& config, const ModelSizes& sizes) {
@@ -115,7 +116,11 @@ class DecoderModel : public Model {
 
   std::vector<std::string> stored_names(const std::string& parameter) const override {
     std::vector<std::string> names = {parameter};
-    if (parameter.starts_with(kBodyPrefix)) names.push_back(parameter.substr(kBodyPrefix.size()));
+    if (parameter.starts_with(kBodyPrefix)) {
+      // transformers keeps the second kind of name when it saves a language model that it took from a wrapper.
+      const std::string in_body = parameter.substr(kBodyPrefix.size());
+      names.insert(names.end(), {in_body, fmt::format("{}.{}", kWrappedBody, in_body)});
+    }
     if (model_.tied_head && parameter == "model.embed_tokens.weight") names.emplace_back("lm_head.weight");
     return names;
   }
@@ -139,8 +144,8 @@ class WrappedModel final : public DecoderModel {
  public:
   WrappedModel(const Wrapper& wrapper, const DecoderFamily& family, HfConfig outer)
       : DecoderModel(family, outer.section(kTextConfig)), wrapper_(wrapper), outer_(std::move(outer)) {
-    model_.body_name = "model.language_model";
-    model_.tied_head = outer_.flag("tie_word_embeddings", model_.tied_head);
+    model_.body_name = kWrappedBody;
+    model_.tied_head = outer_.flag(kTiedHead, model_.tied_head);
     if (model_.logit_cap > 0)
       config_.refuse("final_logit_softcapping", "transformers does not apply it here. Set it to null");
   }
@@ -166,12 +171,16 @@ class WrappedModel final : public DecoderModel {
     Json text = Json::parse(DecoderModel::config_json(dtype, end_of_text));
     text.erase("architectures");
     HfConfig whole = outer_;
+    // transformers reads the outer one for the whole model, and the inner one for the language model alone.
+    text[kTiedHead] = model_.tied_head;
+    whole.set(kTiedHead, model_.tied_head);
     whole.set(kTextConfig, std::move(text));
     return whole.rewritten(wrapper_.architecture, dtype, end_of_text);
   }
 
  private:
   static constexpr const char* kTextConfig = "text_config";
+  static constexpr const char* kTiedHead = "tie_word_embeddings";
   static constexpr const char* kHead = "lm_head.weight";
 
   Wrapper wrapper_;

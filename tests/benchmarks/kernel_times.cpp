@@ -1,5 +1,5 @@
-// kernel_times cpu|cuda [tiny]: times each variant of attention, the norms, the vocab loss, the fused matmuls and the
-// kernels of NF4 and the compact state on their own, and prints a line of JSON for each.
+// kernel_times cpu|cuda [tiny]: times each variant of attention, the norms, the vocab loss, the fused matmuls, Gated
+// DeltaNet and the kernels of NF4 and the compact state on their own, and prints a line of JSON for each.
 // scripts/peer/bench_kernels.py sets them beside their peers.
 #include <fmt/format.h>
 
@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "graph/delta_net.hpp"
 #include "kernels/cuda/cudnn_layout.hpp"
 #include "objectives/next_token.hpp"
 #include "tests/benchmarks/loaded_layer.hpp"
@@ -36,10 +37,12 @@ struct Sizes {
   int64_t width, vocab;
   std::vector<GatedMlp> mlps;
   int64_t matrix;  // the elements of a weight that is expanded from NF4, or updated
+  std::vector<DeltaShape> delta_nets;
 };
 
 // Attention as the FlashAttention papers time it; the norms of the four models in docs/performance.md; GPT-2's head;
-// the MLPs of Qwen2.5 0.5B and, with LoRA, of Llama 3 8B; and one matrix of the latter.
+// the MLPs of Qwen2.5 0.5B and, with LoRA, of Llama 3 8B; one matrix of the latter; and DeltaNet in Qwen3.5 0.8B and
+// 9B.
 const Sizes kFullSizes{
     .attention_tokens = 16384,
     .attention_width = 2048,
@@ -52,7 +55,8 @@ const Sizes kFullSizes{
     .width = 768,
     .vocab = 50257,
     .mlps = {{16384, 896, 4864, 0}, {8192, 4096, 14336, 16}},
-    .matrix = int64_t{4096} * 14336};
+    .matrix = int64_t{4096} * 14336,
+    .delta_nets = {{8, 2048, 16, 16, 128, 128}, {1, 16384, 16, 32, 128, 128}}};
 const Sizes kTinySizes{128,
                        128,
                        {128},
@@ -62,7 +66,8 @@ const Sizes kTinySizes{128,
                        64,
                        257,
                        {{64, 128, 128, 8}},
-                       4096};
+                       4096,
+                       {{1, 72, 1, 2, 16, 16}}};
 
 void print_line(const Json& line) {
   fmt::print("{}\n", line.dump());
@@ -114,6 +119,25 @@ class KernelTimes {
                {"shape", describe_shape(op)},
                {"flops", matmul_flops(op)}});
       }
+    }
+  }
+
+  void time_delta_net(const DeltaShape& shape) {
+    LoadedLayer layer(device_, {dtype(), shape.sequences, shape.length}, [&](Recorder& r) {
+      const Scope scope(r, "layer");
+      const auto input = [&](int64_t columns) { return r.activation("input", r.tokens().rows, columns); };
+      const Tensor x = input(shape.qkv_columns()), a = input(shape.value_heads), b = input(shape.value_heads);
+      const Tensor z = input(shape.value_heads * shape.value_size);
+      const Tensor out = delta_rule(scope, {causal_conv(scope, x, {kMostConvTaps}), a, b},
+                                    {shape.key_heads, shape.value_heads, shape.key_size, shape.value_size});
+      return std::vector{x, a, b, z, r.first_gradient(gated(scope, out, z, OutputGate::silu))};
+    });
+    for (const Op& op : layer.ops()) {
+      print(layer, {op},
+            {{"op", "delta_net"},
+             {"part", name_of(op)},
+             {"shape", {shape.sequences, shape.length, shape.key_heads, shape.value_heads, shape.key_size}},
+             {"bytes", moved_bytes(op)}});
     }
   }
 
@@ -259,6 +283,7 @@ void run(const std::vector<std::string>& words) {
     for (const int64_t length : sizes.lengths) times.time_attention(length, head_size);
   }
   for (const OtherAttention& kind : sizes.other_attentions) times.time_other_attention(kind);
+  for (const DeltaShape& shape : sizes.delta_nets) times.time_delta_net(shape);
   for (const GatedMlp& mlp : sizes.mlps) times.time_fused_matmuls(mlp);
 }
 

@@ -177,6 +177,45 @@ void run_rotary_backward(Bench& b, const Sizes& sizes) {
                                           b.scratch(op::RotaryBackward<>{shape})});
 }
 
+// rows, heads, head size, the columns after them
+void run_gates(Bench& b, const Sizes& sizes) {
+  const InterleavedShape shape{sizes.at(0), sizes.at(1), sizes.at(2), sizes.at(3)};
+  const int64_t count = shape.rows * shape.second_columns(), others = shape.rows * shape.first_columns();
+  Bf16 *whole = b.values(count + others), *first = b.output<Bf16>(others), *gate = b.output<Bf16>(count);
+  Bf16 *out = b.output<Bf16>(count), *d_gate = b.output<Bf16>(count);
+  run(b.context, op::Deinterleave<Bf16>{shape, whole, first, gate});
+  run(b.context, op::Gate<Bf16>{count, OutputGate::sigmoid, first, gate, out});
+  run(b.context, op::GateBackward<Bf16>{count, OutputGate::sigmoid, out, first, gate, b.output<Bf16>(count), d_gate});
+  run(b.context, op::Interleave<Bf16>{shape, first, d_gate, whole});
+}
+
+// tokens, channels
+void run_causal_conv(Bench& b, const Sizes& sizes) {
+  const ConvShape shape{1, sizes.at(0), sizes.at(1), kMostConvTaps};
+  const int64_t count = shape.length * shape.channels, weights = shape.channels * shape.taps;
+  const Bf16 *x = b.values(count), *weight = b.values(weights);
+  Bf16* out = b.output<Bf16>(count);
+  run(b.context, op::CausalConv<Bf16>{shape, x, weight, nullptr, out});
+  run(b.context, op::CausalConvBackward<Bf16>{shape, out, x, weight, nullptr, b.output<Bf16>(count), b.floats(weights),
+                                              b.scratch(op::CausalConvBackward<>{shape})});
+}
+
+// tokens, key heads, value heads, 1 for the backward op
+void run_delta_rule(Bench& b, const Sizes& sizes) {
+  const DeltaShape shape{1, sizes.at(0), sizes.at(1), sizes.at(2), kLargestDeltaHead, kLargestDeltaHead};
+  const int64_t heads = shape.value_heads, gates = shape.length * heads, count = shape.length * shape.qkv_columns();
+  const Bf16 *qkv = b.values(count), *gate = b.values(gates), *weight = b.values(heads);
+  Bf16* out = b.values(gates * shape.value_size);
+  if (sizes.at(3) == 0) {
+    return run(b.context, op::DeltaRule<Bf16>{shape, qkv, gate, gate, weight, weight, nullptr, out, nullptr,
+                                              b.scratch(op::DeltaRule<>{shape})});
+  }
+  run(b.context,
+      op::DeltaRuleBackward<Bf16>{shape, qkv, gate, gate, weight, weight, nullptr, out, b.output<Bf16>(count),
+                                  b.output<Bf16>(gates), b.output<Bf16>(gates), b.floats(heads), b.floats(heads),
+                                  b.scratch(op::DeltaRuleBackward<>{shape})});
+}
+
 // rows, columns
 void run_column_sum(Bench& b, const Sizes& sizes) {
   const MatrixShape shape{sizes.at(0), sizes.at(1)};
@@ -405,6 +444,9 @@ void run_named(const std::vector<std::string>& words) {
       {"quantize", run_quantize},
       {"rotary", run_rotary},
       {"rotary_backward", run_rotary_backward},
+      {"gates", run_gates},
+      {"causal_conv", run_causal_conv},
+      {"delta_rule", run_delta_rule},
       {"column_sum", run_column_sum},
       {"embedding", run_embedding},
       {"attention", run_attention},

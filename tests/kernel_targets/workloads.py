@@ -63,6 +63,42 @@ def swiglu(columns: int, *, scales: bool, gelu: bool = False) -> Workload:
     return Workload("swiglu", (rows, columns, int(scales), int(gelu)), ops)
 
 
+def gates(heads: int, head_size: int, rest: int) -> Workload:
+    rows = 256
+    tensor, whole = (rows * columns * BF16 for columns in (heads * head_size, 2 * heads * head_size + rest))
+    shape = f"{rows} x {heads} x {head_size}"
+    ops = (
+        Op(f"deinterleave {shape}", ("deinterleave_kernel",), 2 * whole),
+        Op(f"interleave {shape}", ("interleave_kernel",), 2 * whole),
+        Op(f"gate {shape}", ("gate_kernel",), 3 * tensor),
+        Op(f"gate backward {shape}", ("gate_backward_kernel",), 5 * tensor),
+    )
+    return Workload("gates", (rows, heads, head_size, rest), ops)
+
+
+def causal_conv(channels: int) -> Workload:
+    tokens = 4096
+    tensor, backward = tokens * channels * BF16, ("causal_conv_backward_kernel", "add_partial_sums_kernel")
+    ops = (
+        Op(f"causal conv {tokens} x {channels}", ("causal_conv_kernel",), 2 * tensor),
+        Op(f"causal conv backward {tokens} x {channels}", backward, 3 * tensor),
+    )
+    return Workload("causal_conv", (tokens, channels), ops)
+
+
+def delta_rule(group: int) -> list[Workload]:
+    """The matmuls of its chunks, with only half of each triangle. As in attention, backward counts its recompute."""
+    chunk, size, tokens = 64, 128, 1024
+    whole, triangle = 2 * tokens * size * size, tokens * (chunk + 1) * size
+    shape = f"{tokens} tokens, {group} value heads a key head"
+    kernels = ("delta_gradients", "delta_prepare", "delta_scan_states", "delta_scan_backward", "add_partial_sums_kernel")
+    forward_flops = 2 * triangle + group * (3 * whole + 2 * triangle)
+    backward_flops = 2 * triangle + group * (8 * whole + 9 * triangle)
+    forward = Op(f"delta rule {shape}", ("delta_scan", "delta_prepare"), needed_flops=forward_flops)
+    backward = Op(f"delta rule backward {shape}", kernels, needed_flops=backward_flops)
+    return [Workload("delta_rule", (tokens, 1, group, index), (op,)) for index, op in enumerate((forward, backward))]
+
+
 def quantize(columns: int) -> Workload:
     rows = 1024
     ops = (
@@ -282,6 +318,10 @@ WORKLOADS = (
     swiglu(14336, scales=False),  # Llama 3 8B
     swiglu(768, scales=True),  # an expert of Qwen3 30B
     swiglu(6912, scales=False, gelu=True),  # Gemma 3 1B
+    gates(16, 256, 2048),  # Qwen3.5 9B
+    causal_conv(8192),  # the same
+    *delta_rule(1),  # Qwen3.5 0.8B
+    *delta_rule(3),  # Qwen3.5 27B
     quantize(896),  # Qwen2.5 0.5B
     embedding(),
     add(),

@@ -79,9 +79,9 @@ void expect_pytorch_in_fp32(const Training& run, const Fixture& fixture = {});
 void expect_pytorch_in_bf16(const Training& run, const Fixture& fixture = {});
 
 // The families beside GPT-2. Each has a folder of that name, which tests/fixtures/make_llamas.py makes.
-inline const std::string kLlamaFamilies[] = {"llama",   "qwen2",           "qwen3", "qwen3_moe", "mixtral", "mistral",
-                                             "gemma2",  "gemma3_text",     "phi3",  "smollm3",   "olmo2",   "olmo3",
-                                             "granite", "granitemoehybrid"};
+inline const std::string kLlamaFamilies[] = {
+    "llama", "qwen2",   "qwen3", "qwen3_moe", "mixtral", "mistral",          "gemma2",      "gemma3_text",
+    "phi3",  "smollm3", "olmo2", "olmo3",     "granite", "granitemoehybrid", "qwen3_5_text"};
 inline std::filesystem::path fixture_of(const std::string& family) { return kFixture.parent_path() / family; }
 
 // What the tests of memory settings and of ranks train.
@@ -106,6 +106,7 @@ inline const Subject kOtherSubjects[] = {
     {"gpt2", "sam", {"optimizer.sam_rho=0.05"}},
     {"mixtral", "partial_sam", {"optimizer.sam_rho=0.05", "optimizer.sam_fraction=0.4"}},
     {"llama", "lora_partial_sam", {"model.lora_rank=4", "optimizer.sam_rho=0.05", "optimizer.sam_fraction=0.2"}},
+    {"qwen3_5_text"},
 };
 
 // Adds to a table of settings one of `rows` for each other subject, in turn; or all of them for each.

@@ -13,35 +13,47 @@
 namespace snug::test {
 namespace {
 
+// The CPU, where one op does not know where documents start.
+template <class Blind>
+class WithoutDocuments final : public ForwardingDevice {
+ public:
+  using ForwardingDevice::ForwardingDevice;
+
+  void run(Stream stream, const Op& op, const Addresses& at) override {
+    Op changed = op;
+    if (auto* blind = std::get_if<Blind>(&changed)) blind->first_visible = {};
+    ForwardingDevice::run(stream, changed, at);
+  }
+};
+
 // The CPU, with a fault in its attention.
 class FaultyAttention final : public ForwardingDevice {
  public:
-  using Before = std::function<void(op::Attention<>&)>;
   using After = std::function<void(float* out, int64_t rows, int64_t width)>;
-  FaultyAttention(Device& cpu, Before before, After after)
-      : ForwardingDevice(cpu), before_(std::move(before)), after_(std::move(after)) {}
+  FaultyAttention(Device& cpu, After after) : ForwardingDevice(cpu), after_(std::move(after)) {}
 
   void run(Stream stream, const Op& op, const Addresses& at) override {
-    if (!std::holds_alternative<op::Attention<>>(op)) return ForwardingDevice::run(stream, op, at);
-    auto attention = std::get<op::Attention<>>(op);
-    if (before_) before_(attention);
-    ForwardingDevice::run(stream, attention, at);
-    const AttentionShape& shape = attention.shape;
-    if (after_) after_(at(attention.out), shape.sequences * shape.length, shape.heads * shape.head_size);
+    ForwardingDevice::run(stream, op, at);
+    const auto* attention = std::get_if<op::Attention<>>(&op);
+    if (attention == nullptr || !after_) return;
+    const AttentionShape& shape = attention->shape;
+    after_(at(attention->out), shape.sequences * shape.length, shape.heads * shape.head_size);
   }
 
  private:
-  Before before_;
   After after_;
 };
 
-LeakReport check_faulty(FaultyAttention::After after, FaultyAttention::Before before = nullptr) {
+template <class Faulty, class... Faults>
+LeakReport check_on(const std::string& family, Faults... faults) {
   const World world;
-  Job job(config_with(kFixture / "run.toml", {"data.seq_len=80", "train.micro_batch=2"}), world);
+  Job job(config_with(fixture_of(family) / "run.toml", {"data.seq_len=80", "train.micro_batch=2"}), world);
   const std::unique_ptr<Device> cpu = open_cpu(job.threads);
-  FaultyAttention device(*cpu, std::move(before), std::move(after));
+  Faulty device(*cpu, std::move(faults)...);
   return check_for_leaks(job, device);
 }
+
+LeakReport check_faulty(FaultyAttention::After after) { return check_on<FaultyAttention>("gpt2", std::move(after)); }
 
 // One row takes in a little of the next.
 FaultyAttention::After peek_from(int64_t row) {
@@ -58,10 +70,13 @@ TEST(LeakCheck, FindsOnePositionThatSeesTheNext) {
 }
 
 TEST(LeakCheck, FindsDocumentsThatSeeEachOther) {
-  const std::optional<Leak> leak = check_faulty(nullptr, [](op::Attention<>& op) { op.first_visible = {}; }).leak;
-  ASSERT_TRUE(leak);
-  EXPECT_EQ(leak->position, 5);
-  EXPECT_EQ(leak->change, "the document at positions 0 to 4 of sequence 0");
+  for (const LeakReport& report : {check_on<WithoutDocuments<op::Attention<>>>("gpt2"),
+                                   check_on<WithoutDocuments<op::DeltaRule<>>>("qwen3_5_text"),
+                                   check_on<WithoutDocuments<op::CausalConv<>>>("qwen3_5_text")}) {
+    ASSERT_TRUE(report.leak);
+    EXPECT_EQ(report.leak->position, 5);
+    EXPECT_EQ(report.leak->change, "the document at positions 0 to 4 of sequence 0");
+  }
 }
 
 TEST(LeakCheck, FailsWhereItCouldSeeNoLeak) {
@@ -95,6 +110,11 @@ TEST(Doctor, FindsNoLeakInAnyFamily) {
 TEST(Doctor, OnCudaFindsNoLeakThroughRouting) {
   SNUG_NEEDS_CUDA();
   expect_no_leak("mixtral", {"train.device=cuda", "data.seq_len=33"});
+}
+
+TEST(Doctor, OnCudaFindsNoLeakThroughDeltaNet) {
+  SNUG_NEEDS_CUDA();
+  expect_no_leak("qwen3_5_text", {"train.device=cuda", "data.seq_len=70"});
 }
 
 TEST(Doctor, OnCudaListsTheCard) {

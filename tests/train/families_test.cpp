@@ -41,6 +41,12 @@ TEST(ModelConfig, RefusesByNameWhatChangesTheMaths) {
       {"llama", R"({"model_type": "bert"})", "qwen3_moe"},
       {"qwen3", R"({"use_sliding_window": true, "layer_types": ["full_attention", "linear_attention"]})",
        "layer_types"},
+      {"qwen3_5_text", R"({"layer_types": ["full_attention", "sliding_attention"]})", "linear_attention"},
+      {"qwen3_5_text", R"({"linear_key_head_dim": 256})", "linear_key_head_dim"},
+      {"qwen3_5_text", R"({"linear_value_head_dim": 20})", "linear_value_head_dim"},
+      {"qwen3_5_text", R"({"linear_num_key_heads": 3})", "linear_num_key_heads"},
+      {"qwen3_5_text", R"({"linear_conv_kernel_dim": 5})", "linear_conv_kernel_dim"},
+      {"qwen3_5_text", R"({"attn_output_gate": false})", "attn_output_gate"},
       {"gemma2", R"({"layer_types": ["full_attention"]})", "each of the 2 layers"},
       {"gemma2", R"({"hidden_activation": "gelu"})", "hidden_activation"},
       {"gemma2", R"({"final_logit_softcapping": 0})", "final_logit_softcapping"},
@@ -152,6 +158,26 @@ TEST(Wrapper, TrainsTheLanguageModelAndCarriesTheRest) {
             Training(exact, {}, fixture / "run.toml").weights().at("model.norm.weight"));
   const Training from_scratch(exact + from + Words{"model.init=random"}, {}, fixture / "run.toml");
   EXPECT_THAT(from_scratch.outcome.err, testing::HasSubstr("the other parts would have no weights"));
+}
+
+// transformers saves such names with the whole model, and also with a language model that it took from there.
+TEST(Wrapper, OfQwenKeepsItsNamesAndWhatPlacesAnImage) {
+  const fs::path fixture = fixture_of("qwen3_5_text");
+  const TempFolder folder;
+  StoredTensors tensors;
+  for (const auto& [name, tensor] : open_safetensors(fixture / "model/model.safetensors"))
+    tensors[name.starts_with("model.") ? "model.language_model" + name.substr(5) : name] = tensor;
+  SafetensorsWriter(folder / "model.safetensors", {}, tensors).finish();
+  Json text = Json::parse(content_of(fixture / "model/config.json"));
+  text["rope_parameters"]["mrope_section"] = {2, 1, 1};
+  const auto train = [&](const Json& config) {
+    folder.write("config.json", config.dump());
+    return Training({"train.device=cpu", "model.from=" + folder.path().string()}, {}, fixture / "run.toml");
+  };
+  const Training alone = train(text), whole = train({{"model_type", "qwen3_5"}, {"text_config", text}});
+  EXPECT_EQ(whole.weights().at("model.language_model.norm.weight"), alone.weights().at("model.norm.weight"));
+  EXPECT_EQ(Json::parse(content_of(whole.path("final/config.json"))).at("text_config").at("rope_parameters"),
+            text.at("rope_parameters"));
 }
 
 // The fixtures' configs are those of transformers 5.

@@ -72,6 +72,7 @@ const Variant kVariants[] = {
     {"qwen2", {}, {fixture_of("qwen2")}},
     {"qwen3", {"train.micro_batch=2"}, {fixture_of("qwen3")}},
     {"qwen3_moe", {"train.micro_batch=2"}, {fixture_of("qwen3_moe")}},
+    {"qwen3_5_text", {"train.micro_batch=2"}, {fixture_of("qwen3_5_text")}},
     {"mixtral", {}, {fixture_of("mixtral")}},
     {"mistral", {}, {fixture_of("mistral")}},
     {"gemma2", {}, {fixture_of("gemma2")}},
