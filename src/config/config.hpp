@@ -169,7 +169,7 @@ struct OptimizerConfig : Section {
                                        "AdamW's decay rates of the first and second moments.");
   double eps = option("eps", kind::Real{1e-30}, 1e-8, "What AdamW adds to the root of the second moment.");
   double weight_decay =
-      option("weight_decay", kind::Real{0}, 0.1, "Decoupled decay, on tensors of two or more dimensions.");
+      option("weight_decay", kind::Real{0}, 0.1, "Decoupled decay, on matrices alone.");
   double clip = option("clip", kind::Real{0}, 1.0, "The largest global gradient norm. 0 turns clipping off.");
   ScheduleName schedule = option("schedule",
                                  kind::Choice<ScheduleName>{{"constant", ScheduleName::constant},
