@@ -35,7 +35,9 @@ void reduce_attention(AttentionShape& shape, Spans&... spans) {
 template <class... Spans>
 void reduce_delta(DeltaShape& shape, Spans&... spans) {
   const int64_t group = shape.group();
-  resize(shape.key_heads, std::min<int64_t>(shape.key_heads, 2), spans...);
+  // A_log's gradient has one sum for each value head. Of only a few, all might cancel to nearly nothing.
+  constexpr int64_t kValueHeads = 8;
+  resize(shape.key_heads, std::min(shape.key_heads, ceil_div(kValueHeads, group) + 1), spans...);
   shape.value_heads = group * shape.key_heads;
 }
 
