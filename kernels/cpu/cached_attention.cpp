@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/positions.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "ops/attention.hpp"
 
@@ -62,10 +63,16 @@ namespace snug::cpu {
 HWY_EXPORT(attend_to_cache);
 
 template <>
+int64_t scratch_bytes(const Machine&, const op::CachedAttention<>&) {
+  return 0;
+}
+
+template <>
 void run(Context& context, const op::CachedAttention<float>& args) {
   const AttentionShape& shape = args.shape;
   const int64_t size = shape.head_size;
-  const int64_t past = -args.first_visible[0];
+  const int64_t past = -args.first_visible[0], tokens = tokens_before_padding(args.first_visible, shape.length);
+  std::fill(args.out + tokens * shape.heads * size, args.out + shape.length * shape.heads * size, 0.0f);
   // Both lambdas number the heads as a row of qkv does: queries, keys, values.
   const auto given = [&](int64_t token, int64_t head) {
     return args.qkv + (token * (shape.heads + 2 * shape.kv_heads) + head) * size;
@@ -73,16 +80,16 @@ void run(Context& context, const op::CachedAttention<float>& args) {
   const auto cached = [&](int64_t head) { return args.cache + (head - shape.heads) * args.capacity * size; };
 
   for (int64_t head = shape.heads; head < shape.heads + 2 * shape.kv_heads; ++head) {
-    for (int64_t token = 0; token < shape.length; ++token) {
+    for (int64_t token = 0; token < tokens; ++token) {
       std::copy_n(given(token, head), size, cached(head) + (past + token) * size);
     }
   }
 
-  const int64_t floats_per_query = 2 * (past + shape.length) * size;
-  for_each_share(split_rows(context.machine.threads, shape.heads * shape.length, floats_per_query), [&](Share queries) {
+  const int64_t floats_per_query = 2 * (past + tokens) * size;
+  for_each_share(split_rows(context.machine.threads, shape.heads * tokens, floats_per_query), [&](Share queries) {
     for (int64_t query = queries.begin; query < queries.end; ++query) {
-      const int64_t head = query / shape.length;
-      const int64_t token = query % shape.length;
+      const int64_t head = query / tokens;
+      const int64_t token = query % tokens;
       const int64_t key_head = shape.heads + head / (shape.heads / shape.kv_heads);
       HWY_DYNAMIC_DISPATCH(attend_to_cache)
       (shape, given(token, head), cached(key_head), cached(key_head + shape.kv_heads), past + token + 1,

@@ -75,7 +75,7 @@ void convolve_channels(const op::CausalConv<float>& args, Share channels) {
       });
     }
     for (int64_t row = 0; args.history != nullptr && row < kMostConvTaps - 1; ++row) {
-      const int64_t token = tokens - (kMostConvTaps - 1) + row;
+      const int64_t token = tokens_before_padding(args.first_visible, tokens) - (kMostConvTaps - 1) + row;
       float* kept = args.history + strip.start(row);
       token >= args.first_visible[0] ? std::copy_n(strip.x(token), strip.count(), kept)
                                      : std::fill_n(kept, strip.count(), 0.0f);

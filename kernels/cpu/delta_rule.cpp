@@ -87,13 +87,15 @@ void delta_head(const op::DeltaRule<float>& args, int64_t sequence, int64_t inde
   const DeltaShape& shape = args.shape;
   const int64_t size = shape.key_size;
   const DeltaHead head(args, sequence, index, scratch.tokens);
+  const int64_t padding =
+      args.state != nullptr ? tokens_before_padding(args.first_visible, shape.length) : shape.length;
   for (int64_t first = 0; first < shape.value_size; first += DeltaScratch::kColumns) {
     const Share columns = columns_from(shape, first);
     alignas(64) float own[DeltaScratch::kColumns * kLargestDeltaHead];
     float updates[DeltaScratch::kColumns];
     float* state = args.state != nullptr ? args.state + (index * shape.value_size + first) * size : own;
     for (int64_t t = 0; t < shape.length; ++t) {
-      head.advance(t, columns, state, state, updates);
+      if (t < padding) head.advance(t, columns, state, state, updates);
       const float scale = shape.query_scale() * scratch.tokens[t].query_norm, *q = args.qkv + head.query_at(t);
       for (int64_t c = 0; c < columns.size(); ++c)
         args.out[head.out_at(t) + first + c] = scale * dot(q, state + c * size, size);

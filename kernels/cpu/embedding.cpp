@@ -16,9 +16,15 @@ void run(Context& context, const op::Embedding<float>& args) {
   for_each_share(split_rows(context.machine.threads, args.shape.sequences * length, width), [&](Share tokens) {
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
       const int64_t position = position_of(token, length, args.first_visible);
-      add(args.token_table + args.tokens[token] * width,
-          args.position_table != nullptr ? args.position_table + position * width : nullptr, args.out + token * width,
-          width);
+      float* out = args.out + token * width;
+      const float* row = out;
+      if (args.token_table.dtype == DType::bf16) {
+        const Bf16* stored = args.token_table.as<Bf16>() + args.tokens[token] * width;
+        std::transform(stored, stored + width, out, to_float);
+      } else {
+        row = args.token_table.as<float>() + args.tokens[token] * width;
+      }
+      add(row, args.position_table != nullptr ? args.position_table + position * width : nullptr, out, width);
     }
   });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace snug::cpu {
@@ -13,6 +14,12 @@ inline int64_t position_of(int64_t token, int64_t length, const int32_t* first_v
 inline bool is_in_longer_document(int64_t token, int64_t length, const int32_t* first_visible, int64_t limit) {
   const int64_t beyond = token - position_of(token, length, first_visible) + limit;
   return beyond / length == token / length && position_of(beyond, length, first_visible) == limit;
+}
+
+// In generation: how many of a sequence's tokens come before its padding.
+inline int64_t tokens_before_padding(const int32_t* first_visible, int64_t length) {
+  return std::partition_point(first_visible, first_visible + length, [](int32_t first) { return first <= 0; }) -
+         first_visible;
 }
 
 }  // namespace snug::cpu

@@ -124,6 +124,7 @@ __global__ void __launch_bounds__(kThreads) causal_conv_kernel(op::CausalConv<Bf
   Values weights[kMostConvTaps];
   BlockWeights(args.shape).read(args.weight, weights);
   const bool has_history = args.history != nullptr && run.tokens > 0;
+  const int last_kept = has_history ? tokens_before_padding(args.first_visible, run.tokens) - 1 : -1;
   Window window;
 #pragma unroll
   for (int d = 0; d < kPast; ++d) {
@@ -134,13 +135,13 @@ __global__ void __launch_bounds__(kThreads) causal_conv_kernel(op::CausalConv<Bf
   };
   for_each_token(max(run.begin - kPast, 0), run.end, fetch, [&](int t, const Token& token) {
     window.push(token.x, token.position);
+#pragma unroll
+    for (int d = 0; d < kPast; ++d) {
+      if (t == last_kept) store(args.history, run.at(kPast - 1 - d), window.x[d]);
+    }
     if (t >= run.begin)
       store(args.out, run.at(t), map(Own{}, [&](int i) { return swiglu(window.sum(weights, i), 1); }));
   });
-#pragma unroll
-  for (int d = 0; d < kPast; ++d) {
-    if (has_history) store(args.history, run.at(kPast - 1 - d), window.x[d]);
-  }
 }
 
 __global__ void __launch_bounds__(kThreads)

@@ -98,6 +98,7 @@ class DeltaChunks {
   float query_scale;
   const Bf16 *qkv, *a, *b, *a_log, *dt_bias;
   const int32_t* first_visible;
+  bool may_be_padded = false;
 
  private:
   __device__ Window matrix(int64_t offset, ChunkPlace at, int rows, int columns) const {

@@ -4,6 +4,7 @@
 // the diagonal, and keeps the products for all value heads of the group. The inverse is a forward substitution in fp32,
 // in which a thread holds one column in its registers. Bound by those 2,016 multiply-adds a thread.
 #include "kernels/cuda/delta_chunks.cuh"
+#include "kernels/cuda/positions.cuh"
 #include "kernels/cuda/ptx/triangular.cuh"
 #include "kernels/cuda/swiglu.cuh"
 
@@ -34,10 +35,12 @@ __device__ void leave_norms(Accumulator<16, 16>& square, float scale, float* nor
   });
 }
 
-// Thread t takes token t. A token past the sequence's end continues the last document, and changes nothing.
+// Thread t takes token t. Padding, and a token past the sequence's end, continues the last document, and changes
+// nothing.
 __device__ void compute_factors(const DeltaChunks& chunks, ChunkPlace at, PrepareShared& shared) {
   ChunkFactors& factors = shared.factors;
-  const int token = threadIdx.x, tokens = chunks.tokens(at);
+  const int length = chunks.may_be_padded ? tokens_before_padding(chunks.first_visible, chunks.length) : chunks.length;
+  const int token = threadIdx.x, tokens = length - at.chunk * kChunk;
   if (token < kChunk) {
     const int64_t row = chunks.first_row(at) + min(token, tokens - 1);
     factors.first[token] = (chunks.first_visible != nullptr ? chunks.first_visible[row] : 0) - at.chunk * kChunk;

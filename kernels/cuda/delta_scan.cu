@@ -239,7 +239,8 @@ void scan_state_gradients(Context& context, const DeltaChunks& chunks, const op:
 
 template <>
 void run(Context& context, const op::DeltaRule<Bf16>& args) {
-  const DeltaChunks chunks(args);
+  DeltaChunks chunks(args);
+  chunks.may_be_padded = args.state != nullptr;
   prepare_chunks(context, chunks);
   launch_tiles<OutputShared>(context, "scanning the delta rule", delta_scan, blocks_of(chunks, args.shape.sequences),
                              kThreads, chunks, args.out, args.state);

@@ -23,17 +23,21 @@ namespace {
 
 constexpr const char* kCompletionCommand = "completion";
 
+// Each override is taken as soon as it is parsed, since the order of --set and --unset matters.
+void add_overrides(CLI::App& command, std::vector<Assignment>& overrides) {
+  const auto add_override = [&](const char* flag, const char* type, Assignment (*parse)(std::string_view),
+                                const char* meaning) {
+    const auto take = [&overrides, parse](const std::string& argument) { overrides.push_back(parse(argument)); };
+    command.add_option_function<std::string>(flag, take, meaning)->type_name(type)->trigger_on_parse();
+  };
+  add_override("--set", "KEY=VALUE", parse_override, "Overrides a key of the config; may be repeated");
+  add_override("--unset", "KEY", parse_unset, "Drops a key of the file or of an earlier --set; may be repeated");
+}
+
 CLI::App* add_command(CLI::App& app, const char* name, const char* help, ConfigArguments& config) {
   CLI::App* command = app.add_subcommand(name, help);
   command->add_option("CONFIG", config.file, "A TOML file; `snug options` lists its keys")->required();
-  // Each override is taken as soon as it is parsed, since the order of --set and --unset matters.
-  const auto add_override = [&](const char* flag, const char* type, Assignment (*parse)(std::string_view),
-                                const char* meaning) {
-    const auto take = [&config, parse](const std::string& argument) { config.overrides.push_back(parse(argument)); };
-    command->add_option_function<std::string>(flag, take, meaning)->type_name(type)->trigger_on_parse();
-  };
-  add_override("--set", "KEY=VALUE", parse_override, "Overrides a key of the file; may be repeated");
-  add_override("--unset", "KEY", parse_unset, "Drops a key of the file or of an earlier --set; may be repeated");
+  add_overrides(*command, config.overrides);
   return command;
 }
 
@@ -43,7 +47,7 @@ std::vector<std::string> words_to_parse(int argc, char** argv) {
   std::vector<std::string> words;
   for (int at = 1; at < argc; ++at) {
     const std::string word = argv[at];
-    const bool is_prompt = !words.empty() && words.back() == "--prompt";  // which may be any text
+    const bool is_prompt = !words.empty() && (words.back() == "--prompt" || words.back() == "--system");  // any text
     if (!is_prompt && word.starts_with("--") && word.find('=') == word.size() - 1) {
       words.push_back(word.substr(0, word.size() - 1));
       words.emplace_back();
@@ -107,10 +111,16 @@ ExitStatus run(const World& world, int argc, char** argv) {
   command->callback([&] { doctor_command(world, config, doctor_json); });
 
   SampleRequest request;
-  command = app.add_subcommand("sample", "Continue a text with a model, on the CPU");
-  command->add_option("MODEL", request.model, "A Hugging Face folder, a checkpoint or a hub id")->required();
-  command->add_option("--prompt", request.prompt, "The text to continue; it may be empty")->required();
-  command->add_flag("--chat", request.chat, "Take the prompt as a user's message, and print the reply");
+  command = app.add_subcommand("sample", "Continue a text with a model, or chat with it");
+  command->add_option("MODEL", request.model, "A Hugging Face folder, a checkpoint, adapters or a hub id")->required();
+  const auto add_text = [&](const char* flag, std::optional<std::string>& text, const char* help) {
+    command->add_option_function<std::string>(
+        flag, [&text](const std::string& given) { text = given; }, help);
+  };
+  add_text("--prompt", request.prompt, "The text to continue; it may be empty");
+  command->add_flag("--chat", request.chat,
+                    "Take the prompt as a user's message, and print the reply. Without one, hold a conversation");
+  add_text("--system", request.system, "The system message of a chat");
   command->add_option("--tokens", request.tokens, "The most tokens to add")
       ->check(CLI::Range(1, 1'000'000'000))
       ->capture_default_str();
@@ -121,9 +131,20 @@ ExitStatus run(const World& world, int argc, char** argv) {
   command->add_option("--top-p", request.sampler.top_p, "Draw from the likeliest tokens with this much probability")
       ->check(number)
       ->capture_default_str();
+  command->add_option("--top-k", request.sampler.top_k, "Draw from this many of the likeliest tokens; 0 is all")
+      ->check(CLI::Range(0, 1'000'000'000))
+      ->capture_default_str();
   command->add_option("--seed", request.sampler.seed, "The same seed gives the same text")
       ->check(number)
       ->capture_default_str();
+  const auto choose_device = [&](const std::string& device) {
+    request.overrides.push_back({"train.device", "--device " + device, {.scalar = device}});
+  };
+  command
+      ->add_option_function<std::string>("--device", choose_device,
+                                         "auto takes the GPU if there is one (default: auto)")
+      ->check(CLI::IsMember({"auto", "cuda", "cpu"}));
+  add_overrides(*command, request.overrides);
   command->callback([&] { sample_command(world, request); });
 
   ExportRequest exported;

@@ -124,10 +124,14 @@ void check_state(const Config& config) {
 Config load_config(const fs::path& path, const std::vector<Assignment>& overrides) {
   std::vector<Assignment> assignments = read_assignments(path);
   assignments.insert(assignments.end(), overrides.begin(), overrides.end());
+  return config_of(std::move(assignments), path);
+}
+
+Config config_of(std::vector<Assignment> assignments, const fs::path& name) {
   const Keys keys;
   for (const Assignment& assignment : assignments) refuse_if_unknown(assignment, keys);
 
-  Config config{std::make_shared<Settings>(path, std::move(assignments))};
+  Config config{std::make_shared<Settings>(name, std::move(assignments))};
   check_model(config);
   check_state(config);
   if (config.memory.disk_budget && !config.memory.disk) {

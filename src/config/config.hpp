@@ -137,6 +137,11 @@ struct TrainConfig : Section {
              "Steps between validations. There is also one before the first step and one after the last.");
   int64_t eval_tokens = option("eval_tokens", kind::Integer{1}, 1048576,
                                "The most tokens in a validation; always the first of the held-out data.");
+  std::vector<std::string> sample_prompts = option(
+      "sample_prompts", kind::Names{"a text, or a list of texts"}, {},
+      "Prompts that the model answers greedily before the first step, every `eval_every` steps and after the last.");
+  int64_t sample_tokens =
+      option("sample_tokens", kind::Integer{1, kLargestSize}, 128, "The most tokens in such an answer.");
   std::optional<int64_t> time_limit =
       optional("time_limit", kind::Duration{},
                "After this long, counted from the command's start, the run saves and exits with status 75.");
@@ -168,8 +173,7 @@ struct OptimizerConfig : Section {
   std::array<double, 2> betas = option("betas", kind::RealPair{{.min = 0, .max = 1, .excludes_max = true}}, {0.9, 0.95},
                                        "AdamW's decay rates of the first and second moments.");
   double eps = option("eps", kind::Real{1e-30}, 1e-8, "What AdamW adds to the root of the second moment.");
-  double weight_decay =
-      option("weight_decay", kind::Real{0}, 0.1, "Decoupled decay, on matrices alone.");
+  double weight_decay = option("weight_decay", kind::Real{0}, 0.1, "Decoupled decay, on matrices alone.");
   double clip = option("clip", kind::Real{0}, 1.0, "The largest global gradient norm. 0 turns clipping off.");
   ScheduleName schedule = option("schedule",
                                  kind::Choice<ScheduleName>{{"constant", ScheduleName::constant},
@@ -295,5 +299,7 @@ struct Config {
 // Reads a TOML file and applies `overrides`, any mix of --set and --unset in the order of the command line. It reports
 // as bad input every error that can be found without reading the model or the data.
 Config load_config(const fs::path& path, const std::vector<Assignment>& overrides);
+// The same without a file. Messages call the defaults those of `name`.
+Config config_of(std::vector<Assignment> assignments, const fs::path& name);
 
 }  // namespace snug

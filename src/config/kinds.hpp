@@ -159,8 +159,9 @@ struct Name {
 
 struct Names {
   using Type = std::vector<std::string>;
+  const char* description = "a name, or a list of names";
   std::optional<Type> parse(const Given& given) const;
-  std::string describe() const { return "a name, or a list of names"; }
+  std::string describe() const { return description; }
   std::string print(const Type& value) const;
 };
 

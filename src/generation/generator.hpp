@@ -1,44 +1,49 @@
-// Runs a model forward on a text that grows, on the CPU in fp32. Its plan keeps a KV cache, so a new token costs one
-// pass over the weights.
+// Runs a model on a text that grows, with the two modes of a plan that generate. Their caches make a new token cost one
+// pass over the weights. Every rank makes the same calls.
 #pragma once
 
+#include <functional>
+#include <set>
 #include <span>
 #include <vector>
 
-#include "models/model.hpp"
-#include "weights/model_state.hpp"
+#include "generation/sampler.hpp"
+#include "job/job.hpp"
+#include "runtime/executor.hpp"
 
 namespace snug {
 
+enum class Ending : uint8_t { end_token, limit, not_finite };
+
+struct Generated {
+  int64_t tokens;  // without an end token
+  Ending ending;
+};
+
 class Generator {
  public:
-  struct Settings {
-    int64_t capacity;  // the most tokens that the KV cache holds; at most the model's context
-    int64_t chunk;     // a prompt is prefilled in chunks of this many tokens, and the rest is decoded one by one
-    int threads = 1;
-  };
+  // The executor replays that plan of the job. The caches last only until it runs another mode.
+  Generator(const Job& job, const Plan& plan, Executor& executor);
 
-  // Takes no memory for the weights or the cache until load().
-  Generator(const Model& model, const Settings& settings);
+  // The logits of the token after `text`, which are valid until the next call. If the text of the call before is its
+  // start, only the rest is computed.
+  std::span<const float> logits_after(std::span<const int32_t> text);
 
-  int64_t weight_bytes() const;
-  // The cache and the activations.
-  int64_t working_bytes() const { return plan_.device_bytes() + plan_.host_bytes() - weight_bytes(); }
-
-  void load(const WeightSource& source);
-
-  // Appends one or more tokens to the text, and returns the next token's logits, which are valid until the next call.
-  std::span<const float> append(std::span<const int32_t> tokens);
+  // Draws tokens after the prompt and gives each to `take`, until an end token, `most` tokens or the capacity.
+  Generated generate(std::vector<int32_t> prompt, int64_t most, const std::set<int64_t>& end_ids, Sampler& sampler,
+                     const std::function<void(int32_t)>& take);
 
  private:
-  Settings settings_;
-  World world_;
-  std::unique_ptr<Device> device_;
-  Plan plan_;
-  std::optional<Executor> executor_;
-  int64_t position_ = 0;
-  std::vector<float> logits_;
+  void run(Mode mode, std::span<const int32_t> tokens);
+  void read_logits();
+
+  const World& world_;
+  GenerationSizes sizes_;
+  Executor& executor_;
+  Span stored_logits_;
   float soft_cap_;
+  std::vector<int32_t> cached_;
+  std::vector<float> logits_;
 };
 
 }  // namespace snug

@@ -1,157 +1,183 @@
 #include "generation/sample.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <set>
 
 #include "base/error.hpp"
-#include "base/json.hpp"
 #include "base/log.hpp"
-#include "base/progress_bar.hpp"
 #include "base/stopwatch.hpp"
-#include "base/text.hpp"
 #include "base/units.hpp"
-#include "data/chat/chat_template.hpp"
-#include "generation/generator.hpp"
+#include "generation/loaded_model.hpp"
+#include "generation/prompter.hpp"
 #include "generation/sample_text.hpp"
-#include "runtime/host.hpp"
-#include "weights/starting_weights.hpp"
+#include "job/fitting.hpp"
+#include "job/setup.hpp"
 
 namespace snug {
 namespace {
 
-constexpr int64_t kLargestGenerationConfig = kMiB;
+constexpr int64_t kLargestChunk = 256;
+// A conversation's cache is allocated at its start, and a model's whole context may take many GiB.
+constexpr int64_t kUsualConversation = 4096, kConversationChunk = 64;
 
-void require_utf8(const std::string& prompt) {
-  Utf8Stream stream;
-  const std::string whole_characters = stream.push(prompt);
-  if (whole_characters == prompt) return;
-  const auto wrong = std::mismatch(prompt.begin(), prompt.end(), whole_characters.begin(), whole_characters.end());
-  bad_input("--prompt is not valid UTF-8 at byte offset {}. Convert it, for example with `iconv -t UTF-8`.",
-            wrong.first - prompt.begin());
+void require_utf8(const std::string& text, const char* name) {
+  const std::string whole_characters = Utf8Stream().push(text);
+  if (whole_characters == text) return;
+  const auto wrong = std::mismatch(text.begin(), text.end(), whole_characters.begin(), whole_characters.end());
+  bad_input("{} is not valid UTF-8 at byte offset {}. Convert it, for example with `iconv -t UTF-8`.", name,
+            wrong.first - text.begin());
 }
 
-// eos_token_id is one id or a list of them.
-void add_end_ids(const std::string& json, const fs::path& file, std::set<int64_t>& ids) {
-  const Json field = parse_json_object(json, file.string()).value("eos_token_id", Json());
-  if (field.is_null()) return;
-  for (const Json& id : field.is_array() ? field : Json::array({field})) {
-    if (!id.is_number_integer()) bad_input("{}: eos_token_id must be a token's id, or a list of ids.", file.string());
-    ids.insert(id.get<int64_t>());
+Config config_for(const SampleRequest& request) {
+  constexpr std::array kUsed = {"model.frozen_dtype", "model.lora_rank", "data.tokenizer",         "data.chat_template",
+                                "data.seq_len",       "train.device",    "train.threads",          "memory.budget",
+                                "memory.host_budget", "memory.disk",     "memory.disk_budget",     "memory.offload",
+                                "memory.prefetch",    "kernels.tune",    "kernels.tune_timeout_s", "debug.poison"};
+  std::vector<Assignment> all = {{"model.from", request.model, {.scalar = request.model}},
+                                 {"data.seq_len", "", {.scalar = int64_t{1}}}};
+  all.insert(all.end(), request.overrides.begin(), request.overrides.end());
+  Config config = config_of(std::move(all), "snug sample");
+  for (const Assignment& one : request.overrides) {
+    if (std::ranges::find(kUsed, one.key) != kUsed.end()) continue;
+    bad_input("{}: that does nothing in `snug sample`. It takes {}.", one.origin, fmt::join(kUsed, ", "));
   }
+  return config;
 }
 
-struct Prompt {
-  std::vector<int32_t> ids;
-  std::set<int64_t> end_ids;
+// The messages that precede the user's first.
+std::vector<Message> opening_of(const SampleRequest& request) {
+  return request.system ? std::vector<Message>{{"system", *request.system}} : std::vector<Message>();
+}
+
+std::vector<Message> with(std::vector<Message> messages, Message next) {
+  messages.push_back(std::move(next));
+  return messages;
+}
+
+// A request's job, checked and sized. It has read no weights.
+class Sampling {
+ public:
+  Sampling(const SampleRequest& request, const Terminal& terminal)
+      : request_(request),
+        terminal_(terminal),
+        sampler_(request.sampler),
+        job_(config_for(request), world_, Job::Use::generation) {
+    if (!job_.tokenizer) {
+      bad_input("{} has no tokenizer.json. Copy that of the tokenizer which made its training data into {}.",
+                request.model, folder().string());
+    }
+    if (request.chat && !job_.tokenizer->chat_template() && !job_.config.data.chat_template)
+      bad_input("{} has no chat template. Leave out --chat.", request.model);
+    if (job_.lora.rank > 0 && !job_.start_adapters)
+      bad_input("{}: {} has no adapters. Remove that.", job_.config.blame("model.lora_rank"), request.model);
+    prompter_.emplace(job_, request.chat);
+    // Even a conversation has its first words rendered now, so that a template's refusal comes before the loading.
+    const std::vector<int32_t> ids =
+        prompter_->ids_of(with(opening_of(request), {"user", request.prompt.value_or("")}));
+    const int64_t context = job_.model->sizes().context, given = job_.config.data.seq_len;
+    const int64_t room = given > 1 ? given : request.prompt ? context : std::min(context, kUsualConversation);
+    if (std::ssize(ids) >= room) {
+      bad_input("the prompt has {} tokens, and {} has a context of {} for it and what follows. Shorten the prompt.",
+                format_count(std::ssize(ids)), request.model, format_count(room));
+    }
+    // The last chunk is padded, so the chunks are as even as they can be.
+    const int64_t before_last = std::max<int64_t>(1, std::ssize(ids) - 1);
+    const GenerationSizes for_prompt{std::min(room, std::ssize(ids) + request.tokens),
+                                     ceil_div(before_last, ceil_div(before_last, kLargestChunk))};
+    plan_to_generate(job_, request.prompt ? for_prompt : GenerationSizes{room, std::min(room, kConversationChunk)});
+  }
+
+  const fs::path& folder() const { return job_.folder.value().path(); }
+  const Job& job() const { return job_; }
+
+  void run(Device& device) {
+    LoadedModel model(job_, device);
+    if (!request_.prompt) return converse(model);
+    if (!request_.chat) terminal_.write(*request_.prompt);
+    answer(model, prompter_.value().ids_of(with(opening_of(request_), {"user", *request_.prompt})));
+  }
+
+ private:
+  std::string answer(LoadedModel& model, const std::vector<int32_t>& prompt) {
+    std::string text;
+    const auto write = [&](const std::string& piece) {
+      text += piece;
+      terminal_.write(piece);
+    };
+    Utf8Stream characters;
+    std::optional<Stopwatch> since_first;  // which came with the prompt's pass
+    const auto [tokens, ending] =
+        model.generator().generate(prompt, request_.tokens, prompter_.value().end_ids(), sampler_, [&](int32_t token) {
+          if (!since_first) since_first.emplace();
+          write(characters.push(job_.tokenizer->bytes_of(token)));
+        });
+    write(characters.finish());
+    terminal_.write("\n");
+    if (ending == Ending::not_finite) model.fail();
+    if (ending == Ending::limit && tokens < request_.tokens)
+      log::info("stopped at the end of the model's context of {} tokens",
+                format_count(job_.generation.value().capacity));
+    if (const int64_t passes = tokens - (ending == Ending::limit ? 1 : 0); passes > 0 && since_first && request_.prompt)
+      log::info("{} tokens, at {:.1f} a second", format_count(tokens),
+                static_cast<double>(passes) / since_first->seconds());
+    return text;
+  }
+
+  void converse(LoadedModel& model) {
+    const int64_t capacity = job_.generation.value().capacity;
+    const int64_t room = capacity - std::min(request_.tokens, capacity / 2);
+    std::vector<Message> messages = opening_of(request_);
+    const auto opening = std::ssize(messages);
+    while (const std::optional<std::string> line = terminal_.read()) {
+      require_utf8(*line, "the message");
+      if (std::ssize(prompter_.value().ids_of(with(opening_of(request_), {"user", *line}))) >= capacity) {
+        log::warn(
+            "that message does not fit the conversation's {} tokens, and is left out. data.seq_len sets how many.",
+            format_count(capacity));
+        continue;
+      }
+      messages.push_back({"user", *line});
+      std::vector<int32_t> ids = prompter_.value().ids_of(messages);
+      while (std::ssize(ids) > room && std::ssize(messages) > opening + 1) {
+        log::info("the conversation has room for {} tokens, so the model forgets its oldest turn",
+                  format_count(capacity));
+        messages.erase(messages.begin() + opening, messages.begin() + opening + 2);
+        ids = prompter_.value().ids_of(messages);
+      }
+      messages.push_back({"assistant", answer(model, ids)});
+    }
+  }
+
+  const SampleRequest& request_;
+  const Terminal& terminal_;
+  Sampler sampler_;
+  World world_;
+  Job job_;
+  std::optional<Prompter> prompter_;
 };
-
-Prompt make_prompt(const SampleRequest& request, const ModelFolder& folder, const Tokenizer& tokenizer) {
-  Prompt prompt{.end_ids = {tokenizer.end_of_text()}};
-  add_end_ids(folder.config_text(), folder.config_path(), prompt.end_ids);
-  for (const fs::path& name : folder.generation_files()) {
-    const fs::path file = folder.generation_folder() / name;
-    add_end_ids(read_text(file, kLargestGenerationConfig), file, prompt.end_ids);
-  }
-  if (request.chat) {
-    if (!tokenizer.chat_template()) bad_input("{} has no chat template. Leave out --chat.", request.model);
-    const ChatTemplate chat(tokenizer, std::nullopt, request.model);
-    prompt.ids = chat.prompt(request.prompt);
-    prompt.end_ids.insert(chat.end_of_reply());
-    return prompt;
-  }
-  if (const std::optional<int32_t> first = tokenizer.first_id()) prompt.ids.push_back(*first);
-  tokenizer.encode(request.prompt, prompt.ids);
-  if (prompt.ids.empty()) prompt.ids.push_back(tokenizer.end_of_text());
-  return prompt;
-}
-
-void require_readable(const std::vector<int32_t>& ids, const ModelSizes& sizes, const std::string& model) {
-  if (std::ssize(ids) >= sizes.context) {
-    bad_input("the prompt has {} tokens, and {} has a context of {} for it and what follows. Shorten the prompt.",
-              format_count(std::ssize(ids)), model, format_count(sizes.context));
-  }
-  if (const int32_t largest = *std::max_element(ids.begin(), ids.end()); largest >= sizes.vocab) {
-    bad_input("the prompt has the id {}, and {} has a vocab of {}. Are its tokenizer and weights from the same model?",
-              largest, model, format_count(sizes.vocab));
-  }
-}
-
-// Tokens left over after the last whole chunk are decoded one at a time, so pick the chunk size that leaves few over.
-int64_t prefill_chunk(int64_t prompt_tokens) {
-  constexpr int64_t kLargestChunk = 256;
-  const int64_t tokens = std::max<int64_t>(1, prompt_tokens - 1);
-  return tokens / ceil_div(tokens, kLargestChunk);
-}
-
-void require_memory(const Generator& generator, const std::string& model) {
-  const int64_t free = host_free_bytes();
-  if (generator.weight_bytes() + generator.working_bytes() <= free) return;
-  does_not_fit(
-      "{} does not fit the host's memory, of which {} is free. Its weights take {} in fp32, and its cache and "
-      "activations {}. {}",
-      model, format_bytes(free), format_bytes(generator.weight_bytes()), format_bytes(generator.working_bytes()),
-      generator.weight_bytes() < free ? "Lower --tokens, or shorten the prompt."
-                                      : "Sample on a machine with more memory.");
-}
-
-void load_weights(Generator& generator, const Model& model, const ModelFolder& folder) {
-  const StartingWeights weights = stored_weights(model, folder);
-  ProgressBar bar("loading", generator.weight_bytes());
-  int64_t loaded = 0;
-  generator.load([&](const Parameter& parameter, int64_t first, std::span<float> values) {
-    bar.show(loaded);
-    weights.source(parameter, first, values);
-    loaded += static_cast<int64_t>(values.size_bytes());
-  });
-}
 
 }  // namespace
 
-void sample(const SampleRequest& request, const std::function<void(std::string_view)>& write) {
-  Sampler sampler(request.sampler);
-  require_utf8(request.prompt);
+void sample(const SampleRequest& request, const Terminal& terminal) {
+  if (!request.prompt && !request.chat) bad_input("--prompt is required, unless --chat is to hold a conversation.");
+  if (request.system && !request.chat) bad_input("--system is a message of a chat. Add --chat.");
+  require_utf8(request.prompt.value_or(""), "--prompt");
+  require_utf8(request.system.value_or(""), "--system");
 
   // All that can be refused is refused before the weights are downloaded.
-  const ModelFolder folder = open_model(request.model, request.model, Wanted::without_weights);
-  const std::unique_ptr<Model> model = model_from_json(folder.config_text(), folder.config_path().string());
-  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(folder.tokenizer_folder());
-  if (!tokenizer) {
-    bad_input("{} has no tokenizer.json. Copy that of the tokenizer which made its training data into {}.",
-              request.model, folder.path().string());
-  }
-  const Prompt prompt = make_prompt(request, folder, *tokenizer);
-  require_readable(prompt.ids, model->sizes(), request.model);
-  const int64_t most = std::min(request.tokens, model->sizes().context - std::ssize(prompt.ids));
-  Generator generator(*model, {std::ssize(prompt.ids) + most, prefill_chunk(std::ssize(prompt.ids)), host_threads()});
-  require_memory(generator, request.model);
-  // The weights may come from another commit than the config did: the branch has moved meanwhile, or the Hub is out of
-  // reach and an older snapshot is used. Then start again from the weights' folder.
+  Sampling sampling(request, terminal);
+  const std::unique_ptr<Device> device = open_device(sampling.job());
+  if (const Fit fit = fit_job(sampling.job(), device->info()); !fit.shortfalls.empty())
+    does_not_fit("{}", fit.shortfalls.front());
+  const bool had_weights = has_weight_files(sampling.folder()) || sampling.job().folder.value().holds_adapters();
   const ModelFolder whole = open_model(request.model, request.model, Wanted::model);
-  if (whole.path() != folder.path()) {
-    SampleRequest pinned = request;
-    pinned.model = whole.path();
-    return sample(pinned, write);
-  }
-  load_weights(generator, *model, whole);
-
-  if (!request.chat) write(request.prompt);
-  int32_t token = sampler.draw(generator.append(prompt.ids));
-  const Stopwatch stopwatch;
-  Utf8Stream text;
-  int64_t count = 0;
-  while (!prompt.end_ids.contains(token)) {
-    write(text.push(tokenizer->bytes_of(token)));
-    if (++count == most) break;
-    token = sampler.draw(generator.append({&token, 1}));
-  }
-  write(text.finish() + "\n");
-  if (count == most && most < request.tokens) {
-    log::info("stopped at the end of the model's context of {} tokens", format_count(model->sizes().context));
-  }
-  // The first token came with the prompt's pass.
-  if (const int64_t passes = std::min(count, most - 1); passes > 0) {
-    log::info("{} tokens, at {:.1f} a second", format_count(count), static_cast<double>(passes) / stopwatch.seconds());
-  }
+  if (had_weights && whole.path() == sampling.folder()) return sampling.run(*device);
+  // The weights say which of them are quantised. They may even be from another commit than the config was: the branch
+  // has moved meanwhile, or the Hub is out of reach and an older snapshot has them.
+  SampleRequest pinned = request;
+  pinned.model = whole.path();
+  Sampling(pinned, terminal).run(*device);
 }
 
 }  // namespace snug

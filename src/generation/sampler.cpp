@@ -18,16 +18,21 @@ Sampler::Sampler(const SamplerSettings& settings) : settings_(settings) {
   }
 }
 
-int32_t Sampler::draw(std::span<const float> logits) {
-  if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); })) {
-    run_failed("the model's output is not finite. Its weights are damaged, or come from a run that diverged.");
-  }
+std::optional<int32_t> Sampler::draw(std::span<const float> logits) {
+  if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); })) return std::nullopt;
   const auto likeliest = std::max_element(logits.begin(), logits.end());
   if (settings_.temperature == 0) return static_cast<int32_t>(likeliest - logits.begin());
 
+  float least = -INFINITY;
+  if (settings_.top_k > 0 && settings_.top_k < std::ssize(logits)) {
+    std::vector<float> largest(settings_.top_k);
+    std::ranges::partial_sort_copy(logits, largest, std::greater());
+    least = largest.back();
+  }
   candidates_.clear();
   double total = 0;
   for (int32_t token = 0; token < std::ssize(logits); ++token) {
+    if (logits[token] < least) continue;
     const double weight = std::exp((double{logits[token]} - *likeliest) / settings_.temperature);
     if (weight > 0) candidates_.push_back({weight, token});
     total += weight;

@@ -11,6 +11,7 @@ namespace snug {
 
 // What a graph is recorded for. Generation takes a prompt in chunks (prefill), and then one token at a time (decode).
 enum class Mode : uint8_t { training, evaluation, prefill, decode };
+constexpr bool is_generation(Mode mode) { return mode == Mode::prefill || mode == Mode::decode; }
 
 // Who provides a storage's memory. The graph's own ops write the first two, and the planner binds the rest.
 enum class Role : uint8_t {
@@ -23,7 +24,7 @@ enum class Role : uint8_t {
   scalars,
   totals,
   metric,     // fp64 sums that start each step at zero, and are read with its totals
-  persistent  // lasts from one call to the next, as a KV cache does. The graphs of a plan share it by its name
+  persistent  // lasts through the calls of a generation, as a KV cache does. A plan's graphs share it by its name
 };
 
 struct Storage {
@@ -49,6 +50,7 @@ struct Graph {
   std::vector<Storage> storages;
   std::vector<Parameter> parameters;
   std::vector<Stage> stages;
+  int head = -1;  // the parameter that turns the hidden state into logits
 
   Tensor add(Storage storage);
   // The first parameter that a weight or gradient holds.

@@ -195,7 +195,16 @@ Tensor attention(const Scope& scope, const Tensor& qkv, const AttentionOptions& 
 ModelOutput lm_head(const Scope& scope, const Tensor& hidden, const VocabTable& table) {
   // A tied table needs the trained rows again: it may have been fetched anew since the embedding.
   table.trained_rows.put_into(table.weight.value);
+  scope.recorder().mark_head(table.weight);
   return {scope, hidden, table};
+}
+
+void record_logits(const ModelOutput& output) {
+  Recorder& r = output.scope.recorder();
+  const Tensor& table = output.head.weight.value;
+  const MatmulShape shape{.m = 1, .n = table.rows, .k = table.columns, .b_transposed = true};
+  const Tensor logits = r.tensor(kLogits, Role::persistent, output.hidden.dtype, 1, shape.n);
+  r.record(op::Matmul<>{.shape = shape, .a = output.hidden, .b = table, .out = logits});
 }
 
 }  // namespace snug

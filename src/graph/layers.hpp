@@ -82,4 +82,8 @@ struct ModelOutput {
 };
 ModelOutput lm_head(const Scope& scope, const Tensor& hidden, const VocabTable& table);
 
+// For decoding: one token's logits, with the table's padding and before any soft cap, in a tensor of this name.
+inline constexpr const char* kLogits = "logits";
+void record_logits(const ModelOutput& output);
+
 }  // namespace snug

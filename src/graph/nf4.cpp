@@ -43,7 +43,7 @@ void dequantize_weights(Graph& graph) {
       for (Op& op : std::exchange(*ops, {})) {
         for (const auto& operand : operands(op)) {
           const auto found = expanded.find(operand.span().buffer);
-          if (found == expanded.end()) continue;
+          if (found == expanded.end() || operand.span().dtype == DType::bytes) continue;
           const Tensor out = graph.add(found->second);
           const Storage& weight = graph.storages[found->first];
           append_expansion(parameters_in(graph, weight), {.buffer = found->first, .bytes = weight.bytes()}, out, *ops);

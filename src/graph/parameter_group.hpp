@@ -26,9 +26,12 @@ struct ParameterGroup {
   bool is_frozen = false;
   bool is_of_a_block = false;  // not of the embedding or the head
   bool is_nf4 = false;         // then it is frozen, and its elements and offsets are packed bytes
+  bool is_bf16 = false;        // on a device that computes in fp32
 
+  // Then a group in the device's dtype follows it, with the stage's vectors.
+  bool has_own_dtype() const { return is_nf4 || is_bf16; }
   // Of its weights, as the ops of a device that computes in `compute` take them.
-  DType dtype_on(DType compute) const { return is_nf4 ? DType::bytes : compute; }
+  DType dtype_on(DType compute) const { return is_nf4 ? DType::bytes : is_bf16 ? DType::bf16 : compute; }
 };
 
 // Whether members of the same shapes lie at the same offsets.

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "graph/fp8.hpp"
 #include "graph/fusion.hpp"
+#include "graph/matvec.hpp"
 #include "graph/nf4.hpp"
 
 namespace snug {
@@ -107,7 +108,9 @@ Graph Recorder::finish() {
   }
   ops_ = nullptr;
   if (settings_.fp8) use_fp8_matmuls(graph_);
-  fuse_matmuls(graph_);
+  // The fused matmuls gain nothing on a few rows.
+  generates() ? use_matvecs(graph_) : fuse_matmuls(graph_);
+  if (settings_.bf16_matrices) keep_matrices_in_bf16(graph_);
   fuse_maxima(graph_);  // after the matmuls, because a SwiGLU or GELU that became part of a matmul takes none
   if (settings_.nf4) dequantize_weights(graph_);
   return std::move(graph_);

@@ -39,6 +39,7 @@ struct RecordSettings {
   int64_t cache_length = 0;        // in generation: the tokens that the KV cache holds
   bool fp8 = false;                // for the matmuls of the linear layers
   std::optional<Nf4Settings> nf4;  // for the matrices of the blocks, which it freezes
+  bool bf16_matrices = false;      // in generation on the CPU; see keep_matrices_in_bf16
 };
 
 // Each of several joined parameters starts on a multiple of this many elements.
@@ -55,7 +56,7 @@ class Recorder {
   const RecordSettings& settings() const { return settings_; }
 
   bool trains() const { return settings_.mode == Mode::training; }
-  bool generates() const { return settings_.mode == Mode::prefill || settings_.mode == Mode::decode; }
+  bool generates() const { return is_generation(settings_.mode); }
 
   // The batch's array of that name, with a value for each token of the micro-batch. The first call declares it.
   Tensor input(const std::string& name, int32_t padding = 0);
@@ -73,6 +74,8 @@ class Recorder {
   // The same for matrices that the settings may put into NF4. Their tensor is then [out, in], even if they are not.
   Weight quantizable(const std::string& name, std::vector<Parameter> parts);
   bool is_nf4(const Weight& weight) const { return graph_.parameter_at(weight.value).nf4.has_value(); }
+
+  void mark_head(const Weight& table) { graph_.head = graph_.storages[table.value.buffer].parameter; }
 
   void begin_stage(std::string name);
   void record(const Op& op);

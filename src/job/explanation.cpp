@@ -165,6 +165,13 @@ std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, c
                   of_budget(plan.host_bytes(), fit.host_budget), job.rank.count > 1 ? ", for each rank" : ""),
       "why: " + describe_reason(job, device, fit)};
   if (const std::string disk = describe_disk(job, plan); !disk.empty()) lines.insert(lines.end() - 1, "disk: " + disk);
+  if (job.purpose == Purpose::generate) {
+    // Only the model, the device, the offload and the memory say anything.
+    std::erase_if(lines, [](const std::string& line) {
+      return line.starts_with("step") || line.starts_with("recompute") || line.starts_with("why") ||
+             line == "offload: none";
+    });
+  }
   if (job.request(device.target).is_compact())
     lines.insert(lines.begin() + 3, "state: compact, with bf16 weights and gradients, and 8-bit moments");
   if (job.nf4) lines.insert(lines.begin() + 3, "frozen: the blocks' matrices are in NF4");

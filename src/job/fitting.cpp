@@ -46,8 +46,7 @@ Request request_of_first_rank(const Job& job, const DeviceInfo& device, const st
 
 void require_disk_if_forced(const Job& job) {
   const Config& config = job.config;
-  const bool has_frozen_weights =
-      config.model.reads_weights() && (job.lora.rank > 0 || job.purpose == Purpose::evaluate);
+  const bool has_frozen_weights = config.model.reads_weights() && (job.lora.rank > 0 || !job.trains());
   if (config.memory.offload != Offload::disk || job.has_disk || (has_frozen_weights && !job.nf4)) return;
   bad_input("{}: there is no disk to offload to. Name a folder on a drive as memory.disk.",
             config.blame("memory.offload"));

@@ -74,6 +74,14 @@ bool spells_out_hub_model(const ModelConfig& model, const Family& family) {
          (!family.has_experts || (model.experts && model.experts_per_token));
 }
 
+// A prompt has at most a token for each byte. So a plan needs no tokenizer, and is the same with one.
+GenerationSizes sizes_for_samples(const Config& config, const ModelSizes& sizes) {
+  constexpr int64_t kTemplateTokens = 512, kChunk = 128;
+  const int64_t longest = std::ssize(std::ranges::max(config.train.sample_prompts, {}, &std::string::size));
+  return {std::min(sizes.context, longest + kTemplateTokens + config.train.sample_tokens),
+          std::min(kChunk, config.data.seq_len)};
+}
+
 }  // namespace
 
 std::unique_ptr<Tokenizer> find_tokenizer(const Config& config, const std::optional<ModelFolder>& folder) {
@@ -107,7 +115,7 @@ Job::Job(Config loaded, const World& ranks, Use use)
     log::info("going by the config's sizes, which `snug train` checks against {}", config.model.from->name);
   } else if (const auto& from = config.model.from) {
     const Wanted wanted = use == Use::sizes_only                                  ? Wanted::config
-                          : config.model.reads_weights() && use != Use::data_only ? Wanted::model
+                          : config.model.reads_weights() && use < Use::generation ? Wanted::model
                                                                                   : Wanted::without_weights;
     folder = open_model(from->name, from->path, wanted);
   }
@@ -122,14 +130,15 @@ Job::Job(Config loaded, const World& ranks, Use use)
   require_same(world,
                {{"the model's config.json", format_fingerprint(fingerprint(model->config_json(DType::f32, {})))}});
   if (use != Use::data_only) {
-    choose_adapters(*this, use);
-    choose_nf4(*this, use);
+    choose_adapters(*this, use == Use::generation ? Use::evaluation : use);
+    choose_nf4(*this, use == Use::generation ? Use::evaluation : use);
     has_disk = is_disk_usable(*this);
   }
   if (config.data.seq_len > model->sizes().context) {
     bad_input("{}: the model has a context of {} positions. Set seq_len to that or less.", config.blame("data.seq_len"),
               model->sizes().context);
   }
+  if (!config.train.sample_prompts.empty()) generation = sizes_for_samples(config, model->sizes());
   if (const double lr = config.optimizer.lr;
       config.optimizer.name == OptimizerName::adafactor && lr > 0 && lr <= 1e-3) {
     log::warn(
@@ -140,6 +149,16 @@ Job::Job(Config loaded, const World& ranks, Use use)
 }
 
 RecordSettings Job::record_settings(DType dtype, int64_t sequences, Mode mode) const {
+  if (is_generation(mode)) {
+    return {.dtype = dtype,
+            .sequences = sequences,
+            .length = mode == Mode::prefill ? generation.value().chunk : 1,
+            .lora = lora,
+            .mode = mode,
+            .cache_length = generation.value().capacity,
+            .nf4 = nf4,
+            .bf16_matrices = dtype == DType::f32 && generation.value().is_from_bf16};
+  }
   return {.dtype = dtype,
           .sequences = sequences,
           .length = config.data.seq_len,
@@ -154,7 +173,10 @@ RecordSettings Job::record_settings(DType dtype, int64_t sequences, Mode mode) c
 
 Graph Job::record(const RecordSettings& settings) const {
   Recorder recorder(settings);
-  objective->record(model->record(recorder));
+  const ModelOutput output = model->record(recorder);
+  // Prefill only fills the caches. A prompt's last token is decoded, like the tokens after it.
+  if (settings.mode == Mode::decode) record_logits(output);
+  if (!recorder.generates()) objective->record(output);
   return recorder.finish();
 }
 
@@ -203,7 +225,8 @@ Request Job::request(const Target& target, const std::function<void(RecordSettin
           .ascent = ascent,
           .vocab_rows = config.kernels.vocab_rows,
           .has_disk = has_disk,
-          .file_dtype = config.model.reads_weights() ? std::optional(file_dtype) : std::nullopt};
+          .file_dtype = config.model.reads_weights() ? std::optional(file_dtype) : std::nullopt,
+          .prefill_length = generation && purpose != Purpose::evaluate ? generation->chunk : 0};
 }
 
 }  // namespace snug

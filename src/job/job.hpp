@@ -13,12 +13,20 @@
 
 namespace snug {
 
+// How much a plan can generate.
+struct GenerationSizes {
+  int64_t capacity;           // the most tokens of a prompt and its answer
+  int64_t chunk;              // a prompt is taken in pieces of this many tokens
+  bool is_from_bf16 = false;  // the model's files hold its matrices in bf16, and nothing trains them
+};
+
 // What a config asks for, checked against the model. Constructing a Job downloads a hub model into the cache, but reads
 // no data and no weights, and needs no device.
 struct Job {
   // Every rank constructs its Job at the same point.
   // Of a hub model, `sizes_only` (to plan or to time) fetches only config.json, and `data_only` fetches no weights.
-  enum class Use { real, evaluation, data_only, sizes_only };
+  // `generation` fetches none either, so that its caller can refuse a job first.
+  enum class Use { real, evaluation, generation, data_only, sizes_only };
   Job(Config loaded, const World& ranks, Use use = Use::real);
 
   Graph record(DType dtype, int64_t sequences, std::optional<int64_t> length = std::nullopt,
@@ -29,8 +37,9 @@ struct Job {
   int64_t tokens_per_step() const { return config.train.batch_size * config.data.seq_len; }
   // How many of a step's first sequences take the ascent of sharpness-aware minimization; 0 without it.
   int64_t ascent_sequences() const;
+  bool trains() const { return purpose == Purpose::train || purpose == Purpose::train_and_evaluate; }
   // Evaluation never uses FP8, so the validation loss is that of the exported model.
-  bool trains_in_fp8() const { return config.train.matmul_dtype && purpose != Purpose::evaluate; }
+  bool trains_in_fp8() const { return config.train.matmul_dtype && trains(); }
   // What config.json says of its weights, or for a hub model that goes by its sizes, what is usual.
   std::string stored_dtype() const;
   int64_t parameter_count() const { return record(DType::f32, 1).parameter_count(); }
@@ -54,6 +63,7 @@ struct Job {
   bool packed = false;                   // whether a sequence may hold several rows of the data
   float target_share = 1;                // of the data's tokens; see Dataset::target_share
   std::vector<int32_t> ends_of_replies;  // the tokens with which the data teaches the model to end its turn
+  std::optional<GenerationSizes> generation;
   Purpose purpose = config.data.val.empty() && !config.data.val_fraction ? Purpose::train : Purpose::train_and_evaluate;
 
  private:

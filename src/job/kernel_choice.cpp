@@ -44,8 +44,8 @@ Target with_allowed_kernels(Target target, const Config& config) {
 }
 
 std::vector<TunedCase> try_kernels(const Job& job, const DeviceInfo& card, const Plan& plan, CacheUse wanted) {
-  const auto record = [&](int64_t sequences, int64_t length) {
-    return job.record(card.target.dtype, sequences, length);
+  const auto record = [&](Mode mode, int64_t sequences, int64_t length) {
+    return job.record(card.target.dtype, sequences, length, mode);
   };
   return run_tuning_cases(tuning_cases_for(plan, job.request(card.target), record), card,
                           job.config.kernels.tune_timeout_s, wanted);
@@ -66,7 +66,7 @@ KernelChoices choose_kernels(const Job& job, const DeviceInfo& device, Plan& pla
   });
   std::vector<std::string> parts;
   for (const auto& [op, variant] : variants_in(plan)) parts.push_back(fmt::format("{} on {}", op, variant));
-  log::info("kernels: {}", fmt::join(parts, ", "));
+  if (!parts.empty()) log::info("kernels: {}", fmt::join(parts, ", "));
   return choices;
 }
 

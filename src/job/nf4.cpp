@@ -48,7 +48,8 @@ void choose_nf4(Job& job, Job::Use use) {
       nf4_of_start(job, use == Job::Use::sizes_only || !config.model.reads_weights() ? Wanted::config : Wanted::model);
   if (!job.nf4 && config.model.frozen_dtype) {
     if (job.model->is_merged_into_nf4 && evaluates) {
-      log::info("model.from has adapters merged into NF4 weights, so it is measured as it is");
+      log::info(
+          "this model has adapters merged into NF4 weights, so it runs as it is. Its run's final/adapter runs in NF4");
       return;
     }
     if (job.model->is_merged_into_nf4) {

@@ -76,6 +76,8 @@ std::string way_out(const FailedSearch& search, const Limits& limits, Limit limi
                          *free <= limits.*limit ? "what you have" : as_budget(search, limit, *free));
     }
   }
+  if (search.job.purpose == Purpose::generate)
+    return "\n  A shorter prompt, or fewer --tokens, needs a smaller KV cache.";
   if (limit == &Limits::device) {
     return fmt::format("\n  To need less, lower {}{}data.seq_len.",
                        search.fixed.prefetch > 0 ? "memory.prefetch or " : "",

@@ -97,15 +97,18 @@ struct AttentionBackward {
 
 // Appends the keys and values of one sequence's next tokens to the KV cache, which holds -first_visible[0] earlier
 // ones. Each new token then sees all of those, and the new ones up to itself, as far as they are in its window.
+// From the first token whose first_visible is above 0, the sequence is padding: that enters no cache, and its output is
+// 0.
 template <class T = Planned>
 struct CachedAttention {
-  static constexpr OpInfo kInfo{"cached_attention", OpKind::cpu_kernel};
+  static constexpr OpInfo kInfo{"cached_attention"};
   AttentionShape shape;
   int64_t capacity;
   In<T> qkv;
   In<T, int32_t> first_visible;
-  InOut<T> cache;  // [2, kv_heads, capacity, head_size]: the keys, then the values
+  InOut<T> cache;  // [2, kv_heads, capacity, head_size]: the keys, then the values. Its unused rows may hold anything
   Out<T> out;
+  Scratch<T> scratch;
 };
 
 }  // namespace op

@@ -1,6 +1,7 @@
 // The two ops of a Gated DeltaNet layer that pass anything along a sequence. Neither passes it from one document to the
 // next: `first_visible` is as for Attention. In generation they run one sequence, after -first_visible[0] earlier
-// tokens, and carry those in an operand that may hold anything if there were none.
+// tokens, and carry those in an operand that may hold anything if there were none. Padding, as in CachedAttention,
+// leaves that operand as it is.
 #pragma once
 
 #include <cmath>

@@ -27,7 +27,7 @@ struct Embedding {
   EmbeddingShape shape;
   In<T, int32_t> tokens;
   In<T, int32_t> first_visible;  // optional
-  In<T> token_table;             // [vocab, width]
+  In<T, T, Bf16> token_table;    // [vocab, width]
   In<T> position_table;          // [positions, width], optional
   Out<T> out;
   int64_t extra_bytes() const { return -shape.untouched_bytes(token_table) - shape.untouched_bytes(position_table); }

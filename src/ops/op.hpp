@@ -14,6 +14,7 @@
 #include "ops/gate.hpp"
 #include "ops/lora.hpp"
 #include "ops/matmul.hpp"
+#include "ops/matvec.hpp"
 #include "ops/muon.hpp"
 #include "ops/nf4.hpp"
 #include "ops/norm.hpp"
@@ -26,18 +27,20 @@ namespace snug {
 template <template <class> class... Ops>
 using VariantOf = std::variant<Ops<Planned>...>;
 
-using Op = VariantOf<
-    op::Rotary, op::RotaryBackward, op::Attention, op::AttentionBackward, op::CachedAttention, op::Add, op::Convert,
-    op::Gelu, op::GeluBackward, op::SwiGlu, op::SwiGluBackward, op::Embedding, op::EmbeddingBackward, op::Route,
-    op::RouteBackward, op::GroupedMatmul, op::GroupedMatmulAdd, op::Combine, op::RouterStats, op::BalanceLoss,
-    op::ExpertLoad, op::BlockDiagonal, op::AdapterBackward, op::PutRows, op::FindIds, op::Matmul, op::MatmulGelu,
-    op::MatmulGeluBackward, op::MatmulLowRank, op::MatmulSwiGlu, op::MatmulSwiGluBackward, op::MatmulAdd, op::ColumnSum,
-    op::Norm, op::NormBackward, op::SquareSum, op::LatchFailure, op::AdamW, op::AdafactorSums, op::AdafactorAverages,
-    op::AdafactorApply, op::Ascend, op::AllReduce, op::ReduceScatter, op::AllGather, op::Fill, op::Copy, op::LoadBatch,
-    op::ReadTotals, op::GuardCheck, op::GuardReport, op::VocabStatistics, op::LossSum, op::VocabGradients, op::SliceIds,
-    op::VocabMerge, op::MuonMomentum, op::NewtonSchulz, op::MuonApply, op::Maximum, op::Quantize, op::Fp8Matmul,
-    op::Fp8MatmulAdd, op::Dequantize, op::CompactAdamW, op::RoundGradient, op::Gate, op::GateBackward, op::Deinterleave,
-    op::Interleave, op::CausalConv, op::CausalConvBackward, op::DeltaRule, op::DeltaRuleBackward>;
+using Op =
+    VariantOf<op::Rotary, op::RotaryBackward, op::Attention, op::AttentionBackward, op::CachedAttention, op::Add,
+              op::Convert, op::Gelu, op::GeluBackward, op::SwiGlu, op::SwiGluBackward, op::Embedding,
+              op::EmbeddingBackward, op::Route, op::RouteBackward, op::GroupedMatmul, op::GroupedMatmulAdd, op::Combine,
+              op::RouterStats, op::BalanceLoss, op::ExpertLoad, op::BlockDiagonal, op::AdapterBackward, op::PutRows,
+              op::FindIds, op::Matmul, op::MatmulGelu, op::MatmulGeluBackward, op::MatmulLowRank, op::MatmulSwiGlu,
+              op::MatmulSwiGluBackward, op::MatmulAdd, op::ColumnSum, op::Norm, op::NormBackward, op::SquareSum,
+              op::LatchFailure, op::AdamW, op::AdafactorSums, op::AdafactorAverages, op::AdafactorApply, op::Ascend,
+              op::AllReduce, op::ReduceScatter, op::AllGather, op::Fill, op::Copy, op::LoadBatch, op::ReadTotals,
+              op::GuardCheck, op::GuardReport, op::VocabStatistics, op::LossSum, op::VocabGradients, op::SliceIds,
+              op::VocabMerge, op::MuonMomentum, op::NewtonSchulz, op::MuonApply, op::Maximum, op::Quantize,
+              op::Fp8Matmul, op::Fp8MatmulAdd, op::Dequantize, op::CompactAdamW, op::RoundGradient, op::Gate,
+              op::GateBackward, op::Deinterleave, op::Interleave, op::CausalConv, op::CausalConvBackward, op::DeltaRule,
+              op::DeltaRuleBackward, op::MatVec, op::Nf4MatVec>;
 
 // The operands of an op that are in use, in the order of their declaration.
 template <class SpanType>

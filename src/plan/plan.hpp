@@ -145,6 +145,7 @@ struct Plan {
   Rank rank;
   BatchLayout batch;                        // this rank's
   std::optional<BatchLayout> ascent_batch;  // follows `batch` in memory, under sharpness-aware minimization
+  BatchLayout generated;                    // takes the place of `batch` in the modes that generate
   int64_t vocab_rows = 0;                   // in a chunk of the loss
   int64_t mlp_tiles = 1;
   DType file_dtype = DType::bf16;  // of the model's own files. Their buffers have the dtype that they are read into
@@ -152,6 +153,7 @@ struct Plan {
   std::vector<Parameter> parameters;
   std::vector<GroupBuffers> groups;
 
+  const BatchLayout& batch_of(Mode mode) const { return is_generation(mode) ? generated : batch; }
   // Empty if the plan has no such mode.
   std::span<const OuterLoop> loops_of(Mode mode) const;
   // The loops of the plan's first mode, which is training if the plan trains.

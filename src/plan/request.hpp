@@ -51,6 +51,7 @@ struct Request {
   bool has_room_for_cudnn = false;
   bool has_disk = false;            // a folder to write to
   std::optional<DType> file_dtype;  // of the model's own files, if frozen weights can be read from them
+  int64_t prefill_length = 0;       // above 0: the plan also generates, one sequence at a time
 
   PerTier<Rates> rates() const { return {targets.device.rates, targets.host.rates}; }
   int64_t vocab_rows_under(const Policy& policy) const { return vocab_rows.value_or(policy.vocab_rows); }
@@ -64,9 +65,11 @@ struct Request {
   bool trains() const { return purpose == Purpose::train || purpose == Purpose::train_and_evaluate; }
   // The main mode comes first.
   std::vector<Mode> modes() const {
-    if (purpose == Purpose::generate) return {Mode::decode, Mode::prefill};
-    if (purpose == Purpose::train_and_evaluate) return {Mode::training, Mode::evaluation};
-    return {trains() ? Mode::training : Mode::evaluation};
+    std::vector<Mode> all;
+    if (trains()) all.push_back(Mode::training);
+    if (purpose == Purpose::evaluate || purpose == Purpose::train_and_evaluate) all.push_back(Mode::evaluation);
+    if (prefill_length > 0) all.insert(all.end(), {Mode::decode, Mode::prefill});
+    return all;
   }
 };
 

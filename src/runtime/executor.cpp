@@ -178,7 +178,7 @@ StepTotals Executor::infer(Mode mode, const Batch& batch) {
   ensure(!is_report_due_ && !holds_totals_, "all steps are collected before an evaluation");
   finish();
   const NvtxRange range(mode == Mode::evaluation ? "evaluation" : "generation");
-  load(plan_.batch, batch, {}, mode);
+  load(plan_.batch_of(mode), batch, {}, mode);
   is_report_due_ = true;
   for_each_run(plan_.loops_of(mode), [&](int index, const Iteration& iteration) {
     if (watchdog_ != nullptr) watchdog_->note_progress();

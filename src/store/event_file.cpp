@@ -17,6 +17,8 @@ static_assert(std::endian::native == std::endian::little);
 // Field numbers of TensorBoard's event.proto and summary.proto.
 enum EventField { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
 constexpr int kSummaryValue = 1, kValueTag = 1, kValueNumber = 2, kSessionStatus = 1, kSessionStarts = 1;
+constexpr int kValueTensor = 8, kValueMetadata = 9, kPluginData = 1, kPluginName = 1;
+constexpr int kTensorType = 1, kTensorStrings = 8, kString = 7;  // of tensor.proto and types.proto
 
 enum class Wire { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
 
@@ -82,6 +84,19 @@ void EventFile::add(int64_t step, std::string_view tag, double value) {
   const std::string scalar = field(kValueTag, Wire::delimited, std::string(tag)) +
                              field(kValueNumber, Wire::fixed32, raw(static_cast<float>(value)));
   file_.write(record(clock_(), step, kSummary, field(kSummaryValue, Wire::delimited, scalar)));
+}
+
+void EventFile::add_text(int64_t step, std::string_view tag, std::string_view text) {
+  // Lines that are indented are code to Markdown.
+  std::string indented = "    ";
+  for (const char letter : text) indented += letter == '\n' || letter == '\r' ? "\n    " : std::string(1, letter);
+  const std::string tensor =
+      field(kTensorType, Wire::varint, varint(kString)) + field(kTensorStrings, Wire::delimited, indented);
+  const std::string metadata = field(kPluginData, Wire::delimited, field(kPluginName, Wire::delimited, "text"));
+  const std::string value = field(kValueTag, Wire::delimited, std::string(tag)) +
+                            field(kValueTensor, Wire::delimited, tensor) +
+                            field(kValueMetadata, Wire::delimited, metadata);
+  file_.write(record(clock_(), step, kSummary, field(kSummaryValue, Wire::delimited, value)));
 }
 
 }  // namespace snug

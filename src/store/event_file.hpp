@@ -1,4 +1,4 @@
-// Scalars for TensorBoard.
+// Scalars and texts for TensorBoard.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,8 @@ class EventFile {
 
   // Readers see the value as soon as this returns.
   void add(int64_t step, std::string_view tag, double value);
+  // TensorBoard shows it as it is, and not as Markdown.
+  void add_text(int64_t step, std::string_view tag, std::string_view text);
 
  private:
   static double wall_time();

@@ -3,6 +3,7 @@
 #include <deque>
 #include <optional>
 
+#include "generation/generator.hpp"
 #include "job/job.hpp"
 #include "train/expert_metrics.hpp"
 #include "weights/model_state.hpp"
@@ -55,6 +56,11 @@ class Engine {
 
   // Takes this rank's share of a batch. The job's purpose must include evaluation. It changes no bit of the training.
   SummedLoss evaluate(const Batch& batch);
+  // For a job that generates. It changes no bit of the training either, and is of use only until the next step.
+  Generator generator() {
+    loaded_.reset();
+    return {job_, plan_, executor_};
+  }
   void time_stalls() {
     wants_graphs_ = false;
     executor_.time_stalls();

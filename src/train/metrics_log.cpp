@@ -10,6 +10,8 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
 
 namespace snug {
 namespace {
@@ -20,9 +22,9 @@ constexpr std::string_view kLineStart = R"({"step": )";
   run_failed("cannot write {}: {}.", path.string(), std::strerror(errno));
 }
 
-// Nothing, unless the line holds a step's metrics. A tool such as jq may have spaced them otherwise.
-std::optional<int64_t> step_of(const std::string& line) {
-  if (line.find(R"("loss")") == std::string::npos) return std::nullopt;
+// Nothing, unless the line has a step and that key. A tool such as jq may have spaced them otherwise.
+std::optional<int64_t> step_of(const std::string& line, const std::string& key) {
+  if (line.find('"' + key + '"') == std::string::npos) return std::nullopt;
   if (line.starts_with(kLineStart)) return std::atoll(line.c_str() + kLineStart.size());
   const Json fields = Json::parse(line, nullptr, false);
   const auto step = fields.find("step");
@@ -36,14 +38,14 @@ bool is_left_by_a_crash(std::string_view line, bool has_its_end) {
 }
 
 // Lines that snug did not write stay, wherever they stand.
-fs::path drop_steps_after(const fs::path& path, int64_t last_step) {
+fs::path drop_steps_after(const fs::path& path, const std::string& key, int64_t last_step) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return path;
   uintmax_t untouched_bytes = 0;
   std::optional<std::string> rest;  // what is kept from the first line on that has to change
   for (std::string line; std::getline(file, line);) {
     const bool has_its_end = !file.eof();
-    const bool is_kept = !is_left_by_a_crash(line, has_its_end) && step_of(line).value_or(0) <= last_step;
+    const bool is_kept = !is_left_by_a_crash(line, has_its_end) && step_of(line, key).value_or(last_step) <= last_step;
     if (!rest && is_kept && has_its_end) {
       untouched_bytes += line.size() + 1;
       continue;
@@ -60,7 +62,9 @@ fs::path drop_steps_after(const fs::path& path, int64_t last_step) {
 }  // namespace
 
 MetricsLog::MetricsLog(const fs::path& folder, int64_t steps_taken)
-    : path_(drop_steps_after(folder / "metrics.jsonl", steps_taken)),
+    : path_(drop_steps_after(folder / "metrics.jsonl", "loss", steps_taken)),
+      // A run without a step answers its prompts anew.
+      samples_path_(drop_steps_after(folder / "samples.jsonl", "prompt", steps_taken > 0 ? steps_taken : -1)),
       lines_(path_, std::ios::app | std::ios::binary),
       events_(folder, steps_taken + 1) {}
 
@@ -89,6 +93,18 @@ void MetricsLog::append(const StepMetrics& m) {
     }
   }
   if (!(lines_ << line + "}\n").flush()) fail_to_write(path_);
+}
+
+void MetricsLog::append(int64_t step, const std::vector<Sample>& samples) {
+  std::ofstream file(samples_path_, std::ios::app | std::ios::binary);
+  for (size_t index = 0; index < samples.size(); ++index) {
+    // Quoted, so that an answer is one line and cannot steer the terminal.
+    const std::string prompt = Json(samples[index].prompt).dump(), text = Json(samples[index].text).dump();
+    log::info("step {}: {} -> {}", format_count(step), prompt, text);
+    file << fmt::format(R"({}{}, "prompt": {}, "text": {}}})", kLineStart, step, prompt, text) << '\n';
+    events_.add_text(step, fmt::format("samples/{}", index + 1), samples[index].prompt + "\n\n" + samples[index].text);
+  }
+  if (!file.flush()) fail_to_write(samples_path_);
 }
 
 }  // namespace snug

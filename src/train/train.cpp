@@ -132,6 +132,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   job.packed = data.is_packed();
   job.target_share = data.target_share();
   job.ends_of_replies = data.train->ends_of_replies();
+  const SamplePrompts prompts(job);
   const uint64_t of_weights = config.model.reads_weights() ? fingerprint_of(*job.model, weights) : 0;
   const RunSettings maths = agree_on_maths(job, data, of_weights);
 
@@ -186,7 +187,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
       folder.restore(engine.state(), record);
     }
     folder.begin();
-    take_steps({job, data, length, since_start, engine, folder, files, exports}, record);
+    take_steps({job, data, length, since_start, engine, folder, files, exports, prompts}, record);
     if (record.step == length.steps) exports.save_final(record);
   });
   return record.step == length.steps ? std::optional(folder.final_path()) : std::nullopt;

@@ -30,6 +30,7 @@ class Loop {
 
   void run() {
     note_stop_signals();
+    if (record_.step == 0) world_.in_step([&] { answer_prompts(); });
     for (Pause pause; record_.step < training_.length.steps && !pause.stops;) {
       world_.in_step([&] {
         since_step_.lap();
@@ -75,11 +76,13 @@ class Loop {
     ++record_.updates;
 
     const bool is_last = record_.step == training_.length.steps;
-    const bool validates = training_.data.val && (is_last || record_.step % config_.train.eval_every == 0);
-    const bool must_wait = is_last || validates || is_a_step_to_save();
+    const bool is_due = is_last || record_.step % config_.train.eval_every == 0;
+    const bool validates = is_due && training_.data.val, answers = is_due && !training_.prompts.is_empty();
+    const bool must_wait = is_last || validates || answers || is_a_step_to_save();
     if (!must_wait) load_next();
     std::optional<double> val_loss;
     if (must_wait || !runs_ahead()) val_loss = log_running_step(validates);
+    if (answers && !failure_) answer_prompts();
 
     Pause pause = agree_on_pause();
     pause.saves |= is_last;
@@ -188,6 +191,15 @@ class Loop {
     }
   }
 
+  void answer_prompts() {
+    if (training_.prompts.is_empty()) return;
+    const std::vector<Sample> samples = training_.prompts.answer(training_.engine);
+    world_.off_the_clock([&] {
+      if (metrics_) metrics_->append(record_.step, samples);
+    });
+    answering_seconds_ = since_step_.lap();
+  }
+
   bool is_a_step_to_save() const {
     const int64_t every = config_.output.save_every.steps;
     return every > 0 && record_.step % every == 0;
@@ -198,8 +210,8 @@ class Loop {
     const std::optional<int64_t> limit = config_.train.time_limit;
     const Interval& every = config_.output.save_every;
     // The next step may be validated, and then saved twice: as the best and as a checkpoint.
-    const double needed = (running_ ? 2 : 1) * step_seconds_ + validation_seconds_ + save_seconds_ +
-                          (training_.data.val ? std::max(save_seconds_, best_seconds_) : 0);
+    const double needed = (running_ ? 2 : 1) * step_seconds_ + validation_seconds_ + answering_seconds_ +
+                          save_seconds_ + (training_.data.val ? std::max(save_seconds_, best_seconds_) : 0);
     const bool stops =
         is_stop_requested() || (limit && training_.since_start.seconds() + needed >= static_cast<double>(*limit));
     const bool saves =
@@ -253,7 +265,8 @@ class Loop {
   std::optional<MetricsLog> metrics_;
   Stopwatch since_step_, since_save_;
   std::optional<Running> running_;  // a step that has started and is not yet logged; the record counts it
-  double step_seconds_ = 0, save_seconds_ = 0, best_seconds_ = 0, validation_seconds_ = 0;  // the latest of each
+  double step_seconds_ = 0, save_seconds_ = 0, best_seconds_ = 0, validation_seconds_ = 0,
+         answering_seconds_ = 0;  // the latest of each
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "train/engine.hpp"
 #include "train/exports.hpp"
 #include "train/run_folder.hpp"
+#include "train/samples.hpp"
 
 namespace snug {
 
@@ -23,6 +24,7 @@ struct Training {
   RunFolder& folder;
   const ModelFiles& files;
   Exports& exports;
+  const SamplePrompts& prompts;
 };
 
 // Trains from the record's step on, validating and saving on the way, and keeps the record up to date. It stops early,

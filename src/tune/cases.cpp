@@ -109,6 +109,7 @@ std::set<int64_t, std::greater<>> micro_batch_sizes(const Plan& plan) {
 
 // Calls `use` on each micro-batch's graph, the largest first, and then on those of the ranks that have other shapes.
 void for_each_real_graph(const Plan& plan, Request request, const std::function<void(const Graph&)>& use) {
+  if (request.purpose == Purpose::generate) return;  // which has no kernels to choose from
   const Rank own = request.rank;
   const auto use_graph = [&](int64_t sequences, Mode mode) {
     use(with_mlp_tiles(graph_for_rank(request, sequences, plan.vocab_rows, mode), plan.mlp_tiles, request.length));
@@ -126,8 +127,9 @@ void for_each_real_graph(const Plan& plan, Request request, const std::function<
 
 }  // namespace
 
-std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& request,
-                                         const std::function<Graph(int64_t sequences, int64_t length)>& record) {
+std::vector<TuningCase> tuning_cases_for(
+    const Plan& plan, const Request& request,
+    const std::function<Graph(Mode mode, int64_t sequences, int64_t length)>& record) {
   std::map<std::string, const Op*> planned;  // under each key, the largest
   for (const Instruction& instruction : plan.instructions) {
     if (kind_of(instruction.op) == OpKind::runtime || tier_of(instruction.stream) == Tier::host) continue;
@@ -169,20 +171,29 @@ std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& reques
     }
   });
 
-  const int64_t length = reduced_size(request.length);
-  Graph small = record(std::min<int64_t>(plan.batch.sequences_in(0), 2), length);
-  std::vector<Op> ops = ops_in_order(small);
-  std::for_each(ops.begin(), ops.end(), shrink);
-  for (const Op& op : planner_ops(small, *request.optimizer)) ops.push_back(op);
-  for (size_t index = 0; index < ops.size(); ++index) {
-    const std::string key = choice_key(ops[index]);
-    if (kind_of(ops[index]) == OpKind::matmul || !planned.contains(key)) continue;
-    const auto own = case_of(key);
-    if (variant_of(ops[index]) != nullptr) {
-      if (own->reduced.ops.empty()) own->reduced = reduced_program(small, length, ops, index);
-    } else if (seen.insert(signature_of(ops[index])).second) {
-      cases.push_back({key, key, "", {KernelVariant{}}, reduced_program(small, length, ops, index)});
+  const auto add_checks = [&](Mode mode, int64_t sequences, int64_t length) {
+    Graph small = record(mode, sequences, length);
+    std::vector<Op> ops = ops_in_order(small);
+    std::for_each(ops.begin(), ops.end(), shrink);
+    for (const Op& op : planner_ops(small, *request.optimizer)) ops.push_back(op);
+    for (size_t index = 0; index < ops.size(); ++index) {
+      const std::string key = choice_key(ops[index]);
+      if (kind_of(ops[index]) == OpKind::matmul || !planned.contains(key)) continue;
+      const auto own = case_of(key);
+      if (variant_of(ops[index]) != nullptr) {
+        if (own->reduced.ops.empty()) own->reduced = reduced_program(small, length, ops, index);
+      } else if (seen.insert(signature_of(ops[index])).second) {
+        cases.push_back({key, key, "", {KernelVariant{}}, reduced_program(small, length, ops, index)});
+      }
     }
+  };
+  if (request.purpose != Purpose::generate)
+    add_checks(Mode::training, std::min<int64_t>(plan.batch.sequences_in(0), 2), reduced_size(request.length));
+  if (request.prefill_length > 0) {
+    add_checks(Mode::decode, 1, 1);
+    // One length for all prompts, so that a result in the cache serves the next.
+    constexpr int64_t kPrefillLength = 70;
+    add_checks(Mode::prefill, 1, kPrefillLength);
   }
   return cases;
 }

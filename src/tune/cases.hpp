@@ -21,7 +21,8 @@ struct TuningCase {
 
 // `request` is the one that the plan was made for.
 // `record` gives the model on a micro-batch of other sizes.
-std::vector<TuningCase> tuning_cases_for(const Plan& plan, const Request& request,
-                                         const std::function<Graph(int64_t sequences, int64_t length)>& record);
+std::vector<TuningCase> tuning_cases_for(
+    const Plan& plan, const Request& request,
+    const std::function<Graph(Mode mode, int64_t sequences, int64_t length)>& record);
 
 }  // namespace snug

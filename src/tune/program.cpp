@@ -52,11 +52,19 @@ void refine_slots(const Op& op, std::vector<Slot>& slots) {
   const auto of_delta_rule = [&](const auto& o) { slots[o.a_log.buffer].mean = -4; };
   if (const auto* o = std::get_if<op::DeltaRule<>>(&op)) of_delta_rule(*o);
   if (const auto* o = std::get_if<op::DeltaRuleBackward<>>(&op)) of_delta_rule(*o);
+  const auto after_earlier_tokens = [&](const Span& first_visible, const Span& cache) {
+    if (cache) slots[first_visible.buffer].content = Content::generated;
+  };
+  if (const auto* o = std::get_if<op::CachedAttention<>>(&op)) after_earlier_tokens(o->first_visible, o->cache);
+  if (const auto* o = std::get_if<op::CausalConv<>>(&op)) after_earlier_tokens(o->first_visible, o->history);
+  if (const auto* o = std::get_if<op::DeltaRule<>>(&op)) after_earlier_tokens(o->first_visible, o->state);
   if (const auto* o = std::get_if<op::SliceIds<>>(&op)) slots[o->ids.buffer].bound = 2 * (int64_t{o->first} + o->count);
-  if (const auto* o = std::get_if<op::Dequantize<>>(&op)) {
-    slots[o->packed.buffer].content = Content::nf4;
-    slots[o->packed.buffer].layout = o->layout;
-  }
+  const auto of_nf4 = [&](const auto& o) {
+    slots[o.packed.buffer].content = Content::nf4;
+    slots[o.packed.buffer].layout = o.layout;
+  };
+  if (const auto* o = std::get_if<op::Dequantize<>>(&op)) of_nf4(*o);
+  if (const auto* o = std::get_if<op::Nf4MatVec<>>(&op)) of_nf4(*o);
 }
 
 double starting_value(const Slot& slot, uint64_t bits, int64_t index) {
@@ -75,6 +83,8 @@ double starting_value(const Slot& slot, uint64_t bits, int64_t index) {
       const int64_t position = index % slot.bound, document = slot.bound * 2 / 5 + 1;
       return static_cast<double>(position - position % document);
     }
+    case Content::generated:  // after 600 tokens, and with padding at the end
+      return static_cast<double>(index <= slot.bound * 19 / 20 ? -600 : index);
     case Content::codes:
       return static_cast<double>(bits % 256);
     case Content::totals:

@@ -11,7 +11,18 @@ namespace snug {
 
 // One tensor of a program.
 struct Slot {
-  enum class Content : uint8_t { noise, positive, tokens, targets, first_visible, scalars, totals, codes, nf4 };
+  enum class Content : uint8_t {
+    noise,
+    positive,
+    tokens,
+    targets,
+    first_visible,
+    generated,
+    scalars,
+    totals,
+    codes,
+    nf4
+  };
   Content content;
   DType dtype;                 // on a card
   DType cpu_dtype;             // fp32 in place of bf16, unless the op takes bf16 on the CPU too

@@ -60,7 +60,17 @@ void shrink_one(op::Attention<>& o) { reduce_attention(o.shape, o.qkv, o.out, o.
 void shrink_one(op::AttentionBackward<>& o) {
   reduce_attention(o.shape, o.qkv, o.out, o.log_sum_exp, o.d_out, o.d_qkv);
 }
-void shrink_one(op::DeltaRule<>& o) { reduce_delta(o.shape, o.qkv, o.a, o.b, o.a_log, o.dt_bias, o.out); }
+// Enough for two splits of the keys, whatever the run's capacity is.
+void shrink_one(op::CachedAttention<>& o) {
+  resize(o.capacity, 700, o.cache);
+  reduce_attention(o.shape, o.qkv, o.cache, o.out);
+}
+void shrink_one(op::DeltaRule<>& o) { reduce_delta(o.shape, o.qkv, o.a, o.b, o.a_log, o.dt_bias, o.out, o.state); }
+void shrink_one(op::Nf4MatVec<>& o) {
+  reduce(o.shape.rows, o.bias, o.addend, o.out);
+  o.layout.elements = o.shape.rows * o.shape.columns;
+  o.packed.bytes = o.layout.bytes();
+}
 void shrink_one(op::DeltaRuleBackward<>& o) {
   reduce_delta(o.shape, o.qkv, o.a, o.b, o.a_log, o.dt_bias, o.d_out, o.d_qkv, o.d_a, o.d_b, o.d_a_log, o.d_dt_bias);
 }

@@ -229,8 +229,12 @@ void run_embedding(Bench& b, const Sizes& sizes) {
   const int64_t count = shape.sequences * shape.length;
   const int32_t* tokens = b.ids(count, shape.vocab);
   Bf16* out = b.output<Bf16>(count * shape.width);
-  run(b.context, op::Embedding<Bf16>{shape, tokens, nullptr, b.values(shape.vocab * shape.width),
-                                     b.values(shape.length * shape.width), out});
+  run(b.context, op::Embedding<Bf16>{shape,
+                                     tokens,
+                                     nullptr,
+                                     {b.values(shape.vocab * shape.width), DType::bf16},
+                                     b.values(shape.length * shape.width),
+                                     out});
   run(b.context,
       op::EmbeddingBackward<Bf16>{shape, tokens, nullptr, out, b.floats(shape.vocab * shape.width),
                                   b.floats(shape.length * shape.width), b.scratch(op::EmbeddingBackward<>{shape})});

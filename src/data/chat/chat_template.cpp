@@ -72,10 +72,10 @@ MaskedIds ChatTemplate::encode(const Conversation& conversation) const {
   return encode_with_loss(tokenizer_, finder.find(changed ? *changed : conversation));
 }
 
-std::vector<int32_t> ChatTemplate::prompt(const std::string& message) const {
+std::vector<int32_t> ChatTemplate::prompt(const std::vector<Message>& messages) const {
   Conversation question;
-  question.messages.push_back({{"role", "user"}, {"content", message}});
-  return tokenizer_.encode(usual_->renderer().first_messages(question, 1, true).text);
+  for (const auto& [role, content] : messages) question.messages.push_back({{"role", role}, {"content", content}});
+  return tokenizer_.encode(usual_->renderer().first_messages(question, messages.size(), true).text);
 }
 
 int32_t ChatTemplate::end_of_reply() const { return usual_->end_token().value_or(tokenizer_.end_of_text()); }

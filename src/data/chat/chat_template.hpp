@@ -16,6 +16,11 @@ namespace snug {
 struct Conversation;
 class ReplyFinder;
 
+struct Message {
+  const char* role;
+  std::string content;
+};
+
 // The ids are those of `apply_chat_template`. Threads may share one.
 class ChatTemplate {
  public:
@@ -28,8 +33,8 @@ class ChatTemplate {
   // The loss mask covers the part of each trained reply that the model would have to generate. The caller must add the
   // row's location to errors.
   MaskedIds encode(const Conversation& conversation) const;
-  // The ids of a user's message and the generation prompt.
-  std::vector<int32_t> prompt(const std::string& message) const;
+  // The ids of these messages and the generation prompt.
+  std::vector<int32_t> prompt(const std::vector<Message>& messages) const;
   // The end-of-turn token of a plain reply, or the end-of-text token if the vocab has none. Sampling stops on it.
   int32_t end_of_reply() const;
 

@@ -32,14 +32,21 @@ class Scheduler {
     const int64_t micro_batch = std::min(policy_.micro_batch, request_.batch_size);
     for (const Mode mode : request_.modes()) {
       mode_ = mode;
-      graph_ = graphs_.graph(micro_batch, mode, policy_);
+      graph_ = graphs_.graph(is_generation(mode) ? 1 : micro_batch, mode, policy_);
       if (plan_.buffers.empty()) add_persistent_buffers(micro_batch);
+      if (mode == Mode::decode) add_generation_buffers();
+      const int first_instruction = writer_.next_instruction();
+      const int64_t batch_bytes = is_generation(mode) ? plan_.generated.end() : batch_.host.bytes;
       writer_.begin_mode(mode);
       writer_.begin_part("batch");
       writer_.emit(op::LoadBatch<>{batch_.host}, Stream::caller);
-      writer_.emit(op::Copy<>{batch_.host, batch_.device}, Stream::upload);
+      writer_.emit(op::Copy<>{batch_.host.part(0, batch_bytes), batch_.device.part(0, batch_bytes)}, Stream::upload);
       writer_.emit(op::Fill<>{std::byte{0}, totals_.device});
       mode == Mode::training ? write_training() : write_inference();
+      for (const Span& span : kept_in_generation_) {
+        for (const int instruction : {first_instruction, writer_.next_instruction() - 1})
+          writer_.hold_from(instruction, span);
+      }
     }
     if (writer_.keeps_instructions()) plan_.parameters = graph_->parameters;
     return std::move(plan_);
@@ -96,18 +103,27 @@ class Scheduler {
 
     // The metrics follow the StepTotals in memory, so that all are cleared, summed over the ranks and read as one.
     for (const Storage& storage : graph_->storages) {
-      if (storage.role != Role::metric && storage.role != Role::persistent) continue;
+      if (storage.role != Role::metric) continue;
       const int64_t elements = storage.rows * storage.columns;
-      const Span span = storage.role == Role::metric
-                            ? totals_.device.slice(totals -= elements, elements)
-                            : writer_.add_buffer({storage.name, Kind::activations, storage.dtype, storage.rows,
-                                                  storage.columns, Space::device, true});
-      plan_.named[storage.name] = {span, storage.rows, storage.columns};
+      plan_.named[storage.name] = {totals_.device.slice(totals -= elements, elements), storage.rows, storage.columns};
+    }
+  }
+
+  // The caches live through the two modes that generate, which come last. So they take bytes that are idle between
+  // steps, and do not change the plan of those. Poison checks the bytes beside a buffer only if nothing else uses them.
+  void add_generation_buffers() {
+    plan_.generated = {{}, 1, 1, request_.prefill_length};
+    for (const Storage& storage : graph_->storages) {
+      if (storage.role == Role::input) plan_.generated.inputs.push_back(storage);
+      if (storage.role != Role::persistent) continue;
+      kept_in_generation_.push_back(writer_.add_buffer({storage.name, Kind::activations, storage.dtype, storage.rows,
+                                                        storage.columns, Space::device, request_.poison}));
+      plan_.named[storage.name] = {kept_in_generation_.back(), storage.rows, storage.columns};
     }
   }
 
   void write_inference() {
-    write_pass(plan_.batch, buffers_at_home(plan_.groups));
+    write_pass(plan_.batch_of(mode_), buffers_at_home(plan_.groups));
     sum_totals("loss");
     writer_.emit(op::Copy<>{totals_.device, totals_.host});
     writer_.emit(op::ReadTotals<>{totals_.host}, Stream::caller);
@@ -271,6 +287,7 @@ class Scheduler {
   Mode mode_{};  // the mode that is being written, and its graph
   std::shared_ptr<const VisitedGraph> graph_;
   PerTier<Span> batch_, totals_;
+  std::vector<Span> kept_in_generation_;
 };
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "graph/parameter_group.hpp"
-#include "plan/passes/visits.hpp"
 
 namespace snug {
 namespace {
@@ -16,11 +15,7 @@ class VocabSplitter {
   VocabSplitter(Graph& graph, const Rank& rank) : graph_(graph), rank_(rank) {}
 
   void split() {
-    // The first VocabStatistics is the table's. Those for the rows that LoRA trains come after it.
-    Visit{graph_.stages.size() - 1, true, true}.for_each_op(graph_, [&](const Op& op) {
-      const auto* statistics = std::get_if<op::VocabStatistics<>>(&op);
-      if (statistics != nullptr && table_ < 0) cut_table(*statistics);
-    });
+    cut_table();
     for (Stage& stage : graph_.stages) {
       for (std::vector<Op>* ops : {&stage.forward, &stage.backward}) {
         ops_ = ops;
@@ -30,20 +25,21 @@ class VocabSplitter {
   }
 
  private:
-  void cut_table(const op::VocabStatistics<>& o) {
-    table_ = graph_.storages[o.weight.buffer].parameter;
-    dtype_ = graph_.storages[o.weight.buffer].dtype;
-    width_ = o.shape.width;
+  void cut_table() {
+    table_ = graph_.head;
+    const int64_t vocab = graph_.parameters[table_].shape[0];
+    width_ = graph_.parameters[table_].shape[1];
+    dtype_ = std::ranges::find(graph_.storages, table_, &Storage::parameter)->dtype;
     // Slices begin on aligned elements, as shards do.
     const int64_t grain = kMemberAlignment / std::gcd(kMemberAlignment, width_);
-    const int64_t grains = ceil_div(o.shape.vocab, grain);
+    const int64_t grains = ceil_div(vocab, grain);
     if (grains < rank_.count) {
       bad_input(
           "parallel.vocab: a vocab of {} at width {} divides among at most {} ranks, and there are {}. Set it to "
           "false.",
-          o.shape.vocab, width_, grains, rank_.count);
+          vocab, width_, grains, rank_.count);
     }
-    const auto first_row = [&](int of) { return std::min(o.shape.vocab, rank_.share_start(grains, of) * grain); };
+    const auto first_row = [&](int of) { return std::min(vocab, rank_.share_start(grains, of) * grain); };
     int64_t most_rows = 0;
     for (int of = 0; of <= rank_.count; ++of) {
       graph_.parameters[table_].split.push_back(first_row(of) * width_);
@@ -170,6 +166,33 @@ class VocabSplitter {
     const Tensor sum = add("hidden gradient", DType::f32, o.shape.rows, width_);
     emit(op::ReduceScatter<>{share, sum});
     emit(op::Convert<>{sum.elements(), sum, o.d_hidden});
+  }
+
+  // In generation all ranks have the same token, and each needs all of its logits.
+  template <class Product>
+  void gather_logits(Product of_slice) {
+    const Span logits = std::exchange(of_slice.out, add("logits of this slice", dtype_, 1, padded_ids_));
+    emit(of_slice);
+    const Tensor all = gather(of_slice.out, padded_ids_);
+    const std::vector<int64_t>& bounds = graph_.parameters[table_].split;
+    for (int of = 0; of < rank_.count; ++of) {
+      const int64_t first = bounds[of] / width_, count = bounds[of + 1] / width_ - first;
+      emit(op::Copy<>{all.slice(of * padded_ids_, count), logits.slice(first, count)});
+    }
+  }
+
+  void rewrite(op::Matmul<> o) {
+    if (!is_table(o.b)) return emit(o);
+    o.shape.n = padded_ids_;
+    o.b = whole(o.b);
+    gather_logits(o);
+  }
+
+  void rewrite(op::MatVec<> o) {
+    if (!is_table(o.weight)) return emit(o);
+    o.shape.rows = padded_ids_;
+    o.weight = whole(o.weight);
+    gather_logits(o);
   }
 
   template <class Other>

@@ -32,7 +32,8 @@ void PlanWriter::begin_inner_loop(int64_t count) { next_inner_count_ = count; }
 
 void PlanWriter::begin_part(std::string name) {
   part_ = static_cast<int>(plan_.parts.size());
-  plan_.parts.push_back(mode_ == Mode::evaluation ? "evaluation: " + name : std::move(name));
+  plan_.parts.push_back(mode_ == Mode::training ? std::move(name)
+                                                : (mode_ == Mode::evaluation ? "evaluation: " : "generation: ") + name);
 }
 
 int64_t PlanWriter::choose_variant_and_scratch(Op& op, const Target& target) const {

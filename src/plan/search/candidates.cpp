@@ -25,7 +25,7 @@ std::vector<int64_t> spread_turns(int64_t count) {
 
 Candidates::Candidates(const Request& request)
     : request_(request), drafted_(request), graphs_(request), bounds_(request) {
-  if (request.trains()) drafted_.purpose = Purpose::train;
+  if (request.trains()) drafted_.purpose = Purpose::train, drafted_.prefill_length = 0;
   for (const Storage& storage : bounds_.graph().storages) has_fp8_weights_ |= storage.role == Role::fp8_weight;
   const std::vector<ParameterGroup>& all = bounds_.groups();
   const auto is_adapter = [&](const ParameterGroup& group) {
@@ -33,7 +33,7 @@ Candidates::Candidates(const Request& request)
   };
   int64_t count = 0;
   for (size_t index = 0; index < all.size(); ++index) {
-    if (!is_adapter(all[index]) && (index == 0 || !all[index - 1].is_nf4)) ++count;
+    if (!is_adapter(all[index]) && (index == 0 || !all[index - 1].has_own_dtype())) ++count;
     groups_up_to_.push_back(count);
   }
   const std::vector<int64_t> turns = spread_turns(count);
