@@ -298,7 +298,9 @@ void launch_main(Context& context, const Problem& problem) {
 }  // namespace
 
 void launch_backward_sm90(Context& context, const Problem& problem) {
-  with_sm90_head_form(problem.args.shape, [&]<class Form>(Form) { launch_main<Form>(context, problem); });
+  with_sm90_head_form(problem.args.shape, [&]<class Form>(Form) {
+    if constexpr (Form::kSize <= 128) launch_main<Form>(context, problem);
+  });
 }
 
 }  // namespace snug::cuda

@@ -31,11 +31,12 @@ void with_head_form(const AttentionShape& shape, Run run) {
   run(HeadForm<128, false>{});
 }
 
-// Hopper's kernels take three of them.
+// Hopper's kernels take the aligned ones.
 template <class Run>
 void with_sm90_head_form(const AttentionShape& shape, Run run) {
-  if (shape.soft_cap > 0) return run(HeadForm<128, true, true>{});
-  padded_head_size(shape) == 64 ? run(HeadForm<64, true>{}) : run(HeadForm<128, true>{});
+  with_head_form(shape, [&]<class Form>(Form form) {
+    if constexpr (Form::kAligned) run(form);
+  });
 }
 
 // One query head of one sequence. A slot is a head's index within a row of qkv.

@@ -14,7 +14,7 @@ namespace {
 
 // TMA needs each head to start on a multiple of 16 bytes.
 bool suits_sm90(const Machine& machine, const AttentionShape& shape, std::string_view file) {
-  return machine.architecture == 90 && shape.head_size % 8 == 0 && shape.head_size <= 128 && why_disabled(file).empty();
+  return machine.architecture == 90 && shape.head_size % 8 == 0 && has_kernel_for(shape) && why_disabled(file).empty();
 }
 
 // The backward pass may take 1.25 fp32 copies of dQ. A small shape may take more, as it has too few key tiles to fill
@@ -129,7 +129,9 @@ std::vector<KernelVariant> attention_variants(const Machine& machine, const Atte
 
 std::vector<KernelVariant> attention_backward_variants(const Machine& machine, const AttentionShape& shape) {
   std::vector<KernelVariant> variants;
-  if (suits_sm90(machine, shape, "attention_backward_sm90")) variants.push_back({KernelVariant::Family::sm90});
+  if (shape.head_size <= 128 && suits_sm90(machine, shape, "attention_backward_sm90")) {
+    variants.push_back({KernelVariant::Family::sm90});
+  }
   variants.push_back({KernelVariant::Family::sm80});
   if (cudnn_takes_backward(machine, shape)) variants.push_back({KernelVariant::Family::library});
   return variants;

@@ -72,7 +72,8 @@ const AttentionRow kAttentionRows[] = {
     {"soft_cap_of_50", 1, 70, 1, 1, 64, {}, 3, {.soft_cap = 50}},
     {"head_128_soft_cap_window_and_documents", 1, 300, 1, 1, 128, {200, 9}, 1, {100, 0.125F, 2}},
     {"head_256", 2, 70, 1, 1, 256},
-    {"head_136_padded_grouped", 1, 33, 2, 1, 136},
+    // More heads than the simulated card has multiprocessors, so that a block of Hopper's forward pass takes two.
+    {"head_136_padded_grouped", 1, 33, 3, 1, 136},
     {"head_256_soft_cap_window_and_documents", 1, 200, 1, 1, 256, {150, 9}, 1, {66, 0.1F, 2}},
 };
 
