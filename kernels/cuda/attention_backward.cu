@@ -272,7 +272,7 @@ void run(Context& context, const op::AttentionBackward<Bf16>& args) {
     for (const Layout::Launch& part : launches) {
       const Problem problem{args, sizes, layout, part};
       if (args.shape.kernel.family == KernelVariant::Family::sm90) {
-        launch_backward_sm90(context, problem);
+        Form::kSize == 256 ? launch_backward_256_sm90(context, problem) : launch_backward_sm90(context, problem);
       } else if constexpr (Form::kSize == 256) {
         launch_backward_256(context, problem);
       } else {

@@ -55,16 +55,16 @@ struct AttentionBackwardProblem {
     return {shares + int64_t{2 * index + of_values} * layout.padded_length * (Form::kSize / 4)};
   }
 
-  // Adds a warp's dK or dV to its line's share. `key` is below the padded length.
+  // Adds a warp's dK or dV, from `column` on, to its line's share. `key` is below the padded length.
   template <class Form, class Sums>
-  __device__ __forceinline__ void add_to_share(bool of_values, int line, int key, Sums& sums) const {
+  __device__ __forceinline__ void add_to_share(bool of_values, int line, int key, Sums& sums, int column = 0) const {
     const AccumulatorMatrix<Form::kSize> to = share<Form>(of_values, line - launch.first_line);
     if (key < launch.summed_keys) {
       Sums earlier;
-      to.load(earlier, key, 0);
+      to.load(earlier, key, column);
       sums.add(earlier);
     }
-    to.store(sums, key, 0);
+    to.store(sums, key, column);
   }
 
   template <class Form, class Sums>
@@ -99,5 +99,6 @@ __device__ __forceinline__ void run_key_tiles(const AttentionBackwardProblem& pr
 
 void launch_backward_256(Context& context, const AttentionBackwardProblem& problem);
 void launch_backward_sm90(Context& context, const AttentionBackwardProblem& problem);
+void launch_backward_256_sm90(Context& context, const AttentionBackwardProblem& problem);
 
 }  // namespace snug::cuda

@@ -1,5 +1,5 @@
-// The main kernel of attention's backward pass on Hopper. attention_backward.cu has the maths, and the kernels that
-// come before and after this one.
+// The main kernel of attention's backward pass on Hopper, up to head size 128. attention_backward.cu has the maths, and
+// the kernels that come before and after this one.
 //
 // A block holds 128 keys of one head. A producer thread loads by TMA: K and V, and a ring of stages, each with the Q,
 // dO and statistics of 128 queries at head size 64, or 64 at 128. Two warpgroups take 64 keys each, and keep their dK
@@ -9,7 +9,7 @@
 // TMA adds that square to the split's plane in the background. An element of a plane belongs to one warp, which starts
 // an addition only when its previous one has completed, so their order is fixed. Bound by the tensor cores, as the
 // sm_80 kernel is.
-#include "kernels/cuda/attention_backward.cuh"
+#include "kernels/cuda/attention_backward_cursor.cuh"
 #include "kernels/cuda/ptx/hopper_ring.cuh"
 #include "kernels/cuda/ptx/hopper_warpgroup.cuh"
 #include "ops/attention.hpp"
@@ -104,28 +104,8 @@ struct BackwardShared {
   StoreBuffer<kHead> store_buffers[kConsumerWarps];
 };
 
-// A block's key tiles and their steps, which the producer and the consumers go through alike.
 template <int kHead>
-struct Cursor {
-  const Problem& problem;
-  const Head head;
-  const int split;
-  int round = problem.first_round<kKeys>(split, head.sequence, problem.launch.begin);
-  unsigned tiles = 0, turn = 0;  // key tiles and steps so far, which index the two rings
-
-  __device__ __forceinline__ int first_key() const { return zigzag(split, round, problem.launch.splits) * kKeys; }
-  __device__ __forceinline__ int first_query() const { return max(first_key(), problem.launch.begin); }
-  __device__ __forceinline__ bool has_tile() const { return first_key() < problem.launch.end; }
-  __device__ __forceinline__ void next_tile() { ++round, ++tiles; }
-
-  // `last_sees` is the first visible key of the step's last query. If it is past this tile, so is every later query's.
-  __device__ __forceinline__ bool has_step_after(int query, int last_sees) const {
-    return query + kQueries<kHead> < problem.launch.end && last_sees < first_key() + kKeys;
-  }
-};
-
-template <int kHead>
-__device__ __forceinline__ void produce(Cursor<kHead> cursor, const Maps<kHead>& maps) {
+__device__ __forceinline__ void produce(KeyTileCursor<kHead> cursor, const Maps<kHead>& maps) {
   auto& shared = swizzled_memory<BackwardShared<kHead>>();
   const Problem& problem = cursor.problem;
   const auto corner = [&](int slot, int row) { return MapCorner{row, 0, slot, cursor.head.sequence}; };
@@ -161,7 +141,7 @@ class KeyTile {
   using Shared = BackwardShared<kHead>;
 
  public:
-  __device__ __forceinline__ KeyTile(Cursor<kHead>& cursor, int warp)
+  __device__ __forceinline__ KeyTile(KeyTileCursor<kHead>& cursor, int warp)
       : cursor_(cursor),
         problem_(cursor.problem),
         shared_(swizzled_memory<Shared>()),
@@ -239,7 +219,7 @@ class KeyTile {
     start_wgmma<kStep>(d_keys_, rounded, step.queries.view().transposed(), true);
   }
 
-  Cursor<kHead>& cursor_;
+  KeyTileCursor<kHead>& cursor_;
   const Problem& problem_;
   Shared& shared_;
   typename Shared::Held& held_;
@@ -261,7 +241,7 @@ __global__ __launch_bounds__((1 + kConsumers) * kGroupThreads,
   __syncthreads();
 
   const BandedOrder::Place place = order.place();
-  Cursor<Form::kSize> cursor{problem, problem.sizes.head_of(problem.launch.first_line + place.line), place.step};
+  KeyTileCursor<Form::kSize> cursor{problem, problem.sizes.head_of(problem.launch.first_line + place.line), place.step};
   const int warp = warp_index();
   if (warp < kGroupWarps) {
     ptx::shrink_registers<kProducerRegisters>();

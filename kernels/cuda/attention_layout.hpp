@@ -43,8 +43,8 @@ struct AttentionBackwardLayout {
   template <int kPaddedHeadSize>
   static constexpr int kKeys = kPaddedHeadSize > 128 ? 64 : 128;
 
-  // On Hopper a step's dQ is two squares of 64, one for each warpgroup.
-  static constexpr int sm90_step_queries(int padded_head_size) { return 2 * 64 * 64 / padded_head_size; }
+  // On Hopper each of two warpgroups computes 64 rows of a step's dQ. Above head size 64 they share the same rows.
+  static constexpr int sm90_step_queries(int padded_head_size) { return padded_head_size == 64 ? 128 : 64; }
 
   explicit AttentionBackwardLayout(const AttentionShape& shape);
 

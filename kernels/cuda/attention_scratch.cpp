@@ -129,9 +129,8 @@ std::vector<KernelVariant> attention_variants(const Machine& machine, const Atte
 
 std::vector<KernelVariant> attention_backward_variants(const Machine& machine, const AttentionShape& shape) {
   std::vector<KernelVariant> variants;
-  if (shape.head_size <= 128 && suits_sm90(machine, shape, "attention_backward_sm90")) {
-    variants.push_back({KernelVariant::Family::sm90});
-  }
+  const char* file = shape.head_size > 128 ? "attention_backward_256_sm90" : "attention_backward_sm90";
+  if (suits_sm90(machine, shape, file)) variants.push_back({KernelVariant::Family::sm90});
   variants.push_back({KernelVariant::Family::sm80});
   if (cudnn_takes_backward(machine, shape)) variants.push_back({KernelVariant::Family::library});
   return variants;

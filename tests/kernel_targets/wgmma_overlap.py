@@ -20,7 +20,7 @@ COLUMNS = (
     Column("serialised", at_most=0),
     Column("exponentials during a wgmma", ".0%", at_least=0.9),
 )
-WITH_SOFTMAX = {"attention_forward_sm90", "attention_backward_main_sm90"}
+WITH_SOFTMAX = {"attention_forward_sm90", "attention_backward_main_sm90", "attention_backward_main_256_sm90"}
 INSTALLED_TOOLS = ROOT / ".deps/disassembler/nvidia/cu13/bin"
 INSTRUCTION = re.compile(r"/\*(?P<address>[0-9a-f]+)\*/\s+(?:@\S+\s+)?(?P<name>[\w.]+)(?P<operands>[^;]*);")
 WGMMA, WAIT, EXPONENTIAL = "HGMMA", "WARPGROUP.DEPBAR", "MUFU.EX2"

@@ -80,7 +80,7 @@ def attention(
     suffix = "_sm90" if sm90 else ""
     pairs = (length**2 - (length - window) ** 2 if window else length**2) // 2  # the causal half, within the window
     matmul = heads * 2 * pairs * head_size
-    main = "attention_backward_main_256" if head_size > 128 else f"attention_backward_main{suffix}"
+    main = ("attention_backward_main_256" if head_size > 128 else "attention_backward_main") + suffix
     backward = (main, "attention_backward_prepare", "attention_backward_gather")
     ops = (
         Op(f"attention {shape}", (f"attention_forward{suffix}",), needed_flops=2 * matmul),
@@ -261,6 +261,7 @@ WORKLOADS = (
     *(attention(64, sm90=sm90, heads=1, length=8192, window=1024) for sm90 in (False, True)),
     *(attention(128, sm90=sm90, heads=1, cap=50) for sm90 in (False, True)),
     attention(256, sm90=False, heads=1, length=512),
+    *(attention(256, sm90=True, heads=1, cap=cap) for cap in (0, 50)),
     *vocab(VOCAB),
     *vocab(8192, cap=30),  # the cap of Gemma 2
     vocab_skipping(),

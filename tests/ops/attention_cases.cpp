@@ -110,6 +110,8 @@ const SubsetRow kSubsetRows[] = {
     // The third chunk sees nothing of the first three key tiles.
     {{"window_across_chunks", 1, 600, 2, 1, 64, {}, 1, {.window = 100}}, 1},
     {{"head_256_window_across_chunks", 1, 290, 1, 1, 256, {}, 1, {.window = 70}}, 1},
+    // One chunk and no grouped heads, so that a block stores dK and dV itself, between its key tiles.
+    {{"head_136_without_shares", 1, 130, 1, 1, 136}, 1},
     {{"soft_cap_window_and_documents", 2, 800, 3, 1, 128, {500, 20}, 1, {200, 0.125F, 2}}, 2, false},
     {{"head_256_soft_cap_window_and_documents", 1, 600, 3, 1, 256, {400, 20}, 1, {130, 0.1F, 2}}, 2, false},
     {{"head_256_three_chunks", 1, 530, 2, 2, 256}, 2, false},
@@ -181,7 +183,6 @@ TEST(CpuAttentionLayout, KeepsTheCardsScratchNearOneCopyOfDq) {
          {Heads{32, 8, 128}, {32, 32, 128}, {12, 2, 128}, {14, 2, 64}, {25, 25, 64}, {71, 1, 64}, {16, 8, 256}}) {
       for (const auto& [sequences, length] : batches) {
         SCOPED_TRACE(fmt::format("{} x {}, {}/{} heads of {}", sequences, length, h.heads, h.kv_heads, h.size));
-        if (h.size > 128 && family == KernelVariant::Family::sm90) continue;
         const cuda::AttentionBackwardLayout layout({sequences, length, h.heads, h.kv_heads, h.size, {family}});
         const int64_t copy = sequences * h.heads * layout.padded_length * h.size * size_of(DType::f32);
         EXPECT_LE(layout.scratch_bytes(), copy < 128 * kMiB ? 512 * kMiB : copy + copy / 4);

@@ -210,9 +210,9 @@ TEST(AttentionKinds, AreOfferedOnlyTheVariantsThatComputeThem) {
   const std::pair<AttentionShape, Names> rows[] = {{{1, 1024, 4, 2, 128, {}, 0, 0.5F}, {"sm90", "sm80", "library"}},
                                                    {{1, 1024, 4, 2, 128, {}, 512}, {"sm90", "sm80"}},
                                                    {{1, 1024, 4, 2, 128, {}, 0, 0, 50}, {"sm90", "sm80"}},
-                                                   {{1, 1024, 4, 2, 256}, {"sm80"}}};
+                                                   {{1, 1024, 4, 2, 256}, {"sm90", "sm80"}}};
   for (const auto& [shape, expected] : rows) {
-    EXPECT_EQ(variants_on_h100(op::Attention<>{shape}), (shape.head_size > 128 ? Names{"sm90", "sm80"} : expected));
+    EXPECT_EQ(variants_on_h100(op::Attention<>{shape}), expected);
     EXPECT_EQ(variants_on_h100(op::AttentionBackward<>{shape}), expected);
   }
 }
