@@ -31,6 +31,11 @@ constexpr std::array kRoles = {"bos_token", "eos_token", "unk_token", "sep_token
                                "pad_token", "cls_token", "mask_token"};
 constexpr const char* kQwen2Rule = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
                                    R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+// A combining mark stays in its word.
+constexpr const char* kQwen35Rule = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
+                                    R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+bool is_qwen(Class kind) { return kind == Class::qwen2 || kind == Class::qwen3_5; }
 
 Json parse_file(const Contents& contents, const fs::path& folder, const char* name) {
   const auto found = contents.find(name);
@@ -54,10 +59,12 @@ Class choose_class(const Json& settings, const Json& model) {
                        [&](const char* type) { return field(model, "model_type") == type; });
   };
   if (is_one_of({"qwen2"})) return Class::qwen2;
+  if (is_one_of({"qwen3_5"})) return Class::qwen3_5;
   if (is_one_of({"mistral", "mixtral", "phi3", "olmo2", "olmo3", "granite", "granitemoehybrid"})) return Class::plain;
   const std::string name = replace_all(declared_class(settings, model), "Fast", "");
   if (name == "GPT2Tokenizer" || (name.empty() && is_one_of({"gpt2"}))) return Class::gpt2;
   if (name == "Qwen2Tokenizer" || (name.empty() && is_one_of({"qwen3", "qwen2_moe", "qwen3_moe"}))) return Class::qwen2;
+  if (name == "Qwen3_5Tokenizer" || (name.empty() && is_one_of({"qwen3_5_text"}))) return Class::qwen3_5;
   if (name == "GemmaTokenizer" || (name.empty() && is_one_of({"gemma2", "gemma3", "gemma3_text"}))) return Class::gemma;
   if (name == "LlamaTokenizer") return Class::llama;
   return name.empty() || name == "PreTrainedTokenizer" || name == "TokenizersBackend" ? Class::plain : Class::other;
@@ -66,7 +73,7 @@ Class choose_class(const Json& settings, const Json& model) {
 Json default_tokens(Class kind) {
   const char* const end = "<|endoftext|>";
   if (kind == Class::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
-  if (kind == Class::qwen2) return {{"eos_token", end}, {"pad_token", end}, {"unk_token", end}};
+  if (is_qwen(kind)) return {{"eos_token", end}, {"pad_token", end}, {"unk_token", end}};
   if (kind == Class::llama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   if (kind == Class::gemma) {
     return {{"bos_token", "<bos>"},
@@ -85,9 +92,9 @@ Json byte_level(bool adds_prefix_space, bool uses_regex) {
           {"use_regex", uses_regex}};
 }
 
-Json qwen2_pre_tokenizer(bool adds_prefix_space) {
-  const Json split = {
-      {"type", "Split"}, {"pattern", {{"Regex", kQwen2Rule}}}, {"behavior", "Isolated"}, {"invert", false}};
+Json qwen_pre_tokenizer(Class kind, bool adds_prefix_space) {
+  const char* const rule = kind == Class::qwen2 ? kQwen2Rule : kQwen35Rule;
+  const Json split = {{"type", "Split"}, {"pattern", {{"Regex", rule}}}, {"behavior", "Isolated"}, {"invert", false}};
   return {{"type", "Sequence"}, {"pretokenizers", Json::array({split, byte_level(adds_prefix_space, false)})}};
 }
 
@@ -113,12 +120,16 @@ bool has_gemma_rules(const Json& json) {
          field(model, "byte_fallback") == true && field(model, "ignore_merges") != true;
 }
 
-bool has_qwen2_rules(const Json& json) {
+// The class of Qwen's whose rules it has.
+std::optional<Class> qwen_rules(const Json& json) {
+  if (field(field(json, "normalizer"), "type") != "NFC" || !has_plain_bpe(json)) return std::nullopt;
   Json steps = field(json, "pre_tokenizer");
   // It changes offsets only.
   if (const Json::json_pointer trims("/pretokenizers/1/trim_offsets"); steps.contains(trims)) steps[trims] = true;
-  return field(field(json, "normalizer"), "type") == "NFC" && steps == qwen2_pre_tokenizer(false) &&
-         has_plain_bpe(json);
+  for (const Class kind : {Class::qwen2, Class::qwen3_5}) {
+    if (steps == qwen_pre_tokenizer(kind, false)) return kind;
+  }
+  return std::nullopt;
 }
 
 // A token as tokenizer.json lists it, without its id, from its text or from an object with some of the fields.
@@ -173,7 +184,7 @@ class Merger {
 
   Json from_vocab_and_merges() {
     if (declared_class(settings_, model_).empty() && class_ == Class::plain) class_ = Class::gpt2;
-    if (class_ != Class::gpt2 && class_ != Class::qwen2) {
+    if (class_ != Class::gpt2 && !is_qwen(class_)) {
       bad_input(
           "{} is for a {:.80}, and snug knows the rules of GPT2Tokenizer and Qwen2Tokenizer. Load it with "
           "`transformers` and call save_pretrained(), which writes a tokenizer.json.",
@@ -187,9 +198,9 @@ class Merger {
     }
     Json json = {{"version", "1.0"}, {"added_tokens", Json::array()}, {"decoder", byte_level(false, true)}};
     json["model"] = {{"type", "BPE"}, {"vocab", parse(kVocabFile)}, {"merges", std::move(merges)}};
-    json["normalizer"] = class_ == Class::qwen2 ? Json{{"type", "NFC"}} : Json();
-    json["pre_tokenizer"] = class_ == Class::qwen2 ? qwen2_pre_tokenizer(field(settings_, "add_prefix_space") == true)
-                                                   : byte_level(false, true);
+    json["normalizer"] = is_qwen(class_) ? Json{{"type", "NFC"}} : Json();
+    json["pre_tokenizer"] = is_qwen(class_) ? qwen_pre_tokenizer(class_, field(settings_, "add_prefix_space") == true)
+                                            : byte_level(false, true);
     is_changed_ = true;
     return json;
   }
@@ -206,8 +217,15 @@ class Merger {
     } else if (class_ == Class::gemma) {
       matches_hf_ = has_gemma_rules(json_);
     } else if (class_ != Class::plain) {
-      matches_hf_ = class_ == Class::qwen2 && has_qwen2_rules(json_) && !adds_prefix_space;
+      if (class_ == Class::qwen3_5) restore_qwen3_5_rule();
+      matches_hf_ = qwen_rules(json_) == class_ && !adds_prefix_space;
     }
+  }
+
+  // Qwen3.5's published files declare Qwen2Tokenizer, and a copy that was saved by that class has Qwen2's rule.
+  void restore_qwen3_5_rule() {
+    if (qwen_rules(json_) != Class::qwen2 || field(settings_, "trust_remote_code") == true) return;
+    set(json_["pre_tokenizer"], qwen_pre_tokenizer(class_, false));
   }
 
   void apply_llama_rules() {
@@ -426,7 +444,7 @@ void TokenizerFiles::merge(const fs::path& path, TokenizerSpec& spec) {
   spec = read_tokenizer_json(merged.json(), path.string(),
                              eos == special_tokens_.end() ? std::nullopt : std::optional(eos->second));
   class_ = merged.kind();
-  has_qwen2_rules_ = has_qwen2_rules(merged.json());
+  qwen_rules_ = qwen_rules(merged.json());
   can_be_copied_ = merged.matches_hf() && !merged.is_changed();
   if (merged.is_changed()) contents_[kMainFile] = dump(merged.json(), -1);
 
@@ -467,17 +485,17 @@ std::vector<TokenizerFile> TokenizerFiles::for_export(std::string_view model_con
   }
   // A model family's own class would put its own rules in place of those in tokenizer.json.
   settings["tokenizer_class"] = "PreTrainedTokenizerFast";
-  if (choose_class(settings, parse_json_object(model_config, kModelFile)) == Class::qwen2) {
-    if (special_that_takes_spaces_) {
+  if (const Class kind = choose_class(settings, parse_json_object(model_config, kModelFile)); is_qwen(kind)) {
+    if (kind == Class::qwen2 && special_that_takes_spaces_) {
       bad_input(
           "the tokenizer's {:.80} takes the spaces beside it, which `AutoTokenizer` undoes beside a Qwen2 model. Set "
           "its "
           "lstrip, rstrip and normalized to false, or train a model of another family.",
           *special_that_takes_spaces_);
     }
-    // For a Qwen2 model, `AutoTokenizer` uses Qwen2Tokenizer whatever class is declared. Only this key makes it keep
-    // the rules of tokenizer.json; no remote code is run.
-    if (!has_qwen2_rules_) settings["trust_remote_code"] = true;
+    // For these models, `AutoTokenizer` uses Qwen's class whichever is declared. Only this key makes it keep the rules
+    // of tokenizer.json; no remote code is run.
+    if (qwen_rules_ != kind) settings["trust_remote_code"] = true;
     settings.erase("add_prefix_space");
     for (const char* role : {"eos_token", "pad_token", "unk_token"}) settings[role] = nullptr;
   }

@@ -32,7 +32,7 @@ class TokenizerFiles {
 
   // The tokenizer classes of `transformers`. All but `plain` rebuild the tokenizer from the vocab and the merges, by
   // their own rules.
-  enum class Class { plain, gpt2, qwen2, llama, gemma, other };
+  enum class Class { plain, gpt2, qwen2, qwen3_5, llama, gemma, other };
 
  private:
   void merge(const fs::path& path, TokenizerSpec& spec);
@@ -43,7 +43,7 @@ class TokenizerFiles {
   std::string added_tokens_decoder_;  // as JSON
   std::optional<std::string> special_that_takes_spaces_;
   Class class_ = Class::plain;
-  bool has_qwen2_rules_ = false;
+  std::optional<Class> qwen_rules_;  // the class of Qwen's whose rules tokenizer.json has
   bool can_be_copied_ = true;
 };
 

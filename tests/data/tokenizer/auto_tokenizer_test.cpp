@@ -117,6 +117,21 @@ TEST(AutoTokenizer, FilesAreCopiedOnlyBesideAModelThatReadsThemAlike) {
   EXPECT_BAD_INPUT(load_tokenizer(folder.path())->files(R"({"model_type": "qwen2"})"), "<|endoftext|>", "rstrip");
 }
 
+// `AutoTokenizer` has one class for a model of these types, and only that key makes it keep a file's other rules.
+TEST(AutoTokenizer, AnExportAsksToBeReadAsItIsBesideAQwenWithOtherRules) {
+  for (const std::string rules : {"qwen2", "qwen3_5", "gpt2"}) {
+    const auto tokenizer = load_tokenizer(kFixtures / (rules + ".json"));
+    for (const std::string type : {"qwen2", "qwen3_5", "qwen3_5_text"}) {
+      const TempFolder exported;
+      for (const TokenizerFile& file : tokenizer->files(Json{{"model_type", type}}.dump()))
+        exported.write(file.name, file.content);
+      EXPECT_EQ(Json::parse(content_of(exported / "tokenizer_config.json")).value("trust_remote_code", false),
+                type != rules && type != "qwen3_5_text")
+          << rules << " beside " << type;
+    }
+  }
+}
+
 TEST(AutoTokenizer, PutsNoSpaceAfterAPrompt) {
   for (const auto& [name, entry] : cases().at("folders").items()) {
     const TempFolder folder;
@@ -139,6 +154,16 @@ TEST(AutoTokenizer, FindsTemplatesByName) {
   folder.write("additional_chat_templates/rag.jinja", "own file");
   EXPECT_EQ(load_tokenizer(folder.path())->chat_template("rag"), "own file");
   EXPECT_EQ(load_tokenizer(folder.path())->chat_template("tool_use"), std::nullopt);
+}
+
+// `transformers` reads no vocab.json beside this model, so the ids are those of the same vocab in a tokenizer.json.
+TEST(AutoTokenizer, GivesAVocabTheRulesOfQwen35) {
+  const TempFolder folder;
+  write_case(cases().at("folders").at("vocab and merges"), folder);
+  folder.write("config.json", R"({"model_type": "qwen3_5"})");
+  fs::remove(folder / "added_tokens.json");
+  EXPECT_EQ(digest_of_texts(*load_tokenizer(folder.path())),
+            cases().at("folders").at("qwen3_5 over its class").at("digest"));
 }
 
 TEST(AutoTokenizer, RefusesAVocabOfAnotherClass) {
