@@ -30,9 +30,12 @@ void require_utf8(const std::string& prompt) {
             wrong.first - prompt.begin());
 }
 
-// eos_token_id is one id or a list of them.
+// eos_token_id is one id or a list of them. A wrapper may have it under its text_config alone.
 void add_end_ids(const std::string& json, const fs::path& file, std::set<int64_t>& ids) {
-  const Json field = parse_json_object(json, file.string()).value("eos_token_id", Json());
+  const Json config = parse_json_object(json, file.string());
+  Json field = config.value("eos_token_id", Json());
+  if (const Json::json_pointer inner("/text_config/eos_token_id"); field.is_null() && config.contains(inner))
+    field = config.at(inner);
   if (field.is_null()) return;
   for (const Json& id : field.is_array() ? field : Json::array({field})) {
     if (!id.is_number_integer()) bad_input("{}: eos_token_id must be a token's id, or a list of ids.", file.string());

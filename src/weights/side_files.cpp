@@ -44,6 +44,17 @@ void refuse_stray_link(const fs::path& folder, const fs::path& name) {
             (folder / name).string(), target.string());
 }
 
+// A wrapper's special ids may be under its text_config alone, where `transformers` finds them too.
+Json special_ids(const Json& config) {
+  Json ids = Json::object();
+  for (const Json& section : {config.value("text_config", Json()), config}) {
+    for (const char* key : kSpecialIds) {
+      if (section.contains(key) && !section.at(key).is_null()) ids[key] = section.at(key);
+    }
+  }
+  return ids;
+}
+
 std::string dump(const Json& fields) { return fields.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
 }  // namespace
@@ -137,7 +148,7 @@ void SideFiles::use_template(const std::string& jinja) {
 }
 
 void SideFiles::stop_on(const std::vector<int32_t>& taught, const Model& model, std::optional<int32_t> foreign) {
-  const Json config = Json::parse(model.config_json(DType::f32, foreign));
+  const Json config = special_ids(Json::parse(model.config_json(DType::f32, foreign)));
   const auto file = contents_.find(kGenerationFile);
   const Json before = file == contents_.end() ? Json::object() : parse_json_object(file->second, kGenerationFile);
 
@@ -145,7 +156,7 @@ void SideFiles::stop_on(const std::vector<int32_t>& taught, const Model& model, 
   Json fields = before;
   for (const char* key : kSpecialIds) {
     if (foreign) fields.erase(key);
-    if ((foreign || file == contents_.end()) && !config.value(key, Json()).is_null()) fields[key] = config.at(key);
+    if ((foreign || file == contents_.end()) && config.contains(key)) fields[key] = config.at(key);
   }
   const Json known = fields.value("eos_token_id", config.value("eos_token_id", Json()));
   Json stops = Json::array();

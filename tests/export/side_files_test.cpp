@@ -1,4 +1,5 @@
 // The tokenizer, the template and the end tokens beside the weights are those that training used.
+#include "store/safetensors.hpp"
 #include "tests/export/fine_tune.hpp"
 
 namespace snug::test {
@@ -34,6 +35,30 @@ TEST_F(SideFiles, GenerationStopsOnTheEndOfACompletion) {
   fs::remove_all(path("run"));
   ASSERT_TRUE(ended(train(), 0));
   EXPECT_EQ(json_in(path("run/final/generation_config.json")), (Json{{"eos_token_id", stops}, {"bos_token_id", 7}}));
+}
+
+// As Qwen3.5's published files have it: no generation_config.json, and the end of text under text_config alone.
+TEST_F(SideFiles, AWrapperKeepsItsProcessorsAndTheIdsOfItsLanguageModel) {
+  const Words sizes = {"model.family=qwen3_5_text", "model.layers=1", "model.width=32", "model.heads=2"};
+  const Words rest = {"data.tokenizer=" + kChatTokenizer.string(), "train.batch_size=1", "train.device=cpu",
+                      "train.steps=1", "output.dir=" + path("text")};
+  ASSERT_TRUE(ended(run_snug(Words{"train", path("base.toml")} + set(sizes + rest)), 0));
+  StoredTensors tensors;
+  for (const auto& [name, tensor] : open_safetensors(path("text/final/model.safetensors")))
+    tensors[name.starts_with("model.") ? "model.language_model" + name.substr(name.find('.')) : name] = tensor;
+  fs::remove(path("model/model.safetensors"));
+  SafetensorsWriter(path("model/model.safetensors"), {}, tensors).finish();
+  Json text = json_in(path("text/final/config.json"));
+  text.erase("bos_token_id");
+  folder_.write("model/config.json", Json{{"model_type", "qwen3_5"}, {"text_config", text}}.dump());
+  fs::remove(path("model/generation_config.json"));
+  edit("model/tokenizer_config.json", {{"eos_token", "<|im_end|>"}});
+  const std::array processors = {"preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"};
+  for (const std::string name : processors) folder_.write("model/" + name, Json{{"name", name}}.dump());
+
+  ASSERT_TRUE(ended(train(), 0));
+  EXPECT_EQ(json_in(path("run/final/generation_config.json")), (Json{{"eos_token_id", {kEndOfTurn, kEndOfText}}}));
+  for (const std::string name : processors) EXPECT_EQ(json_in(path("run/final/" + name)).at("name"), name);
 }
 
 TEST_F(SideFiles, AGivenTemplateIsTheOnlyOne) {

@@ -199,6 +199,9 @@ TEST_F(SampleCommand, StopsAtTheEndIdsOfEitherConfig) {
   const Json row = expected("greedy").at(2);
   const std::string prompt = row.at("prompt"), continuation = row.at("continuation");
   const auto up_to = [&](char end) { return prompt + continuation.substr(0, continuation.find(end)) + "\n"; };
+  set_in_config("eos_token_id", nullptr);
+  set_in_config("text_config", {{"eos_token_id", int{'t'}}});
+  EXPECT_EQ(sample(prompt).out, up_to('t'));
   set_in_config("eos_token_id", int{'h'});
   EXPECT_EQ(sample(prompt).out, up_to('h'));
   model_.write("generation_config.json", Json{{"eos_token_id", {256, int{'t'}}}}.dump());
