@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Compares snug with `transformers` on every original chat template in the `trl` wheel.
 
-Usage: scripts/peer/chat_templates.py [--program build/tests/apply_template] [--verbose] [TEMPLATE]...
+Usage: scripts/peer/chat_templates.py [--program build/tests/apply_template] [--verbose] [TEMPLATE | FOLDER]...
 
 Wherever `transformers` renders a conversation, snug must give the same text, with and without the generation prompt.
 Wherever snug also trains on it as it is, the ids must be equal, and the loss must be on the replies alone. Each
-template gets a small tokenizer that holds its markers as added tokens, so nothing is downloaded.
+template gets a small tokenizer that holds its markers as added tokens, so nothing is downloaded. A model's folder is
+compared with its own template and tokenizer.
 """
 
 import argparse
@@ -23,13 +24,22 @@ from typing import Any
 from unittest import mock
 
 import transformers
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, decoders
 
 ROOT = Path(__file__).parents[2]
 Message = dict[str, Any]
 
-# The families that snug trains. It may refuse their conversations only for a field that the template leaves out.
-TRAINED = re.compile(r"llama3|mistral(_v\d)?$|qwen2(?!_5_vl)|qwen3(_v2|_instruct|_thinking|_coder(?!_next)|$)|smollm")
+# The templates of the families that snug trains, with the token that ends a last reply. snug may refuse their
+# conversations only for a field that the template leaves out.
+TRAINED = {
+    r"llama3": "<|eot_id|>",
+    r"mistral(_v\d|_7b.*|_nemo)?$|olmo3": "</s>",
+    r"qwen2(?!_5_vl)|qwen3(_v2|_instruct|_thinking|_coder(?!_next)|_[568]|$)|smollm|phi4$": "<|im_end|>",
+    r"gemma3?$": "<end_of_turn>",
+    r"phi3|phi4_mini": "<|end|>",
+}
+# Where the model's own tokenizer is of another kind than GPT-2's, so is the small one.
+MARKS_SPACES = {r"gemma3?$": "gemma", r"phi3": "llama2", r"mistral(_v\d|_7b.*)?$": "mixtral"}
 MARKER = re.compile(
     r"<[|\uff5c][^<>\s'\"]+[|\uff5c]>|<\w+\|>|<\|\w+>|<(?:start|end)_of_\w+>|\[/?[A-Z_]{4,}\]|</?think>"
 )
@@ -84,10 +94,21 @@ CONVERSATIONS: dict[str, tuple[list[Message], dict[str, Any]]] = {
     "thinking twice": (THOUGHT * 2, {"enable_thinking": True}),
     "thinking in content": ([PLAIN[0], reply("<think>\nLEARNT Hm.\n</think>\n\nLEARNT Ten.")] * 2, {}),
     "thinking off": (PLAIN + SECOND, {"enable_thinking": False}),
+    "tags in replies": ([PLAIN[0], reply("<thing>LEARNT</thing>"), PLAIN[0], reply("[LEARNT]")], {}),
+    "documents": (PLAIN, {"documents": [{"doc_id": 1, "title": "Times", "text": "GIVEN Ten."}]}),
     "tools unused": (PLAIN, TOOLS),
     "tool call": ([PLAIN[0], reply("", tool_calls=calls("Oslo")), result("Oslo"), PLAIN[1]], TOOLS),
     "tool call last": ([PLAIN[0], {"role": "assistant", "tool_calls": calls("Oslo")}], TOOLS),
     "string arguments": ([PLAIN[0], reply("", tool_calls=calls("Oslo", as_string=True))], TOOLS),
+    "tool call as text": (
+        [
+            {"role": "system", "content": "GIVEN Be brief.", "functions": json.dumps([TOOL])},
+            PLAIN[0],
+            {"role": "assistant", "function_calls": "LEARNT(city='Oslo')"},
+            *({"role": "environment", "content": "GIVEN rain"}, PLAIN[1]),
+        ],
+        {},
+    ),
     "two tool calls": (
         [
             PLAIN[0],
@@ -99,17 +120,44 @@ CONVERSATIONS: dict[str, tuple[list[Message], dict[str, Any]]] = {
 }
 
 
-class Peer:
-    """`transformers`, with a tokenizer for one template."""
+def look_up(table: dict[str, str], name: str) -> str | None:
+    return next((value for pattern, value in table.items() if re.match(pattern, name)), None)
 
-    def __init__(self, path: Path, folder: Path) -> None:
-        self.source = path.read_text()
-        training = path.with_stem(path.stem + "_training")
-        self.training_source = training.read_text() if training.exists() else None
+
+def is_trained(path: Path) -> bool:
+    return path.is_dir() or look_up(TRAINED, path.stem) is not None
+
+
+def small_tokenizer(name: str, source: str) -> transformers.PreTrainedTokenizerFast:
+    if base := look_up(MARKS_SPACES, name):
+        bpe = Tokenizer.from_file(str(ROOT / f"tests/fixtures/tokenizers/{base}.json"))
+        bpe.decoder = decoders.Sequence([decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()])
+    else:
         bpe = Tokenizer.from_file(str(ROOT / "tests/fixtures/chat/base/tokenizer.json"))
-        bpe.add_special_tokens(["<s>", "</s>", *sorted(set(MARKER.findall(self.source)))])
-        self.tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token="<s>", eos_token="</s>")
-        self.tokenizer.save_pretrained(folder)
+    # Phi's markers take the white space after them.
+    markers = [AddedToken(text, rstrip=name.startswith("phi"), normalized=False) for text in MARKER.findall(source)]
+    bpe.add_special_tokens(["<s>", "</s>", *sorted(markers, key=str)])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token="<s>", eos_token="</s>")
+
+
+class Peer:
+    """`transformers`, with a tokenizer for one template. `scratch` gets the files that snug needs."""
+
+    def __init__(self, path: Path, scratch: Path) -> None:
+        self.training_source = None
+        self.is_trained = is_trained(path)
+        if path.is_dir():
+            self.folder, self.tokenizer = path, transformers.AutoTokenizer.from_pretrained(path)
+            self.source, self.end = self.tokenizer.chat_template, None
+            self.template = scratch / "own.jinja"
+            self.template.write_text(self.source)
+            return
+        self.folder, self.template = scratch, path
+        self.source, self.end = path.read_text(), look_up(TRAINED, path.stem)
+        if (training := path.with_stem(path.stem + "_training")).exists():
+            self.training_source = training.read_text()
+        self.tokenizer = small_tokenizer(path.stem, self.source)
+        self.tokenizer.save_pretrained(scratch)
 
     def apply(self, messages: list[Message], source: str | None = None, **options: Any) -> Any:
         """None if the template fails."""
@@ -131,9 +179,16 @@ def fault_in_loss(peer: Peer, answer: dict[str, Any], messages: list[Message]) -
     if "GIVEN" in "".join(learnt) or "LEARNT" in "".join(given) or "Oslo" in re.sub("Oslo0+", "", "".join(given)):
         return f"the loss is on {learnt}"
     prompt, text = answer.get("prompt"), answer["text"]
-    # A token may hold both the end of the prompt and the white space with which the reply begins.
-    if prompt and text.startswith(prompt) and not text[len(prompt) :].lstrip().startswith(learnt[-1].lstrip()):
-        return f"the last reply's loss is on {learnt[-1]!r}, but after the prompt comes {text[len(prompt) :]!r}"
+    if prompt and text.startswith(prompt):
+        # A token may hold both the end of the prompt and the white space with which the reply begins.
+        start = max(at for at, flag in enumerate(answer["loss"]) if flag and not answer["loss"][at - 1])
+        first, rest = str(peer.tokenizer.decode(answer["ids"][start])), text[len(prompt) :]
+        shared = [first[:cut] for cut in range(len(first)) if prompt.endswith(first[:cut])]
+        if not any(rest.lstrip().startswith(learnt[-1].removeprefix(part).lstrip()) for part in shared or [""]):
+            return f"the last reply's loss is on {learnt[-1]!r}, but after the prompt comes {rest!r}"
+    end = peer.tokenizer.decode(answer["end"])
+    if messages == PLAIN and peer.is_trained and (end != (peer.end or end) or not learnt[-1].endswith(end)):
+        return f"the loss is on {learnt}, and sampling stops at {end}"
     return None
 
 
@@ -153,6 +208,13 @@ def compare_with_trl(peer: Peer, answer: dict[str, Any], messages: list[Message]
         for one, other in zip(ours, theirs, strict=True)
     ):
         return "loss as TRL's, less the prompt's think tags"
+    # TRL also counts a header's last marker if that takes the white space with which the reply begins.
+    bare = [re.sub(r"^<\|(assistant|im_sep)\|>\s*|(?<=<\|end\|>)\s*</s>$", "", run) for run in theirs]
+    if ours == bare:
+        return "loss as TRL's, less Phi's marker before a reply or end of text after it"
+    thought = rf"{re.escape(messages[-1].get('reasoning_content') or '(none)')}\s*</think>\s*"
+    if ours[:-1] == theirs[:-1] and re.fullmatch(thought + re.escape(theirs[-1]), ours[-1]):
+        return "loss as TRL's, and on reasoning that the prompt would switch off"
     return f"loss differs from TRL's: {ours} for {theirs}"
 
 
@@ -178,13 +240,13 @@ def outcomes(peer: Peer, answer: dict[str, Any], messages: list[Message], variab
 
 
 def check(path: Path, program: Path) -> dict[str, list[str]]:
-    requests = [
-        json.dumps({"template": str(path), "messages": messages, "variables": variables})
-        for messages, variables in CONVERSATIONS.values()
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        peer = Peer(path, Path(folder))
-        output = subprocess.check_output([program, folder], input="\n".join(requests).encode())
+    with tempfile.TemporaryDirectory() as scratch:
+        peer = Peer(path, Path(scratch))
+        requests = [
+            json.dumps({"template": str(peer.template), "messages": messages, "variables": variables})
+            for messages, variables in CONVERSATIONS.values()
+        ]
+        output = subprocess.check_output([program, peer.folder], input="\n".join(requests).encode())
     return {
         name: outcomes(peer, json.loads(line), *conversation)
         for (name, conversation), line in zip(CONVERSATIONS.items(), output.splitlines(), strict=True)
@@ -196,24 +258,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--program", type=Path, default=ROOT / "build/tests/apply_template")
     parser.add_argument("--verbose", action="store_true", help="print each refusal and each difference from TRL")
-    parser.add_argument("templates", nargs="*", help="names such as qwen3; by default all")
+    parser.add_argument("templates", nargs="*", help="names such as qwen3, or models' folders; by default all names")
     options = parser.parse_args()
     folder = Path(str(importlib.metadata.distribution("trl").locate_file("trl/chat_templates")))
     names = options.templates or sorted(path.stem for path in folder.glob("*.jinja") if "_training" not in path.stem)
+    paths = [Path(name) if Path(name).is_dir() else folder / f"{name}.jinja" for name in names]
 
     everyone, trained = Counter[str](), Counter[str]()
-    for name in names:
-        is_trained = TRAINED.match(name) is not None
-        for conversation, found in check(folder / f"{name}.jinja", options.program).items():
+    for name, path in zip(names, paths, strict=True):
+        for conversation, found in check(path, options.program).items():
             for outcome in found:
-                must_not_be = is_trained and outcome.startswith(("refused otherwise", "loss differs"))
+                must_not_be = is_trained(path) and outcome.startswith(("refused otherwise", "loss differs"))
                 kind = "FAULT" if must_not_be else outcome.partition(":")[0]
                 everyone[kind] += 1
-                trained[kind] += is_trained
+                trained[kind] += is_trained(path)
                 if kind == "FAULT" or (options.verbose and ":" in outcome):
                     print(f"{name}, {conversation}: {outcome}")
 
-    families = sum(TRAINED.match(name) is not None for name in names)
+    families = sum(map(is_trained, paths))
     print(f"| {len(CONVERSATIONS)} conversations | all {len(names)} templates | the {families} of snug's families |")
     print("|---|--:|--:|")
     for kind, count in everyone.most_common():

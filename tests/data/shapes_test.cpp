@@ -69,6 +69,22 @@ TEST_F(Shapes, ToolsAndReasoningReachTheTemplate) {
             "tool:7$assistant:[Hm.A$]");
 }
 
+TEST_F(Shapes, Olmo3sCallsReachATemplateThatWritesThem) {
+  const std::string row = R"({"messages": [{"role": "user", "content": "Q", "functions": "F"}, )"
+                          R"({"role": "assistant", "content": null, "function_calls": "C"}, )"
+                          R"({"role": "environment", "content": "7"}, {"role": "assistant", "content": "A"}]})";
+  const auto shown_with = [&](const std::string& fields) {
+    const std::string jinja = "{% for m in messages %}{{ m.role }}:{{ m.content }}" + fields +
+                              "<|endoftext|>{% endfor %}{{ 'assistant:' if add_generation_prompt }}";
+    config_.data.chat_template = {"my.jinja", folder_.write("my.jinja", jinja)};
+    return shown(row);
+  };
+  EXPECT_EQ(shown_with("{{ m.functions }}{{ m.function_calls }}"),
+            "user:QF$assistant:[C$]environment:7$assistant:[A$]");
+  EXPECT_BAD_INPUT(shown_with("{{ m.functions }}"), "leaves out the \"function_calls\" of message 2");
+  EXPECT_BAD_INPUT(shown_with("{{ m.function_calls }}"), "leaves out the \"functions\" of message 1");
+}
+
 TEST_F(Shapes, WhatIsMarkedNotToBeTrainedOnHasNoLoss) {
   EXPECT_EQ(
       shown(R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "B", "train": false}, )"

@@ -55,6 +55,8 @@ class MarkedConversation {
       for (const char* key : {"tool_calls", "function_call"}) {
         for_each_in(messages[at], key, [&](Record& call) { mark_call(function_of(call), {key, at}); });
       }
+      // OLMo 3's tools and calls, which are text.
+      for (const char* key : {"functions", "function_calls"}) mark(member(messages[at], key), {key, at});
     }
     for_each_in(marked_.variables, "tools", [&](Record& tool) { mark_item(function_of(tool), "name", {"tools"}); });
     for_each_in(marked_.variables, "documents", [&](Record& document) { mark_item(document, "text", {"documents"}); });

@@ -1,6 +1,7 @@
 #include "data/records/messages.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/error.hpp"
@@ -12,14 +13,25 @@ namespace {
 
 // ShareGPT's tool call, which has the call as JSON in place of a reply.
 constexpr std::string_view kCallRole = "function_call";
+constexpr std::array kInPlaceOfContent = {"tool_calls", "function_calls", "reasoning_content", "thinking"};
 
 std::string role_of(const Record& given, const std::string& what) {
-  static const std::map<std::string, std::string> kRoles = {
-      {"system", "system"},     {"developer", "developer"}, {"user", "user"},
-      {"human", "user"},        {"assistant", "assistant"}, {"gpt", "assistant"},
-      {"chatgpt", "assistant"}, {"model", "assistant"},     {"bot", "assistant"},
-      {"tool", "tool"},         {"observation", "tool"},    {"function_response", "tool"},
-      {"ipython", "ipython"},   {"function", "function"},   {"function_call", "function_call"}};
+  static const std::map<std::string, std::string> kRoles = {{"system", "system"},
+                                                            {"developer", "developer"},
+                                                            {"user", "user"},
+                                                            {"human", "user"},
+                                                            {"assistant", "assistant"},
+                                                            {"gpt", "assistant"},
+                                                            {"chatgpt", "assistant"},
+                                                            {"model", "assistant"},
+                                                            {"bot", "assistant"},
+                                                            {"tool", "tool"},
+                                                            {"observation", "tool"},
+                                                            {"function_response", "tool"},
+                                                            {"ipython", "ipython"},
+                                                            {"function", "function"},
+                                                            {"environment", "environment"},
+                                                            {"function_call", "function_call"}};
   if (given.is_null()) bad_input(R"({} has no "role".)", what);
   const auto found = given.is_string() ? kRoles.find(lower_case(given)) : kRoles.end();
   if (found != kRoles.end()) return found->second;
@@ -93,7 +105,7 @@ void add_one(Record given, const std::string& what, Conversation& conversation) 
   if (!content.is_null()) {
     check_content(content, what);
     message["content"] = std::move(content);
-  } else if (!given.contains("tool_calls") && !given.contains("reasoning_content") && !given.contains("thinking")) {
+  } else if (std::ranges::none_of(kInPlaceOfContent, [&](const char* key) { return given.contains(key); })) {
     bad_input(R"({} has no "content".)", what);
   }
   message.update(given);

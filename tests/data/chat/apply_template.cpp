@@ -1,7 +1,8 @@
 // For scripts/peer/chat_templates.py, which also needs the text of conversations that snug refuses to train on.
 //
 // Each line of the input is {"template": a file, "messages": [...], "variables": {...}}. Each line of the output has
-// the "text" and the "prompt" for the last message, or an "error"; and the "ids" and their "loss", or a "refusal".
+// the "text" and the "prompt" for the last message, or an "error"; and the "ids", their "loss" and the id that is
+// the "end" of a plain reply, or a "refusal".
 #include <iostream>
 
 #include "base/text.hpp"
@@ -26,7 +27,9 @@ Record answer(const Tokenizer& tokenizer, const Record& request) {
     result["error"] = error.what();
   }
   try {
-    const MaskedIds row = ChatTemplate(tokenizer, Location{fs::path(file).filename(), file}, "").encode(conversation);
+    const ChatTemplate chat(tokenizer, Location{fs::path(file).filename(), file}, "");
+    const MaskedIds row = chat.encode(conversation);
+    result["end"] = chat.end_of_reply();
     result["ids"] = row.ids;
     result["loss"] = row.has_loss;
   } catch (const Error& error) {
