@@ -129,7 +129,8 @@ class RopeReader {
              (2 * std::log(theta_));
     };
     double low = pair_that_turns("beta_fast", 32), high = pair_that_turns("beta_slow", 1);
-    // transformers does not look for it among the settings of a kind of layer.
+    // transformers 5 does not look for it among the settings of a kind of layer, and version 4 would.
+    if (rules_.windowed_theta > 0) scaling_.erase("truncate");
     if (own_.flag("truncate", true) || rules_.windowed_theta > 0) {
       low = std::floor(low);
       high = std::ceil(high);
@@ -179,6 +180,21 @@ class RopeReader {
   Json scaling_;  // as transformers 4 has it; null for none
 };
 
+// For a family whose older form has one `rope_theta`. transformers 4 gives that to all layers. Version 5 gives it to
+// those without a window, and its default to the others. Only what both read alike can be exported.
+void require_one_theta(const HfConfig& config, const RopeReader& full, const RopeReader& windowed) {
+  const HfConfig own = config.section("rope_parameters").section(kWindowed);
+  const Json of_windowed = windowed.parameters(), theta = full.parameters().at("rope_theta");
+  if (of_windowed.value("rope_type", "") != "default")
+    own.refuse(own.has("rope_type") ? "rope_type" : "type", "transformers 4 scales no layer with a window");
+  if (of_windowed.at("rope_theta") == theta) return;
+  const std::string why = fmt::format(
+      "in layers with a window, transformers 4 would take {} and transformers 5 takes {}. Give one rope_theta under "
+      "both rope_parameters.{} and rope_parameters.{}",
+      theta.get<double>(), of_windowed.at("rope_theta").get<double>(), kFull, kWindowed);
+  (own.has("rope_theta") || !config.has("rope_theta") ? own : config).refuse("rope_theta", why);
+}
+
 }  // namespace
 
 Ropes read_ropes(HfConfig& config, const RopeRules& rules, int64_t head_size, int64_t context) {
@@ -200,8 +216,11 @@ Ropes read_ropes(HfConfig& config, const RopeRules& rules, int64_t head_size, in
     config.refuse("rope_parameters", fmt::format("this family takes them under {} and {}", kFull, kWindowed));
   const HfConfig of_full = parameters.section(kFull);
   const RopeReader full = read(scaling.is_empty() ? of_full : scaling, positive_number(of_full, "rope_theta", theta));
-  const RopeReader windowed =
-      read(parameters.section(kWindowed), positive_number(config, rules.windowed_theta_key, rules.windowed_theta));
+  const bool has_one_theta = std::string_view(rules.windowed_theta_key) == "rope_theta";
+  const RopeReader windowed = read(
+      parameters.section(kWindowed),
+      has_one_theta ? rules.windowed_theta : positive_number(config, rules.windowed_theta_key, rules.windowed_theta));
+  if (has_one_theta) require_one_theta(config, full, windowed);
   config.set(rules.windowed_theta_key, windowed.parameters().at("rope_theta"));
   full.write_older_form(config);
   config.set("rope_parameters", {{kFull, full.parameters()}, {kWindowed, windowed.parameters()}});

@@ -52,6 +52,10 @@ TEST(ModelConfig, RefusesByNameWhatChangesTheMaths) {
        "model.frozen_dtype"},
       {"phi3", R"({"rope_scaling": {"type": "su", "short_factor": [1]}})", "short_factor"},
       {"smollm3", R"({"no_rope_layers": [1]})", "no_rope_layers"},
+      {"olmo3", R"({"rope_parameters": null, "rope_theta": 1e6})", ": rope_theta = 1000000.0"},
+      {"olmo3", R"({"rope_parameters": {"sliding_attention": {"rope_theta": 10}}})", "sliding_attention.rope_theta"},
+      {"olmo3", R"({"rope_parameters": {"sliding_attention": {"rope_type": "linear", "factor": 2}}})",
+       "sliding_attention.rope_type"},
       {"granitemoehybrid", R"({"layer_types": ["attention", "mamba"]})", "Mamba"},
       {"granitemoehybrid", R"({"num_local_experts": 4})", "num_local_experts"},
       {"qwen3_moe", R"({"mlp_only_layers": ["1"]})", "mlp_only_layers"},
@@ -168,6 +172,14 @@ TEST(ModelConfig, IsWrittenSoThatTransformers4ReadsItToo) {
   const Json phi = written_config(*changed_model("phi3", "{}"));
   EXPECT_EQ(phi.at("rope_scaling").size(), 3);
   EXPECT_EQ(phi.at("original_max_position_embeddings"), 8);
+
+  const Json olmo = written_config(*changed_model("olmo3", "{}"));
+  EXPECT_EQ(olmo.at("rope_theta"), 10);
+  EXPECT_EQ(written_config(*model_from_json(olmo.dump(), "config.json")), olmo);
+  const Json older_olmo = written_config(*changed_model("olmo3", R"({"rope_parameters": null, "rope_theta": 500000,
+      "rope_scaling": {"rope_type": "yarn", "factor": 2, "truncate": false}})"));
+  EXPECT_EQ(older_olmo.at("rope_parameters").at("sliding_attention").at("rope_theta"), 5e5);
+  EXPECT_FALSE(older_olmo.at("rope_scaling").contains("truncate"));
 }
 
 // Llama 3.1's, by transformers' ROPE_INIT_FUNCTIONS["llama3"]: kept, blended and slowed.
