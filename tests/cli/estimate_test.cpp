@@ -41,6 +41,26 @@ TEST(PlanForACard, ItsBudgetGivesWayOnlyToASet) {
   EXPECT_EQ(printed_by(file + set({"memory.budget=5GiB"})).at("budget"), 5 * kGiB);
 }
 
+// The sizes are the published ones, and the counts those of transformers' language models with them.
+TEST(PlanForACard, TheConfigsOfQwen35FitTheCardThatTheyName) {
+  const std::tuple<const char*, const char*, int64_t> cases[] = {
+      {"configs/qwen3.5-0.8b.toml", R"({"tie_word_embeddings": true, "text_config": {"num_hidden_layers": 24,
+          "hidden_size": 1024, "intermediate_size": 3584, "num_attention_heads": 8, "num_key_value_heads": 2,
+          "linear_num_value_heads": 16}})",
+       752'393'024},
+      {"configs/qwen3.5-27b-qlora.toml", R"({"text_config": {"num_hidden_layers": 64, "hidden_size": 5120,
+          "intermediate_size": 17408, "num_attention_heads": 24, "linear_num_value_heads": 48}})",
+       26'895'998'464}};
+  for (const auto& [config, sizes, parameters] : cases) {
+    const TempFolder model;
+    Json fields = Json::parse(sizes);
+    fields["model_type"] = "qwen3_5";
+    model.write("config.json", fields.dump());
+    const Words settings = {"model.from=" + model.path().string(), "memory.host_budget=1GiB"};
+    EXPECT_EQ(printed_by(Words{"plan", config, "--gpu", "rtx4090"} + set(settings)).at("parameters"), parameters);
+  }
+}
+
 TEST(PlanForACard, RefusesWhatItCannotPlanFor) {
   EXPECT_TRUE(ended(run_snug(plan_for("h1000")), 2, {"h1000", "rtx3060", "rtx4060ti", "a100", "h100"}));
   EXPECT_TRUE(ended(run_snug(plan_for("h100", {"train.device=cpu"})), 2, {"train.device=cpu", "--gpu h100"}));
