@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kThreads) embedding_kernel(op::Embedding<Bf16>
   const int64_t position_row = position_of(token, args.shape.length, args.first_visible) * width;
 
   const auto fetch = [&]<int N>(Span<N> at) {
-    return TableRows<N>{load(args.token_table.as<const Bf16>() + token_row, at),
+    return TableRows<N>{load(static_cast<const Bf16*>(args.token_table.data) + token_row, at),
                         args.position_table != nullptr ? load(args.position_table + position_row, at) : Bf16s<N>{}};
   };
   for_each_span<kPack, kInFlight>({static_cast<int>(threadIdx.x), kLanes}, width, fetch, [&](auto at, const auto& in) {

@@ -23,6 +23,7 @@ from job import positive
 
 Line = dict[str, Any]
 CUDNN_PEERS = ("cuDNN deterministic", "cuDNN default")
+BOUND_BY_MEMORY = ("dequantize", "round_gradient", "square_sum", "compact", "cached_attention", "nf4_matvec")
 OWN_FAMILIES = ("sm80", "sm90", "cpu")
 
 
@@ -175,7 +176,7 @@ def report_norms(lines: list[Line], copy_rate: float | None) -> list[str]:
 
 
 def report_fewer_bits(lines: list[Line], copy_rate: float | None) -> list[str]:
-    print(f"\n{'NF4 and the compact state':44}{'GB/s':>18}{'of a copy':>14}")
+    print(f"\n{'NF4, the compact state and decoding':44}{'GB/s':>18}{'of a copy':>14}")
     shares = {}
     for line in lines:
         rate = over(line["bytes"], line["seconds"])
@@ -261,7 +262,7 @@ def main() -> None:
 
     reports: dict[tuple[str, ...], Callable[[list[Line]], list[str]]] = {
         ("norm",): lambda own: report_norms(own, copy_rate),
-        ("dequantize", "round_gradient", "square_sum", "compact"): lambda own: report_fewer_bits(own, copy_rate),
+        BOUND_BY_MEMORY: lambda own: report_fewer_bits(own, copy_rate),
         ("vocab",): lambda own: report_vocab(own, peer),
         ("masked_vocab",): report_masked_vocab,
         ("attention",): lambda own: report_attention(own, peer),

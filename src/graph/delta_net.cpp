@@ -23,8 +23,12 @@ Tensor delta_rule(const Scope& scope, const DeltaInputs& in, const DeltaHeads& h
   Recorder& r = scope.recorder();
   const DeltaShape shape{r.settings().sequences, r.settings().length, heads.key_heads,
                          heads.value_heads,      heads.key_size,      heads.value_size};
-  const Weight dt_bias = r.parameter({scope.name("dt_bias"), {heads.value_heads}, constant(1)});
-  const Weight a_log = r.parameter({scope.name("A_log"), {heads.value_heads}, log_of_uniform(16)});
+  // One step of bf16 in these can change a rate of decay by 3%.
+  const auto of_each_head = [&](const char* name, Init init) {
+    return r.parameter(
+        {.name = scope.name(name), .shape = {heads.value_heads}, .init = init, .is_saved_in_fp32 = true});
+  };
+  const Weight dt_bias = of_each_head("dt_bias", constant(1)), a_log = of_each_head("A_log", log_of_uniform(16));
   const int64_t values = heads.value_heads * heads.value_size;
   const Tensor out = r.activation(scope.name("out"), in.qkv.rows, values);
   const Tensor state =

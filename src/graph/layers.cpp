@@ -50,7 +50,10 @@ Tensor embedding(const Scope& scope, const VocabTable& table, const Tensor& toke
 SumAndNorm add_norm(const Scope& scope, const Tensor& x, const Tensor& residual, const NormOptions& options) {
   Recorder& r = scope.recorder();
   const NormShape shape{x.rows, x.columns, options.epsilon, options.kind, options.weight_offset};
-  const Weight weight = r.parameter({scope.name("weight"), {shape.width}, constant(1 - options.weight_offset)});
+  const Weight weight = r.parameter({.name = scope.name("weight"),
+                                     .shape = {shape.width},
+                                     .init = constant(1 - options.weight_offset),
+                                     .is_saved_in_fp32 = options.is_saved_in_fp32});
   const Weight bias =
       options.kind == NormKind::layer ? r.parameter({scope.name("bias"), {shape.width}, constant(0)}) : Weight{};
   const Tensor sum = residual ? r.activation(scope.name("sum"), shape.rows, shape.width) : x;

@@ -30,6 +30,7 @@ struct NormOptions {
   float epsilon;
   NormKind kind = NormKind::layer;
   float weight_offset = 0;  // as in NormShape. The weight starts so that their sum is 1
+  bool is_saved_in_fp32 = false;
 };
 Tensor norm(const Scope& scope, const Tensor& x, const NormOptions& options);
 

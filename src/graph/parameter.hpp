@@ -36,9 +36,10 @@ struct Parameter {
   // If each rank holds only a range of rows, the element at which each range begins, and the end of the last.
   std::vector<int64_t> split;
   Use use = Use::trained;
-  bool inputs_first = false;     // a linear layer's weight that is [in, out]
-  std::vector<int32_t> tokens;   // of an adapter that takes the place of these rows of a table
-  std::optional<Nf4Layout> nf4;  // if it is kept in NF4, which is always [out, in]
+  bool inputs_first = false;      // a linear layer's weight that is [in, out]
+  std::vector<int32_t> tokens;    // of an adapter that takes the place of these rows of a table
+  std::optional<Nf4Layout> nf4;   // if it is kept in NF4, which is always [out, in]
+  bool is_saved_in_fp32 = false;  // also among weights in bf16, as in its family's published files
 
   int64_t elements() const;
   // Its name without the last part, as in model.embed_tokens.

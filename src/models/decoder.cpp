@@ -64,7 +64,8 @@ Tensor gated_delta_net(const Scope& s, const DecoderSpec& m, const Tensor& x) {
   const Tensor mixed = causal_conv(s / "conv1d", qkv, {m.conv_taps, plain.init, first_visible});
   Tensor h = delta_rule(s, {mixed, a, b, first_visible}, heads);
   // Each head is a row to the norm, whose weight has no offset.
-  h = norm(s / "norm", {h, x.rows * heads.value_heads, heads.value_size}, {m.epsilon, NormKind::rms});
+  h = norm(s / "norm", {h, x.rows * heads.value_heads, heads.value_size},
+           {.epsilon = m.epsilon, .kind = NormKind::rms, .is_saved_in_fp32 = true});
   return linear(s / "out_proj", gated(s, h, z, OutputGate::silu), m.sizes.width, plain);
 }
 

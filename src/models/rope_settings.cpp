@@ -8,7 +8,7 @@
 #include <numbers>
 
 #include "config/config.hpp"
-#include "ops/attention.hpp"
+#include "graph/layers.hpp"
 
 namespace snug {
 namespace {

@@ -76,6 +76,7 @@ struct DeltaRule {
   InOut<T, float> state;         // [value_heads, value_size, key_size], in generation
   Scratch<T> scratch;
   double flops() const { return 3 * shape.matmul_flops(); }
+  int64_t extra_bytes() const { return qkv.bytes; }  // one pass prepares the chunks, and another scans them
 };
 
 // It computes the states again, so nothing is kept for it but the forward op's inputs.
@@ -90,6 +91,8 @@ struct DeltaRuleBackward {
   InOut<T, float> d_a_log, d_dt_bias;  // +=, both or neither
   Scratch<T> scratch;
   double flops() const { return 6 * shape.matmul_flops(); }
+  // It takes four passes, and writes and reads a state and its gradient for every 64 tokens.
+  int64_t extra_bytes() const { return 3 * qkv.bytes + 4 * d_out.bytes * shape.key_size / 64; }
 };
 
 }  // namespace op

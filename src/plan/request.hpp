@@ -68,7 +68,10 @@ struct Request {
     std::vector<Mode> all;
     if (trains()) all.push_back(Mode::training);
     if (purpose == Purpose::evaluate || purpose == Purpose::train_and_evaluate) all.push_back(Mode::evaluation);
-    if (prefill_length > 0) all.insert(all.end(), {Mode::decode, Mode::prefill});
+    if (prefill_length > 0) {
+      all.push_back(Mode::decode);
+      all.push_back(Mode::prefill);
+    }
     return all;
   }
 };

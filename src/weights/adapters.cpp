@@ -75,7 +75,11 @@ class StoredAdapters {
 
   // Null if it is not there.
   const StoredTensor* find(const std::string& name) const {
-    const auto found = tensors_.find(std::string(kPeftPrefix) + name);
+    auto found = tensors_.find(std::string(kPeftPrefix) + name);
+    // Adapters may have been trained on a wrapper's language model alone, which AutoModelForCausalLM can load.
+    if (constexpr std::string_view kWrapped = "model.language_model.";
+        found == tensors_.end() && name.starts_with(kWrapped))
+      found = tensors_.find(fmt::format("{}model.{}", kPeftPrefix, name.substr(kWrapped.size())));
     return found == tensors_.end() ? nullptr : &found->second;
   }
 

@@ -12,7 +12,8 @@ namespace {
 std::vector<TensorDeclaration> declare(const std::vector<Parameter>& tensors, DType dtype) {
   std::vector<TensorDeclaration> declarations;
   declarations.reserve(tensors.size());
-  for (const Parameter& tensor : tensors) declarations.push_back({tensor.name, tensor.shape, dtype});
+  for (const Parameter& tensor : tensors)
+    declarations.push_back({tensor.name, tensor.shape, tensor.is_saved_in_fp32 ? DType::f32 : dtype});
   return declarations;
 }
 
@@ -33,7 +34,7 @@ void WeightsWriter::append(std::span<const float> values) {
     ++tensor_;
     element_ = 0;
   }
-  if (format_.dtype == DType::bf16) {
+  if (format_.dtype == DType::bf16 && !tensors_[tensor_].is_saved_in_fp32) {
     const uint64_t key = random_key(0, tensors_[tensor_].name);
     rounded_.resize(values.size());
     for (size_t at = 0; at < values.size(); ++at) {

@@ -1,5 +1,5 @@
 // kernel_times cpu|cuda [tiny]: times each variant of attention, the norms, the vocab loss, the fused matmuls, Gated
-// DeltaNet and the kernels of NF4 and the compact state on their own, and prints a line of JSON for each.
+// DeltaNet and the kernels of NF4, the compact state and decoding on their own, and prints a line of JSON for each.
 // scripts/peer/bench_kernels.py sets them beside their peers.
 #include <fmt/format.h>
 
@@ -141,6 +141,29 @@ class KernelTimes {
     }
   }
 
+  // One token of a block that is as wide as the MLP's input, with a full cache.
+  void time_decoding(const GatedMlp& mlp) {
+    const int64_t capacity = sizes_.lengths.back(), heads = mlp.width / 128, kv_heads = ceil_div(heads, 4);
+    const Nf4Layout layout{mlp.inner * mlp.width, true};
+    Tensor past;
+    LoadedLayer layer(device_, {.dtype = dtype()}, [&](Recorder& r) {
+      const Tensor qkv = r.activation("qkv", 1, (heads + 2 * kv_heads) * 128), out = r.activation("out", 1, mlp.width);
+      const Tensor cache = r.activation("cache", 2 * kv_heads * capacity, 128);
+      past = r.tensor("past", Role::activation, DType::i32, 1, 1);
+      r.record(op::CachedAttention<>{{1, 1, heads, kv_heads, 128}, capacity, qkv, past, cache, out});
+      const Tensor packed = r.tensor("packed", Role::activation, DType::bytes, 1, layout.bytes());
+      r.record(
+          op::Nf4MatVec<>{{mlp.inner, mlp.width}, layout, out, packed, {}, {}, r.activation("inner", 1, mlp.inner)});
+      return std::vector{qkv, cache};
+    });
+    layer.set(past, static_cast<int32_t>(1 - capacity));
+    for (const Op& op : layer.ops()) {
+      const int64_t elements =
+          std::holds_alternative<op::Nf4MatVec<>>(op) ? layout.elements : 2 * kv_heads * capacity * 128;
+      print(layer, {op}, {{"op", name_of(op)}, {"elements", elements}, {"bytes", moved_bytes(op)}});
+    }
+  }
+
   // With the residual add, as in a block.
   void time_norm(NormKind kind, int64_t width) {
     LoadedLayer layer(device_, {dtype(), 1, sizes_.rows}, [&](Recorder& r) {
@@ -278,6 +301,7 @@ void run(const std::vector<std::string>& words) {
   KernelTimes times(*device, sizes);
   for (const auto& [kind, width] : sizes.norms) times.time_norm(kind, width);
   times.time_fewer_bits();
+  times.time_decoding(sizes.mlps.back());
   for (const float target_share : {1.0F, 0.5F}) times.time_vocab(target_share);
   for (const int64_t head_size : {64, 128}) {
     for (const int64_t length : sizes.lengths) times.time_attention(length, head_size);

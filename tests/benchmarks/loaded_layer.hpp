@@ -19,6 +19,9 @@ class LoadedLayer {
   const std::vector<Op>& ops() const { return ops_; }
   // One of those, in any variant.
   void enqueue(Op op);
+  void set(const Tensor& one_element, int32_t value) {
+    device_.copy(buffers_[one_element.buffer], &value, sizeof value);
+  }
 
  private:
   void randomize(const Storage& storage, Init init, std::byte* to);

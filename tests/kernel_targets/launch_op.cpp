@@ -189,6 +189,25 @@ void run_gates(Bench& b, const Sizes& sizes) {
   run(b.context, op::Interleave<Bf16>{shape, first, d_gate, whole});
 }
 
+// cached tokens, heads, KV heads, head size
+void run_cached_attention(Bench& b, const Sizes& sizes) {
+  const int64_t capacity = sizes.at(0);
+  const AttentionShape shape{1, 1, sizes.at(1), sizes.at(2), sizes.at(3)};
+  const int32_t* past = b.input(1, [&](uint64_t) { return static_cast<int32_t>(1 - capacity); });
+  run(b.context, op::CachedAttention<Bf16>{
+                     shape, capacity, b.values((shape.heads + 2 * shape.kv_heads) * shape.head_size), past,
+                     b.values(2 * shape.kv_heads * capacity * shape.head_size),
+                     b.output<Bf16>(shape.heads * shape.head_size), b.scratch(op::CachedAttention<>{shape, capacity})});
+}
+
+// rows, columns
+void run_nf4_matvec(Bench& b, const Sizes& sizes) {
+  const MatrixShape shape{sizes.at(0), sizes.at(1)};
+  const Nf4Layout layout{shape.rows * shape.columns, true};
+  run(b.context, op::Nf4MatVec<Bf16>{shape, layout, b.values(shape.columns), b.codes(layout.bytes()), nullptr, nullptr,
+                                     b.output<Bf16>(shape.rows)});
+}
+
 // tokens, channels
 void run_causal_conv(Bench& b, const Sizes& sizes) {
   const ConvShape shape{1, sizes.at(0), sizes.at(1), kMostConvTaps};
@@ -448,6 +467,8 @@ void run_named(const std::vector<std::string>& words) {
       {"quantize", run_quantize},
       {"rotary", run_rotary},
       {"rotary_backward", run_rotary_backward},
+      {"cached_attention", run_cached_attention},
+      {"nf4_matvec", run_nf4_matvec},
       {"gates", run_gates},
       {"causal_conv", run_causal_conv},
       {"delta_rule", run_delta_rule},

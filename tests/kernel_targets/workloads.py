@@ -76,6 +76,20 @@ def gates(heads: int, head_size: int, rest: int) -> Workload:
     return Workload("gates", (rows, heads, head_size, rest), ops)
 
 
+def cached_attention(heads: int, kv_heads: int, head_size: int) -> Workload:
+    tokens = 4096
+    title = f"decode attention, {tokens} cached, {heads}/{kv_heads} heads of {head_size}"
+    op = Op(title, ("cached_attention", "append_to_cache", "join_cached_parts"), 2 * kv_heads * tokens * head_size * BF16)
+    return Workload("cached_attention", (tokens, heads, kv_heads, head_size), (op,))
+
+
+def nf4_matvec(rows: int, columns: int) -> Workload:
+    count, multiprocessors = rows * columns, 132
+    needed = count // 2 + count // 64 + multiprocessors * columns * BF16
+    op = Op(f"NF4 matvec {rows} x {columns}, with x for each SM", ("nf4_matvec_kernel",), needed)
+    return Workload("nf4_matvec", (rows, columns), (op,))
+
+
 def causal_conv(channels: int) -> Workload:
     tokens = 4096
     tensor, backward = tokens * channels * BF16, ("causal_conv_backward_kernel", "add_partial_sums_kernel")
@@ -319,6 +333,9 @@ WORKLOADS = (
     swiglu(14336, scales=False),  # Llama 3 8B
     swiglu(768, scales=True),  # an expert of Qwen3 30B
     swiglu(6912, scales=False, gelu=True),  # Gemma 3 1B
+    cached_attention(32, 8, 128),  # Llama 3 8B
+    cached_attention(16, 4, 256),  # Qwen3.5 9B
+    nf4_matvec(14336, 4096),  # Llama 3 8B
     gates(16, 256, 2048),  # Qwen3.5 9B
     causal_conv(8192),  # the same
     *delta_rule(1),  # Qwen3.5 0.8B

@@ -1,4 +1,4 @@
-#include <cmath>
+#include <numeric>
 
 #include "graph/delta_net.hpp"
 #include "tests/ops/op_case.hpp"
@@ -45,7 +45,7 @@ OpCase delta_case(const std::string& name, const DeltaRow& row) {
 }
 
 // As in generation, after `past` tokens.
-OpCase carrying_case(int64_t length, int64_t past) {
+OpCase carrying_case(int64_t length, int64_t past, int64_t padding = 0) {
   constexpr DeltaHeads kHeads{1, 2, 24, 72};
   const auto record = [=](Case& t) {
     Recorder& r = t.recorder();
@@ -53,7 +53,10 @@ OpCase carrying_case(int64_t length, int64_t past) {
     const DType dtype = r.settings().dtype;
     const int64_t channels = shape.qkv_columns(), values = shape.value_heads * shape.value_size;
     const auto random = [&](int64_t rows, int64_t columns) { return t.random_matrix("input", dtype, rows, columns); };
-    const Tensor first = t.given("first_visible", DType::i32, std::vector(length, static_cast<double>(-past)));
+    std::vector<double> firsts(length);
+    std::iota(firsts.begin(), firsts.end(), 0);
+    std::fill_n(firsts.begin(), length - padding, -past);
+    const Tensor first = t.given("first_visible", DType::i32, firsts);
     r.record(op::CausalConv<>{{1, length, channels, kMostConvTaps},
                               random(length, channels),
                               random(channels, kMostConvTaps),
@@ -110,6 +113,8 @@ std::vector<OpCase> delta_cases() {
       carrying_case(1, 0),
       carrying_case(1, 5),
       carrying_case(70, 100),
+      carrying_case(140, 9, 138),
+      carrying_case(75, 0, 8),
       gate_case("sigmoid", 139, OutputGate::sigmoid),
       gate_case("silu", 72, OutputGate::silu),
       interleaved_case(3, 24, 16),

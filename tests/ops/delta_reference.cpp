@@ -37,7 +37,9 @@ void reference_of(const op::CausalConv<>& o, const NumbersAt& at) {
       sum += weight[i % channels * taps + taps - 1 - d] * x[kept + i - d * channels];
     out[i] = sum * logistic(sum);
   }
-  if (history != nullptr) std::copy(x.end() - kept, x.end(), history);
+  if (history == nullptr) return;
+  const int64_t tokens = std::count_if(first_visible, first_visible + length, [](double first) { return first <= 0; });
+  std::copy_n(&x[tokens * channels], kept, history);
 }
 
 void reference_of(const op::DeltaRule<>& o, const NumbersAt& at) {
@@ -51,8 +53,9 @@ void reference_of(const op::DeltaRule<>& o, const NumbersAt& at) {
     const std::vector<double> k = unit_vector(qkv + (key_heads + key_head) * key_size, key_size);
     const double* v = qkv + 2 * key_heads * key_size + head * value_size;
     const double g = -std::exp(at(o.a_log)[head]) * std::log1p(std::exp(at(o.a)[gate] + at(o.dt_bias)[head]));
-    const double decay = position_in_document(row, length, at(o.first_visible)) == 0 ? 0 : std::exp(g);
-    const double beta = logistic(at(o.b)[gate]);
+    const bool is_padding = o.state && at(o.first_visible)[row] > 0;
+    const double decay = is_padding ? 1 : position_in_document(row, length, at(o.first_visible)) == 0 ? 0 : std::exp(g);
+    const double beta = is_padding ? 0 : logistic(at(o.b)[gate]);
     for (int64_t c = 0; c < value_size; ++c) {
       double* s = states + (head * value_size + c) * key_size;
       for (int64_t i = 0; i < key_size; ++i) s[i] *= decay;

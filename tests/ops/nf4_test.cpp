@@ -95,5 +95,36 @@ TEST_P(Dequantize, GivesThemForALargeMatrix) {
 
 SNUG_ON_EACH_DEVICE(Dequantize);
 
+using Nf4MatVec = OnEachDevice;
+
+// Rows of one block, and of more than a warp takes at once; and more rows than an H100's warps.
+TEST_P(Nf4MatVec, MultipliesByTheElementsOfItsDefinition) {
+  for (const auto& [rows, columns, is_nested] :
+       {std::tuple{5, 64, true}, {19, 2240, true}, {7, 320, false}, {4300, 64, true}}) {
+    Case t = new_case();
+    const DType dtype = t.recorder().settings().dtype;
+    const Nf4Layout layout{int64_t{rows} * columns, is_nested};
+    const RandomNf4 matrix(layout, rows);
+    const std::vector<double> x = t.random(columns, normal(1)), bias = t.random(rows, normal(1)),
+                              addend = t.random(rows, normal(1));
+    const Tensor out = t.recorder().activation("out", 1, rows);
+    t.recorder().record(op::Nf4MatVec<>{{rows, columns},
+                                        layout,
+                                        t.given("x", dtype, x),
+                                        t.given("packed", DType::bytes, {matrix.bytes().begin(), matrix.bytes().end()}),
+                                        t.given("bias", dtype, bias),
+                                        t.given("addend", dtype, addend),
+                                        out});
+    const std::vector<double> actual = run(t).at(out.buffer);
+    for (int64_t row = 0; row < rows; ++row) {
+      double sum = bias[row] + addend[row];
+      for (int64_t column = 0; column < columns; ++column) sum += matrix[row * columns + column] * x[column];
+      ASSERT_NEAR(actual[row], sum, 1e-4 + (GetParam() ? 0x1p-8 * std::abs(sum) : 0)) << row << " of " << rows;
+    }
+  }
+}
+
+SNUG_ON_EACH_DEVICE(Nf4MatVec);
+
 }  // namespace
 }  // namespace snug::test

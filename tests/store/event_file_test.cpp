@@ -26,6 +26,14 @@ TEST(EventFile, WritesTheBytesThatTensorBoardWrites) {
             "1b000000000000001a0d9e130900000040fc54d94110ac022a0d0a0b0a046c6f73731500002040a0903283");
 }
 
+TEST(EventFile, WritesATextAsCode) {
+  const test::TempFolder folder;
+  EventFile(folder.path(), 300, stopped_clock).add_text(300, "s", "a\n*b");
+  // TensorBoard's Summary.Value with the tag, a TensorProto of one string, and the text plugin's metadata.
+  const std::string value = "\x0a\x01s\x42\x10\x08\x07\x42\x0c    a\n    *b\x4a\x08\x0a\x06\x0a\x04text";
+  EXPECT_NE(test::content_of(folder / "events.out.tfevents.1700000000.snug").find(value), std::string::npos);
+}
+
 TEST(EventFile, ComesAfterAllEarlierFilesWhateverTheClockSays) {
   const test::TempFolder folder;
   const fs::path earlier = folder.write("events.out.tfevents.1700000050.node7", "kept");

@@ -3,7 +3,7 @@ snug_test(train_test MANUAL OPTIMISED
           parity_test.cpp policy_test.cpp sam_test.cpp sample_test.cpp schedule_test.cpp
           doctor_test.cpp fp8_test.cpp lora_test.cpp
   LIBRARIES snug_test_support snug_diagnosis snug_generation)
-target_sources(train_test PRIVATE nf4_test.cpp streamed_weights_test.cpp)
+target_sources(train_test PRIVATE generation_test.cpp nf4_test.cpp streamed_weights_test.cpp)
 add_test(NAME training_on_cpu COMMAND train_test --gtest_filter=-*Cuda* WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 snug_simulated_test(training_on_simulator COMMAND train_test --gtest_filter=*Cuda*)
 snug_simulated_test(training_in_fp8 SIMULATOR --gpu rtx4090 COMMAND train_test --gtest_filter=CudaFp8.*)

@@ -182,6 +182,20 @@ TEST(Wrapper, OfQwenKeepsItsNamesAndWhatPlacesAnImage) {
   EXPECT_EQ(whole.weights().at("model.language_model.norm.weight"), alone.weights().at("model.norm.weight"));
   EXPECT_EQ(Json::parse(content_of(whole.path("final/config.json"))).at("text_config").at("rope_parameters"),
             text.at("rope_parameters"));
+
+  const Training adapted({"train.device=cpu", "model.lora_rank=2", "output.dtype=bf16"}, {}, fixture / "run.toml");
+  const char* rate = "model.layers.0.linear_attn.A_log";
+  EXPECT_EQ(adapted.weights().at(rate), read_tensors(fixture / "model/model.safetensors").at(rate));
+  // Adapters of the language model alone fit the whole one too.
+  Json adapters = Json::parse(content_of(adapted.path("final/adapter/adapter_config.json")));
+  adapters["base_model_name_or_path"] = folder.path();
+  const TempFolder moved, merged;
+  moved.write("adapter_config.json", adapters.dump());
+  fs::copy(adapted.path("final/adapter/adapter_model.safetensors"), moved.path());
+  ASSERT_TRUE(ended(run_snug({"export", moved.path(), "--out", merged.path()}), 0));
+  const char* layer = "layers.0.linear_attn.out_proj.weight";
+  EXPECT_NE(read_tensors(merged / "model.safetensors").at(std::string("model.language_model.") + layer),
+            read_tensors(fixture / "model/model.safetensors").at(std::string("model.") + layer));
 }
 
 // The fixtures' configs are those of transformers 5.

@@ -2,99 +2,24 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <random>
 
 #include "base/json.hpp"
 #include "data/chat/chat_template.hpp"
-#include "generation/generator.hpp"
 #include "generation/sample_text.hpp"
 #include "generation/sampler.hpp"
-#include "kernels/cpu/kernels.hpp"
-#include "runtime/host.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/launchers.hpp"
 #include "tests/support/training.hpp"
-#include "weights/starting_weights.hpp"
+#include "tests/train/generating.hpp"
 
 namespace snug::test {
 namespace {
 
-using testing::FloatNear;
 using testing::HasSubstr;
 using testing::Not;
-using testing::Pointwise;
 
 Json expected(const char* part, const fs::path& fixture = kFixture) {
   return Json::parse(content_of(fixture / "samples.json")).at(part);
-}
-
-// The logits that follow `text`, which is appended in pieces of `piece` tokens.
-std::vector<float> logits_after(const std::string& text, int64_t piece, int64_t chunk,
-                                const fs::path& fixture = kFixture) {
-  const ModelFolder folder(fixture / "model");
-  const std::unique_ptr<Model> model = model_from_json(folder.config_text(), "config.json");
-  const std::vector<int32_t> ids(text.begin(), text.end());
-  Generator generator(*model, {.capacity = std::ssize(ids), .chunk = chunk, .threads = 2});
-  generator.load(stored_weights(*model, folder).source);
-  std::span<const float> logits;
-  for (int64_t at = 0; at < std::ssize(ids); at += piece) {
-    logits = generator.append(std::span(ids).subspan(at, std::min(piece, std::ssize(ids) - at)));
-  }
-  return {logits.begin(), logits.end()};
-}
-
-using EachFamily = testing::TestWithParam<std::string>;
-INSTANTIATE_TEST_SUITE_P(Gpt2, EachFamily, testing::Values("gpt2"));
-INSTANTIATE_TEST_SUITE_P(Llamas, EachFamily, testing::ValuesIn(kLlamaFamilies));
-
-TEST_P(EachFamily, GivesTheLogitsOfAFullPassHoweverTheTextArrives) {
-  const Json pass = expected("full_pass", fixture_of(GetParam()));
-  for (const auto& [piece, chunk] : {std::pair{80, 79}, {80, 33}, {1, 256}, {7, 3}}) {
-    EXPECT_THAT(logits_after(pass.at("text"), piece, chunk, fixture_of(GetParam())),
-                Pointwise(FloatNear(2e-5), pass.at("logits").get<std::vector<float>>()))
-        << "pieces of " << piece << ", chunks of " << chunk;
-  }
-}
-
-// `whole` is one sequence of 150 tokens.
-void expect_cached_to_equal_whole(const AttentionShape& whole) {
-  const int64_t in_width = (whole.heads + 2 * whole.kv_heads) * whole.head_size;
-  const int64_t out_width = whole.heads * whole.head_size, capacity = 153;
-  std::vector<float> qkv(whole.length * in_width), at_once(whole.length * out_width), in_pieces(at_once.size(), NAN);
-  std::mt19937 engine(1);
-  for (float& value : qkv) value = std::normal_distribution<float>(0, 2)(engine);
-  cpu::Context context{{.threads = 2}};
-  std::vector<float> log_sum_exp(whole.heads * whole.length);
-  const Memory scratch = allocate_host(cpu::scratch_bytes(context.machine, op::Attention<>{whole}));
-  cpu::run(context,
-           op::Attention<float>{whole, qkv.data(), nullptr, at_once.data(), log_sum_exp.data(), scratch.get()});
-
-  std::vector<float> cache(2 * whole.kv_heads * capacity * whole.head_size, NAN);
-  int64_t past = 0;
-  for (const int64_t length : {1, 62, 1, 1, 84, 1}) {
-    AttentionShape shape = whole;
-    shape.length = length;
-    const std::vector first_visible(length, static_cast<int32_t>(-past));
-    cpu::run(context, op::CachedAttention<float>{shape, capacity, &qkv[past * in_width], first_visible.data(),
-                                                 cache.data(), &in_pieces[past * out_width]});
-    past += length;
-  }
-  EXPECT_THAT(in_pieces, Pointwise(FloatNear(2e-5), at_once));
-}
-
-TEST(CachedAttention, EqualsWholeAttentionWithGroupedHeads) {
-  expect_cached_to_equal_whole({.sequences = 1, .length = 150, .heads = 6, .kv_heads = 2, .head_size = 21});
-}
-
-TEST(CachedAttention, EqualsWholeAttentionWithAWindowAScaleAndASoftCap) {
-  expect_cached_to_equal_whole({.sequences = 1,
-                                .length = 150,
-                                .heads = 2,
-                                .kv_heads = 1,
-                                .head_size = 256,
-                                .window = 70,
-                                .scale = 0.05F,
-                                .soft_cap = 4});
 }
 
 // Each count is within 4.5 standard deviations of its share, and no other token is drawn.
@@ -103,7 +28,7 @@ void expect_shares(const SamplerSettings& settings, const std::vector<float>& lo
   constexpr int kDraws = 20'000;
   Sampler sampler(settings);
   std::map<int32_t, int> counts;
-  for (int draw = 0; draw < kDraws; ++draw) ++counts[sampler.draw(logits)];
+  for (int draw = 0; draw < kDraws; ++draw) ++counts[sampler.draw(logits).value()];
   for (const auto& [token, share] : shares) {
     EXPECT_NEAR(counts[token], kDraws * share, 4.5 * std::sqrt(kDraws * share * (1 - share))) << "token " << token;
   }
@@ -113,7 +38,8 @@ void expect_shares(const SamplerSettings& settings, const std::vector<float>& lo
 TEST(Sampler, DrawsTheDistributionOfTransformers) {
   const Json top_p = expected("top_p");
   expect_shares({.temperature = top_p.at("temperature"), .top_p = top_p.at("top_p")},
-                logits_after(top_p.at("prompt"), 80, 256), top_p.at("shares").get<std::map<int32_t, double>>());
+                Generating(kFixture / "model").logits_after(top_p.at("prompt")),
+                top_p.at("shares").get<std::map<int32_t, double>>());
 }
 
 TEST(Sampler, KeepsTheTokenThatCrossesTopP) {
@@ -123,7 +49,9 @@ TEST(Sampler, KeepsTheTokenThatCrossesTopP) {
   expect_shares({.temperature = 1, .top_p = 0.59}, logits, {{1, 1}});
   expect_shares({.temperature = 1, .top_p = 0}, logits, {{1, 1}});
   expect_shares({.temperature = 1e-310}, logits, {{1, 1}});
-  EXPECT_RUN_FAILED(Sampler({}).draw(std::vector<float>{0, NAN}), "not finite");
+  expect_shares({.temperature = 1, .top_k = 2}, logits, {{1, 2.0 / 3}, {2, 1.0 / 3}});
+  expect_shares({.temperature = 1, .top_p = 0.65, .top_k = 2}, logits, {{1, 1}});  // of what top-k leaves
+  EXPECT_FALSE(Sampler({}).draw(std::vector<float>{0, NAN}));
 }
 
 TEST(Utf8Stream, HoldsBackPartialCharactersAndReplacesInvalidBytes) {
@@ -160,7 +88,7 @@ class SampleCommand : public testing::Test {
   }
 
   Outcome sample(const std::string& prompt, const Words& options = {"--temperature", "0"}) const {
-    return run_snug(Words{"sample", model_.path(), "--prompt", prompt} + options);
+    return run_snug(Words{"sample", model_.path(), "--device", "cpu", "--prompt", prompt} + options);
   }
 
   void set_in_config(const char* key, const Json& value) const {
@@ -226,9 +154,33 @@ TEST_F(SampleCommand, ChatWrapsThePromptAndPrintsTheReplyAlone) {
   EXPECT_EQ(wrapped + reply.out, sample(wrapped).out);
 }
 
+TEST_F(SampleCommand, HoldsAConversationAndForgetsWhatNoLongerFits) {
+  model_.write("chat_template.jinja",
+               "{% for m in messages %}{{ m.content }}{% if m.role == 'assistant' %}|{% endif %}{% endfor %}");
+  const Words options = {"--temperature", "0", "--tokens", "12"};
+  const std::string long_one(50, 'e');
+  const Outcome outcome =
+      run_snug(Words{"sample", model_.path(), "--device", "cpu", "--chat", "--system", "So. "} + options,
+               {"sh", "-c", "printf 'The\\r\\n\\n she\\n" + long_one + "' | \"$@\"", "sh"});
+  ASSERT_TRUE(ended(outcome, 0, {"forgets its oldest turn"}));
+  const auto reply_to = [&](const std::string& text) { return sample(text, options).out.substr(text.size(), 12); };
+  const std::string first = reply_to("So. The");
+  EXPECT_EQ(outcome.out,
+            first + "\n" + reply_to("So. The" + first + "| she") + "\n" + reply_to("So. " + long_one) + "\n");
+}
+
+TEST_F(SampleCommand, OnTheSimulatorChecksItsKernelsAndRepeatsItself) {
+  SNUG_NEEDS_SIMULATOR();
+  const Words arguments = {"sample", model_.path(), "--prompt", "The ferry", "--tokens", "6", "--top-k", "3"};
+  const Outcome resident = run_snug(arguments, simulator());
+  ASSERT_TRUE(ended(resident, 0, {"in bf16"}));
+  EXPECT_EQ(run_snug(arguments + set({"memory.offload=all", "debug.poison=true"}), simulator()).out, resident.out);
+}
+
 TEST_F(SampleCommand, OnlyTheFirstRankSamples) {
   const Words options = {"--temperature", "0", "--tokens", "9"};
-  const Outcome outcome = run_snug(Words{"sample", model_.path(), "--prompt", "The"} + options, mpirun(2));
+  const Outcome outcome =
+      run_snug(Words{"sample", model_.path(), "--device", "cpu", "--prompt", "The"} + options, mpirun(2));
   EXPECT_TRUE(ended(outcome, 0));
   EXPECT_EQ(outcome.out, sample("The", options).out);
 }
@@ -237,7 +189,8 @@ TEST_F(SampleCommand, RefusesBadInput) {
   EXPECT_TRUE(ended(sample(std::string(80, 'a')), 2, {"80 tokens", "context of 80"}));
   EXPECT_TRUE(ended(sample("caf\xe9"), 2, {"UTF-8", "offset 3"}));
   for (const Words& option :
-       {Words{"--temperature", "-1"}, Words{"--temperature", "nan"}, Words{"--top-p", "1.5"}, Words{"--tokens", "0"}}) {
+       {Words{"--temperature", "-1"}, Words{"--temperature", "nan"}, Words{"--top-p", "1.5"}, Words{"--tokens", "0"},
+        Words{"--top-k", "-1"}, Words{"--system", "Be brief."}, Words{"--set", "optimizer.lr=1"}}) {
     EXPECT_TRUE(ended(sample("a", option), 2, {option[0]}));
   }
   set_in_config("vocab_size", 97);
@@ -251,7 +204,7 @@ TEST_F(SampleCommand, RefusesBadInput) {
 TEST_F(SampleCommand, SaysBeforeLoadingThatTheWeightsDoNotFit) {
   set_in_config("n_embd", 1 << 18);
   set_in_config("n_layer", 100);
-  EXPECT_TRUE(ended(sample("a"), 3, {"does not fit the host's memory", "in fp32"}));
+  EXPECT_TRUE(ended(sample("a"), 3, {"does not fit", "frozen_dtype = \"nf4\""}));
 }
 
 // A base model's tokenizer, as Qwen's: it has the markers of a turn, but its end of text is another token.

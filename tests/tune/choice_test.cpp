@@ -166,7 +166,9 @@ TEST(TuningCases, ReachEveryShapeOfEveryRank) {
   request.rank = {.count = 3};
   request.split_vocab = true;
   const Policy policy{.micro_batch = 4};
-  const auto record = [&](int64_t sequences, int64_t length) { return job.record(DType::bf16, sequences, length); };
+  const auto record = [&](Mode mode, int64_t sequences, int64_t length) {
+    return job.record(DType::bf16, sequences, length, mode);
+  };
   std::map<std::string, std::set<std::string>> tried, planned;
   for (const TuningCase& tuning_case : tuning_cases_for(make_plan(request, policy), request, record)) {
     for (const Program& real : tuning_case.real) tried[tuning_case.key].insert(describe_shape(real.ops.front()));
@@ -184,7 +186,9 @@ TEST(TuningCases, ReachEveryShapeOfEveryRank) {
 TEST(TuningCases, FitTheMemoryOfTheRunAndReachItsMatmuls) {
   OnH100 run(80 * kGiB);
   Plan& plan = run.fit.choice.plan;
-  const auto record = [&](int64_t sequences, int64_t length) { return run.job.record(DType::bf16, sequences, length); };
+  const auto record = [&](Mode mode, int64_t sequences, int64_t length) {
+    return run.job.record(DType::bf16, sequences, length, mode);
+  };
   KernelChoices choices;
   for (const TuningCase& tuning_case : tuning_cases_for(plan, run.job.request(run.card.target), record)) {
     EXPECT_LE(bytes_of(tuning_case.reduced), 16 * kMiB) << tuning_case.key;
@@ -287,7 +291,9 @@ TEST(WithoutTuning, MatmulsTakeTheLibraryUnlessAskedOtherwise) {
 TEST(TuningCases, SkippingRowsMustWinAndIsCheckedAgainstTheCpu) {
   const MaskedLora run(Names{});
   const Request request = run.job.request(run.card);
-  const auto record = [&](int64_t sequences, int64_t length) { return run.job.record(DType::bf16, sequences, length); };
+  const auto record = [&](Mode mode, int64_t sequences, int64_t length) {
+    return run.job.record(DType::bf16, sequences, length, mode);
+  };
   std::set<std::string> seen;
   for (const TuningCase& one : tuning_cases_for(make_plan(request, {.micro_batch = 1}), request, record)) {
     if (one.op != "vocab_statistics" && one.op != "vocab_gradients") continue;

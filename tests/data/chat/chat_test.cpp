@@ -90,7 +90,7 @@ void expect_rows(const ChatTemplate& chat, const Record& expected) {
     std::getline(rows, line);
     expect_row(chat.encode(conversation(Record::parse(line)["messages"])), row);
   }
-  EXPECT_EQ(chat.prompt("When?"), expected[0]["prompt"].get<Ids>());
+  EXPECT_EQ(chat.prompt({{"user", "When?"}}), expected[0]["prompt"].get<Ids>());
 }
 
 TEST(Chat, GivesTheIdsOfApplyChatTemplate) {
@@ -234,7 +234,8 @@ TEST(Chat, AGivenFileReplacesTheModelsOwnTemplate) {
   folder.write("my.jinja", chatml());
   const ChatTemplate chat(config, *model.tokenizer);
   EXPECT_EQ(chat.jinja(), chatml());
-  EXPECT_EQ(chat.prompt("Hi"), model.tokenizer->encode("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"));
+  EXPECT_EQ(chat.prompt({{"user", "Hi"}}),
+            model.tokenizer->encode("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"));
 
   const uint64_t before = template_fingerprint(config, *model.tokenizer);
   folder.write("my.jinja", "." + chatml());
