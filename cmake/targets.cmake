@@ -20,6 +20,18 @@ function(snug_library name)
   target_link_libraries(${name} PUBLIC snug_options ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
+# embed(HEADER FILE...) fills in HEADER.in, where @all.js@ stands for the files of that extension, joined.
+function(embed header)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  foreach(file ${ARGN})
+    file(READ ${file} text)
+    get_filename_component(extension ${file} LAST_EXT)
+    string(APPEND all${extension} "${text}")
+  endforeach()
+  string(CONFIGURE "${all.html}" page @ONLY)
+  configure_file(${header}.in ${header} @ONLY)
+endfunction()
+
 # snug_test(NAME SOURCES ... [LIBRARIES ...] [MANUAL] [OPTIMISED])
 # A GoogleTest program in build/tests. CTest runs it as one test, unless it is MANUAL. Optimising a test's own code
 # costs more in the compiler than it saves in the run, so only a program that computes a lot itself is OPTIMISED.

@@ -5,7 +5,7 @@ if(SNUG_HAS_CUDA)
   add_subdirectory(gpusim)
   add_subdirectory(kernel_targets)
 endif()
-foreach(folder support base config data store ops plan tune train cli export ranks faults formats fuzz benchmarks)
+foreach(folder support base config data store ops plan tune report train cli export ranks faults formats fuzz benchmarks)
   add_subdirectory(${folder})
 endforeach()
 

@@ -7,19 +7,9 @@ snug_find_library(dnnl oneapi/dnnl/dnnl.h libdnnl-dev)
 snug_find_library(pcre2-8 pcre2.h libpcre2-dev)
 snug_find_library(utf8proc utf8proc.h libutf8proc-dev)
 
-# embed(HEADER FILE...) fills in HEADER.in, where @all.js@ stands for the files of that extension, joined.
-function(embed header)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
-  foreach(file ${ARGN})
-    file(READ ${file} text)
-    get_filename_component(extension ${file} LAST_EXT)
-    string(APPEND all${extension} "${text}")
-  endforeach()
-  string(CONFIGURE "${all.html}" page @ONLY)
-  configure_file(${header}.in ${header} @ONLY)
-endfunction()
-embed(page_source.hpp page/plan.html page/plan.css page/plan.js page/chart.js page/timeline.js page/text.js
-  page/controls.js)
+set(shared ${PROJECT_SOURCE_DIR}/src/report/page)
+embed(page_source.hpp page/plan.html ${shared}/theme.css page/plan.css ${shared}/elements.js page/plan.js page/chart.js
+  page/timeline.js page/text.js page/controls.js)
 embed(completion_scripts.hpp completion/snug.bash completion/snug.zsh completion/snug.fish)
 
 # Sets `devices` to a line such as "CUDA 13.0.88 for sm_80, compute_80, sm_90", where compute_80 is PTX.

@@ -4,11 +4,10 @@
 #include "base/json.hpp"
 #include "cli/plan_report.hpp"
 #include "page_source.hpp"
+#include "report/fill_page.hpp"
 
 namespace snug {
 namespace {
-
-constexpr std::string_view kDataMark = "{{plan}}";
 
 template <class Enum>
 Fields names_of(size_t count) {
@@ -64,15 +63,6 @@ Fields timeline_fields(const Timeline& timeline) {
   return {{"seconds", timeline.seconds}, {"tick", timeline.seconds / kTicks}, {"bars", bars}};
 }
 
-// Without a "<", no text can end the script element that holds it, or open a comment there.
-std::string for_script(const Fields& data) {
-  std::string safe;
-  for (const char letter : data.dump(-1, ' ', true, Fields::error_handler_t::replace)) {
-    safe += letter == '<' ? std::string_view("\\u003c") : std::string_view(&letter, 1);
-  }
-  return safe;
-}
-
 }  // namespace
 
 std::string as_html(const PlanReport& report, const std::string& title) {
@@ -87,7 +77,7 @@ std::string as_html(const PlanReport& report, const std::string& title) {
                        {"buffers", buffer_rows(plan)},
                        {"ops", op_rows(plan)},
                        {"timeline", report.timeline ? timeline_fields(*report.timeline) : Fields()}};
-  return std::string(kPageSource).replace(kPageSource.find(kDataMark), kDataMark.size(), for_script(data));
+  return fill_page(kPageSource, data);
 }
 
 }  // namespace snug

@@ -8,6 +8,7 @@
 #include "base/units.hpp"
 #include "store/checkpoint.hpp"
 #include "store/draft_folder.hpp"
+#include "store/run_files.hpp"
 #include "store/user_files.hpp"
 #include "weights/adapters.hpp"
 #include "weights/optimizer_file.hpp"
@@ -45,8 +46,9 @@ void refuse_if_foreign(const Config& config) {
 void refuse_links_to_write_through(const fs::path& folder) {
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
-    const bool is_written_in_place = name == ".lock" || name == "metrics.jsonl" || name == kGradients ||
-                                     name.starts_with("events.out.tfevents.") || name.ends_with(".draft");
+    const bool is_written_in_place = name == ".lock" || name == kMetricsFile || name == kSamplesFile ||
+                                     name == kGradients || name.starts_with("events.out.tfevents.") ||
+                                     name.ends_with(".draft");
     if (is_written_in_place && entry.is_symlink()) {
       bad_input("{} is a link, and snug writes nothing outside output.dir. Remove it, or put a copy in its place.",
                 entry.path().string());

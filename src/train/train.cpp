@@ -106,13 +106,13 @@ void choose_threads(Job& job, RunRecord& record, bool same_placement) {
   record.threads = job.threads;
 }
 
-Plan choose_plan(const Job& job, Device& device, RunRecord& record, bool same_placement) {
+Fit choose_fit(const Job& job, Device& device, RunRecord& record, bool same_placement) {
   const std::string name = job.world.all_gather(device.info().name)[0];
   Fit fit = fit_run(job, device, same_placement && name == record.device ? &record.policy : nullptr, record.kernels);
   record.device = name;
   record.policy = fit.choice.policy;
   record.kernels = fit.kernels;
-  return std::move(fit.choice.plan);
+  return fit;
 }
 
 }  // namespace
@@ -161,7 +161,9 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   const bool same_placement = std::exchange(record.placement, placement) == placement;
   choose_threads(job, record, same_placement);
   const std::unique_ptr<Device> device = open_device(job);
-  Plan plan = choose_plan(job, *device, record, same_placement);
+  Fit fit = choose_fit(job, *device, record, same_placement);
+  RunReport report(config, length.steps, explain_fit(job, device->info(), fit));
+  Plan plan = std::move(fit.choice.plan);
   folder.keep_what_is_wanted();
   if (job.world.is_first()) {
     int64_t carried = 0;
@@ -186,7 +188,9 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
       folder.restore(engine.state(), record);
     }
     folder.begin();
-    take_steps({job, data, length, since_start, engine, folder, files, exports}, record);
+    take_steps(
+        {job, data, length, since_start, engine, folder, files, exports, job.world.is_first() ? &report : nullptr},
+        record);
     if (record.step == length.steps) exports.save_final(record);
   });
   return record.step == length.steps ? std::optional(folder.final_path()) : std::nullopt;

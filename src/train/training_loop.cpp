@@ -30,6 +30,7 @@ class Loop {
 
   void run() {
     note_stop_signals();
+    write_report();
     for (Pause pause; record_.step < training_.length.steps && !pause.stops;) {
       world_.in_step([&] {
         since_step_.lap();
@@ -38,6 +39,7 @@ class Loop {
         log_running_step();
         training_.engine.finish();
       });
+      write_report();  // first, since a save may fail
       if (failure_) save_and_fail(*failure_);
       // Outside in_step(), so that the watchdog does not take a slow save for a hang.
       if (pause.saves_best) save_best();
@@ -48,8 +50,8 @@ class Loop {
  private:
   // What is to be done after a step. All ranks agree on it.
   struct Pause {
-    bool saves = false, stops = false, saves_best = false;
-    bool is_due() const { return saves || saves_best; }
+    bool saves = false, stops = false, saves_best = false, has_validated = false;
+    bool is_due() const { return saves || has_validated; }
   };
 
   struct Running {
@@ -83,6 +85,7 @@ class Loop {
 
     Pause pause = agree_on_pause();
     pause.saves |= is_last;
+    pause.has_validated = val_loss.has_value();
     pause.saves_best = val_loss && training_.exports.offer(record_.step, *val_loss);
     return pause;
   }
@@ -206,6 +209,10 @@ class Loop {
         every.steps > 0 ? is_a_step_to_save() : since_save_.seconds() >= static_cast<double>(every.seconds);
     const int64_t urgency = -world_.least(stops ? -2 : saves ? -1 : 0);
     return {.saves = urgency >= 1, .stops = urgency == 2};
+  }
+
+  void write_report() const {
+    if (training_.report) training_.report->write();
   }
 
   void save_best() {

@@ -2,6 +2,7 @@
 
 #include "base/stopwatch.hpp"
 #include "data/dataset.hpp"
+#include "report/run_report.hpp"
 #include "train/engine.hpp"
 #include "train/exports.hpp"
 #include "train/run_folder.hpp"
@@ -23,6 +24,7 @@ struct Training {
   RunFolder& folder;
   const ModelFiles& files;
   Exports& exports;
+  RunReport* report;  // on the first rank
 };
 
 // Trains from the record's step on, validating and saving on the way, and keeps the record up to date. It stops early,

@@ -42,6 +42,14 @@ TEST_F(Folders, OfADataSetGiveItsSplitAlone) {
   EXPECT_EQ(names_of(load({"set"}).files.val), "set/data/test-0.jsonl ");
 }
 
+TEST_F(Folders, OfARunGiveNothingThatItWrote) {
+  make({"run/settings.toml", "run/metrics.jsonl", "run/samples.jsonl", "run/report.html", "run/more.jsonl",
+        "set/samples.jsonl"});
+  for (const char* entry : {"run", "run/*.jsonl", "run/*.[hj]*"})
+    EXPECT_EQ(trained_on({entry}), "run/more.jsonl ") << entry;
+  EXPECT_EQ(trained_on({"run/samples.jsonl", "set"}), "run/samples.jsonl set/samples.jsonl ");
+}
+
 TEST_F(Folders, OfProseAreAllProse) {
   make({"notes/README.md", "notes/a test.txt", "notes/b.txt~", "notes/c.py"});
   EXPECT_EQ(trained_on({"notes"}), "notes/README.md notes/a test.txt notes/c.py ");

@@ -101,8 +101,8 @@ TEST_F(Names, HonestLinksAreFollowed) {
 }
 
 TEST_F(Names, ARunWritesThroughNoLink) {
-  for (const char* name : {"metrics.jsonl", ".lock", ".settings.toml.draft", ".finished.json.draft",
-                           "gradients.safetensors", "events.out.tfevents.1.snug"}) {
+  for (const char* name : {"metrics.jsonl", "samples.jsonl", ".report.html.draft", ".lock", ".settings.toml.draft",
+                           ".finished.json.draft", "gradients.safetensors", "events.out.tfevents.1.snug"}) {
     link(run_ / name, private_);
     EXPECT_TRUE(ended(resume(), 2, {name, "is a link"}));
     fs::remove(run_ / name);

@@ -90,8 +90,6 @@ class Extent {
 // `hovered` and `pinned` are each { buffer }, { op } or null. `matches` is null without a search.
 const state = { view: null, order: new Extent(ops.length, 8), offsets: null, hovered: null, pinned: null, matches: null };
 
-const formatCount = (count) => count.toLocaleString("en-US");
-
 function formatBytes(bytes) {
   const unit = clamp(Math.floor(Math.log2(bytes) / 10), 0, 4);
   const value = bytes / 1024 ** unit;

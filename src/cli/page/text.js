@@ -1,13 +1,6 @@
-// All that is text on the page. Strings only ever become text nodes, never markup.
+// All that is text on the page.
 
 const LONGEST_LIST = 14;
-const byId = (id) => document.getElementById(id);
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 function swatch(kind) {
   const made = element("span", { className: "swatch" });
@@ -15,13 +8,10 @@ function swatch(kind) {
   return made;
 }
 
-const definitions = (pairs) => pairs.flatMap(([term, text]) => [element("dt", {}, term), element("dd", {}, text)]);
-const facts = (pairs) => element("dl", {}, ...definitions(pairs));
-
 function writeHeader() {
   document.title = `${plan.title} · snug plan`;
   byId("title").textContent = plan.title;
-  byId("explanation").append(...definitions(plan.explanation.map((line) => line.match(/^(.*?): (.*)$/s).slice(1))));
+  byId("explanation").append(...definitions(plan.explanation.map(termAndText)));
   byId("warnings").hidden = summary.warnings.length === 0;
   byId("warnings").append(...summary.warnings.map((warning) => element("pre", {}, warning)));
 

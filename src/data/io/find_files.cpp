@@ -6,6 +6,7 @@
 
 #include "base/cache_folder.hpp"
 #include "base/error.hpp"
+#include "store/run_files.hpp"
 
 namespace snug {
 namespace {
@@ -15,14 +16,22 @@ bool is_folder(const fs::path& path) {
   return path.empty() || fs::is_directory(path, ignored);
 }
 
+bool is_a_run(const fs::path& folder) {
+  return is_there(folder / "settings.toml") && (is_there(folder / ".lock") || is_there(folder / kMetricsFile));
+}
+
+// Data may lie in a run's folder, where the model's own samples would pass for rows of text.
+bool is_written_by_a_run(const fs::path& folder, const fs::path& name) {
+  return (name == kMetricsFile || name == kSamplesFile || name == kReportFile) && is_a_run(folder);
+}
+
 // A folder of data often has the model and the run's own output below it.
 bool holds_no_data(const fs::path& folder) {
   const auto has = [&](const char* name) { return is_there(folder / name); };
-  const bool is_a_run = has("settings.toml") && (has(".lock") || has("metrics.jsonl"));
   const bool is_a_model = has("adapter_config.json") || has("tokenizer.json") ||
                           (has("config.json") && (has("model.safetensors") || has("model.safetensors.index.json")));
   std::error_code absent;
-  return is_a_run || is_a_model || fs::equivalent(folder, cache_folder(), absent);
+  return is_a_run(folder) || is_a_model || fs::equivalent(folder, cache_folder(), absent);
 }
 
 std::vector<fs::path> children(const fs::path& folder, const char* pattern) {
@@ -31,7 +40,7 @@ std::vector<fs::path> children(const fs::path& folder, const char* pattern) {
   try {
     for (const auto& entry : fs::directory_iterator(folder.empty() ? "." : folder)) {
       const fs::path name = entry.path().filename();
-      if (fnmatch(pattern, name.c_str(), FNM_PERIOD) != 0) continue;
+      if (fnmatch(pattern, name.c_str(), FNM_PERIOD) != 0 || is_written_by_a_run(folder, name)) continue;
       if (!is_folder(folder / name) || !holds_no_data(folder / name)) found.push_back(folder / name);
     }
   } catch (const fs::filesystem_error& error) {
