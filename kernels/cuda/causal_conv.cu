@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(kThreads) causal_conv_kernel(op::CausalConv<Bf
   Window window;
 #pragma unroll
   for (int d = 0; d < kPast; ++d) {
-    if (has_history) window.x[d] = load(args.history, run.at(kPast - 1 - d));
+    if (has_history && args.first_visible[0] < 0) window.x[d] = load(args.history, run.at(kPast - 1 - d));
   }
   const auto fetch = [&](int t) {
     return Token{load(args.x, run.at(t)), {}, position_of(t, args.shape.length, args.first_visible)};

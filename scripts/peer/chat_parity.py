@@ -204,7 +204,8 @@ class Comparison:
     def check_kernels(self, output: Path, counts: Path) -> None:
         wanted = self.options.kernels
         ranking = read_json(output / f"step-{self.options.steps}" / "checkpoint.json")["state"]["kernels"]
-        chosen = {op: ranking[op][0] for op in TUNED_OPS}
+        chosen = {op: variants[0] for op, variants in ranking.items() if op.split()[-1] in TUNED_OPS}
+        self.checks.at_most("tuned ops without a choice", len(set(TUNED_OPS) - {op.split()[-1] for op in chosen}), 0)
         others = sum(
             not variant.startswith(wanted) and (op, variant) != SKIPPING_VOCAB for op, variant in chosen.items()
         )

@@ -58,7 +58,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as wide:
         run([str(options.snug), "export", str(published), "--dtype", "fp32", "--out", wide])
         rounds = [
-            [time_transformers(options, model, published), time_snug(options, Path(wide)), time_snug(options, published)]
+            [
+                time_transformers(options, model, published),
+                time_snug(options, Path(wide)),
+                time_snug(options, published),
+            ]
             for _ in range(options.rounds)
         ]
     medians = [statistics.median(rate for _, rate in side) for side in zip(*rounds, strict=True)]

@@ -5,6 +5,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -78,7 +79,7 @@ def random_model(sizes: Sizes, family: str = "gpt2") -> torch.nn.Module:
     return transformers.AutoModelForCausalLM.from_config(config)
 
 
-def auto_class(name: Path | str) -> type[transformers.AutoModelForCausalLM | transformers.AutoModelForImageTextToText]:
+def auto_class(name: Path | str) -> Any:
     """The one that loads all of a folder: of Qwen3.5, AutoModelForCausalLM takes only the language model."""
     is_wrapped = hasattr(transformers.AutoConfig.from_pretrained(name), "text_config")
     return transformers.AutoModelForImageTextToText if is_wrapped else transformers.AutoModelForCausalLM

@@ -12,6 +12,7 @@
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "store/run_files.hpp"
 
 namespace snug {
 namespace {
@@ -62,9 +63,9 @@ fs::path drop_steps_after(const fs::path& path, const std::string& key, int64_t 
 }  // namespace
 
 MetricsLog::MetricsLog(const fs::path& folder, int64_t steps_taken)
-    : path_(drop_steps_after(folder / "metrics.jsonl", "loss", steps_taken)),
+    : path_(drop_steps_after(folder / kMetricsFile, "loss", steps_taken)),
       // A run without a step answers its prompts anew.
-      samples_path_(drop_steps_after(folder / "samples.jsonl", "prompt", steps_taken > 0 ? steps_taken : -1)),
+      samples_path_(drop_steps_after(folder / kSamplesFile, "prompt", steps_taken > 0 ? steps_taken : -1)),
       lines_(path_, std::ios::app | std::ios::binary),
       events_(folder, steps_taken + 1) {}
 

@@ -2,6 +2,7 @@
 
 #include "base/stopwatch.hpp"
 #include "data/dataset.hpp"
+#include "report/run_report.hpp"
 #include "train/engine.hpp"
 #include "train/exports.hpp"
 #include "train/run_folder.hpp"
@@ -25,6 +26,7 @@ struct Training {
   const ModelFiles& files;
   Exports& exports;
   const SamplePrompts& prompts;
+  RunReport* report;  // on the first rank
 };
 
 // Trains from the record's step on, validating and saving on the way, and keeps the record up to date. It stops early,

@@ -79,7 +79,9 @@ def gates(heads: int, head_size: int, rest: int) -> Workload:
 def cached_attention(heads: int, kv_heads: int, head_size: int) -> Workload:
     tokens = 4096
     title = f"decode attention, {tokens} cached, {heads}/{kv_heads} heads of {head_size}"
-    op = Op(title, ("cached_attention", "append_to_cache", "join_cached_parts"), 2 * kv_heads * tokens * head_size * BF16)
+    op = Op(
+        title, ("cached_attention", "append_to_cache", "join_cached_parts"), 2 * kv_heads * tokens * head_size * BF16
+    )
     return Workload("cached_attention", (tokens, heads, kv_heads, head_size), (op,))
 
 
@@ -105,7 +107,13 @@ def delta_rule(group: int) -> list[Workload]:
     chunk, size, tokens = 64, 128, 1024
     whole, triangle = 2 * tokens * size * size, tokens * (chunk + 1) * size
     shape = f"{tokens} tokens, {group} value heads a key head"
-    kernels = ("delta_gradients", "delta_prepare", "delta_scan_states", "delta_scan_backward", "add_partial_sums_kernel")
+    kernels = (
+        "delta_gradients",
+        "delta_prepare",
+        "delta_scan_states",
+        "delta_scan_backward",
+        "add_partial_sums_kernel",
+    )
     forward_flops = 2 * triangle + group * (3 * whole + 2 * triangle)
     backward_flops = 2 * triangle + group * (8 * whole + 9 * triangle)
     forward = Op(f"delta rule {shape}", ("delta_scan", "delta_prepare"), needed_flops=forward_flops)
