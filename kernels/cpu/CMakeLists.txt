@@ -6,9 +6,9 @@ snug_find_library(dnnl oneapi/dnnl/dnnl.h libdnnl-dev)
 
 snug_library(snug_cpu_kernels
   SOURCES adafactor.cpp adapter_backward.cpp add.cpp attention.cpp balance.cpp block_diagonal.cpp blocked_matmul.cpp
-    cached_attention.cpp causal_conv.cpp compact.cpp delta_rule.cpp embedding.cpp fp8.cpp fused_matmul.cpp gate.cpp
-    gelu.cpp grouped_matmul.cpp guard.cpp matmul.cpp muon.cpp nf4.cpp norm.cpp optimizer.cpp rotary.cpp routing.cpp
-    rows.cpp split_vocab.cpp swiglu.cpp threads.cpp token_rows.cpp vocab.cpp widen.cpp
+    cached_attention.cpp causal_conv.cpp compact.cpp delta_rule.cpp dpo.cpp embedding.cpp fp8.cpp fused_matmul.cpp
+    gate.cpp gelu.cpp grouped_matmul.cpp guard.cpp matmul.cpp muon.cpp nf4.cpp norm.cpp optimizer.cpp rotary.cpp
+    routing.cpp rows.cpp split_vocab.cpp swiglu.cpp threads.cpp token_rows.cpp vocab.cpp widen.cpp
   PUBLIC snug_base
   PRIVATE OpenMP::OpenMP_CXX hwy::hwy ${SNUG_LIBRARY_dnnl})
 # The kernels fuse a multiply and an add only where they say so, so that a loop's tail rounds like its body.

@@ -141,7 +141,7 @@ void to_gradient(const op::VocabGradients<float>& args, int64_t row, float* logi
   const int32_t target = args.targets[row];
   const bool holds_target = target < args.shape.vocab;
   std::fill(logits + args.shape.vocab, logits + args.shape.padded_vocab, 0.0f);
-  const float scale = args.scalars->loss_scale;
+  const float scale = args.scalars->loss_scale * (args.row_weights != nullptr ? args.row_weights[row] : 1.0f);
   const float target_logit = holds_target ? logits[target] : 0;
   float target_slope = 1;
   if (const float cap = args.shape.soft_cap; cap > 0) {

@@ -1,6 +1,6 @@
 // The loss head on one chunk of rows, in three matmuls:
 //   logits = hidden * weight^T;  loss = log_sum_exp(logits) - logits[target]
-//   d_logits = (exp(logits - log_sum_exp) - one_hot(target)) * loss_scale, written over the logits
+//   d_logits = (exp(logits - log_sum_exp) - one_hot(target)) * loss_scale * row_weight, written over the logits
 //   d_hidden = d_logits * weight;  d_weight += d_logits^T * hidden
 // With a soft cap, the softmax takes the capped logits, and d_logits has the cap's slope as a factor.
 //
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   const int32_t target = args.targets[row];
   if (skips_rows && target == kNoTarget) return;
   const float log_sum_exp = args.log_sum_exp[row];
-  const float scale = args.scalars->loss_scale;
+  const float scale = args.scalars->loss_scale * (args.row_weights != nullptr ? args.row_weights[row] : 1.0f);
   const int live_columns = target == kNoTarget ? 0 : args.shape.vocab;
   const SoftCap cap(args.shape.soft_cap);
 

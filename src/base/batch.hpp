@@ -12,6 +12,11 @@ inline constexpr const char* kTokens = "tokens";
 inline constexpr const char* kTargets = "targets";
 // For each token, where in its sequence its document begins. Attention looks no further back.
 inline constexpr const char* kFirstVisible = "first_visible";
+// In a batch of preference pairs: 2p where the target is of the chosen reply of the step's pair p, 2p + 1 for its
+// rejected reply, and else kNoTarget.
+inline constexpr const char* kReplies = "replies";
+// The bits of floats. Over a pair's targets they add up to the reference model's log(p(chosen) / p(rejected)).
+inline constexpr const char* kReferences = "references";
 
 // A target that carries no loss.
 inline constexpr int32_t kNoTarget = -1;

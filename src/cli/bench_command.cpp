@@ -10,6 +10,7 @@
 #include "cli/profile_report.hpp"
 #include "diagnosis/bench.hpp"
 #include "job/explanation.hpp"
+#include "job/preferences.hpp"
 #include "runtime/host.hpp"
 
 namespace snug {
@@ -159,7 +160,8 @@ void print_table(const Job& job, const BenchResult& result) {
 }  // namespace
 
 void bench_command(const World& world, const ConfigArguments& config, const BenchArguments& arguments) {
-  const Job job(config.load(), world, Job::Use::sizes_only);
+  Job job(config.load(), world, Job::Use::sizes_only);
+  size_for_pairs(job);
   const BenchResult result = bench(job, arguments.steps, arguments.profile);
   if (!world.is_first()) return;
   arguments.json ? print_json(job, result) : print_table(job, result);

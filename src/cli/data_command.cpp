@@ -8,7 +8,7 @@
 #include "cli/commands.hpp"
 #include "data/dataset.hpp"
 #include "data/preview.hpp"
-#include "job/job.hpp"
+#include "job/preferences.hpp"
 
 namespace snug {
 namespace {
@@ -17,13 +17,14 @@ struct SplitPreview {
   const char* name;
   std::vector<FilePreview> files;
   const std::optional<Batches>& batches;
+  std::optional<double> fullness;  // of its sequences. Held-out pairs have none of their own
 };
 
 std::vector<LengthSpread> spreads_of(const Batches& batches) {
   std::vector<LengthSpread> spreads;
   for (const Content& part : batches.parts()) {
     spreads.insert(spreads.end(), part.documents.begin(), part.documents.end());
-    if (part.rows.sequences() > 0) spreads.push_back(part.rows.summary().lengths);
+    if (part.summary().counts.rows > 0) spreads.push_back(part.summary().lengths);
   }
   return spreads;
 }
@@ -52,7 +53,8 @@ Json files_as_json(const std::vector<FilePreview>& files) {
   return list;
 }
 
-Json counts_as_json(const std::optional<Batches>& batches) {
+Json counts_as_json(const SplitPreview& split) {
+  const std::optional<Batches>& batches = split.batches;
   if (!batches) return nullptr;
   Json lengths = Json::array();
   for (const LengthSpread& one : spreads_of(*batches)) {
@@ -64,9 +66,14 @@ Json counts_as_json(const std::optional<Batches>& batches) {
                        {"longest", one.longest}});
   }
   const RowCounts rows = batches->row_counts();
-  return {{"sequences", batches->sequences()}, {"tokens", batches->tokens()}, {"targets", batches->targets()},
-          {"fullness", batches->fullness()},   {"cut_rows", rows.cut},        {"dropped_rows", rows.dropped},
-          {"lost_targets", rows.lost_targets}, {"lengths", lengths}};
+  return {{batches->has_pairs() ? "pairs" : "sequences", batches->examples()},
+          {"tokens", batches->tokens()},
+          {"targets", batches->targets()},
+          {"fullness", split.fullness ? Json(*split.fullness) : Json()},
+          {"cut_rows", rows.cut},
+          {"dropped_rows", rows.dropped},
+          {"lost_targets", rows.lost_targets},
+          {"lengths", lengths}};
 }
 
 Json rows_as_json(const std::vector<RowPreview>& rows, const Tokenizer* tokenizer) {
@@ -113,7 +120,7 @@ std::string describe(const SplitPreview& split) {
                         format_count(one.shortest), format_count(one.longest), format_count(one.median),
                         format_count(one.percentile_90), format_count(one.percentile_99));
   }
-  return text + fmt::format("  sequences {:.1f}% full\n", 100 * split.batches->fullness());
+  return split.fullness ? text + fmt::format("  sequences {:.1f}% full\n", 100 * *split.fullness) : text;
 }
 
 std::string describe(const RowPreview& preview, const Tokenizer* tokenizer) {
@@ -130,12 +137,20 @@ std::string describe(const RowPreview& preview, const Tokenizer* tokenizer) {
 }  // namespace
 
 void data_command(const World& world, const ConfigArguments& config, const DataArguments& arguments) {
-  const Job job(config.load(), world, Job::Use::data_only);
+  Job job(config.load(), world, Job::Use::data_only);
   if (!world.is_first()) return;
   const Tokenizer* const tokenizer = job.tokenizer.get();
   const Dataset data = load_dataset(job.config, tokenizer, job.model->sizes().vocab, job.threads, Parts::both);
   const Columns columns(job.config);
   SplitPreview train{"train", {}, data.train}, val{"held out", {}, data.val};
+  if (data.has_pairs()) {
+    const PairSteps steps = steps_of_run(job.config, data.train.value());
+    use_dpo(job, data, steps);
+    train.fullness = fullness(data.train.value(), steps, job.shape());
+  } else {
+    train.fullness = data.train.value().fullness();
+    if (data.val) val.fullness = data.val->fullness();
+  }
   for (const std::vector<DataFile>& entry : data.files.train) {
     for (const DataFile& file : entry) train.files.push_back(preview_file(file, columns));
   }
@@ -145,8 +160,8 @@ void data_command(const World& world, const ConfigArguments& config, const DataA
 
   if (arguments.json) {
     const Json fields = {{"files", files_as_json(train.files)}, {"val_files", files_as_json(val.files)},
-                         {"passed_over", passed_over},          {"train", counts_as_json(data.train)},
-                         {"val", counts_as_json(data.val)},     {"rows", rows_as_json(rows, tokenizer)}};
+                         {"passed_over", passed_over},          {"train", counts_as_json(train)},
+                         {"val", counts_as_json(val)},          {"rows", rows_as_json(rows, tokenizer)}};
     return fmt::print("{}\n", fields.dump(-1, ' ', false, Json::error_handler_t::replace));
   }
   std::string text = describe(train) + describe(val);

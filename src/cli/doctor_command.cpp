@@ -11,6 +11,7 @@
 #include "diagnosis/leak_check.hpp"
 #include "job/fitting.hpp"
 #include "job/kernel_choice.hpp"
+#include "job/preferences.hpp"
 #include "job/setup.hpp"
 #include "runtime/cpu_device.hpp"
 #include "runtime/cuda_device.hpp"
@@ -121,6 +122,7 @@ void check_config(const World& world, Config config, bool json) {
   }
   job.packed = data.is_packed();
   job.target_share = data.target_share();
+  if (data.has_pairs()) use_dpo(job, data, steps_of_run(job.config, data.train.value()));
   const KernelReport kernels(job, device->info());
   // Without a working kernel for every op the leak check cannot run, so print what is known before failing.
   if (kernels.lacks_a_kernel()) print_findings({kernels.findings()}, json);

@@ -8,6 +8,7 @@
 #include "cli/plan_report.hpp"
 #include "config/assignments.hpp"
 #include "job/lora.hpp"
+#include "job/preferences.hpp"
 #include "job/setup.hpp"
 
 namespace snug {
@@ -54,6 +55,7 @@ void plan_command(const World& world, const ConfigArguments& config, const PlanA
   job.ranks_per_node = std::min(
       job.rank.count, arguments.ranks_per_node.value_or(arguments.ranks ? kUsualRanksPerNode : world.local_size()));
   if (!job.config.train.threads) job.threads = std::max(1, job.threads / job.ranks_per_node);
+  size_for_pairs(job);
   const PlanReport report(job, card != nullptr ? device_to_plan_for(job, *card) : device_to_plan_for(job));
   if (arguments.html) {
     make_folder(fs::absolute(*arguments.html).parent_path());

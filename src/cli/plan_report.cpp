@@ -175,6 +175,8 @@ Fields as_json(const PlanReport& report) {
           {"host_budget", budget_field(report.fit.host_budget)},
           {"micro_batch", plan.batch.micro_batch},
           {"micro_batches", plan.batch.micro_batches()},
+          {"sequences", report.job.shape().sequences},
+          {"sequence_length", plan.batch.length},
           {"ascent_sequences", report.job.ascent_sequences()},
           {"recompute", describe_recompute(policy)},
           {"offload", describe_offload(policy)},

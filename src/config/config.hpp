@@ -21,6 +21,7 @@ namespace snug {
 enum class ModelInit { pretrained, random };
 enum class FrozenDType { nf4 };
 enum class LongRows { cut, drop };
+enum class ObjectiveName { next_token, dpo };
 enum class DeviceChoice { cuda, cpu };
 enum class MatmulDType { fp8 };
 enum class OptimizerName { adamw, adafactor, muon };
@@ -112,17 +113,24 @@ struct DataConfig : Section {
   std::optional<Location> chat_template =
       optional("chat_template", kind::Place{R"("chatml", "llama3" or the path of a Jinja file)"},
                "The form of chat rows, in place of the model's own template.");
-  int64_t seq_len = option("seq_len", kind::Integer{1, kLargestSize}, 1024, "Tokens in a sequence.");
+  int64_t seq_len = option("seq_len", kind::Integer{1, kLargestSize}, 1024,
+                           "Tokens in a sequence. Under DPO, the most in a prompt with one of its replies.");
   bool shuffle = option("shuffle", kind::Boolean{}, true, "Whether each epoch takes the sequences in a new order.");
 };
 
 struct TrainConfig : Section {
+  std::optional<ObjectiveName> objective = automatic(
+      "objective", kind::Choice<ObjectiveName>{{"next_token", ObjectiveName::next_token}, {"dpo", ObjectiveName::dpo}},
+      "The loss. `auto` is DPO for rows of `chosen` and `rejected` replies, and refuses rows that could be either.");
+  double dpo_beta = option("dpo_beta", kind::Real{.min = 0, .max = 1e3, .excludes_min = true}, 0.1,
+                           "Under DPO, the higher it is, the closer the model stays to the one that it started from.");
   std::optional<int64_t> steps =
       optional("steps", kind::Integer{1, 1'000'000'000}, "Optimizer steps to take. Give this or `epochs`.");
   std::optional<double> epochs = optional("epochs", kind::Real{.min = 0, .max = 1e6, .excludes_min = true},
-                                          "Passes over the data. Give this or `steps`.");
-  int64_t batch_size = option("batch_size", kind::Integer{1, kLargestSize}, 32,
-                              "Sequences in one optimizer step, over all ranks. It need not divide by them.");
+                                          "Passes over the data. Give this or `steps`. Under DPO the default is 1.");
+  int64_t batch_size =
+      option("batch_size", kind::Integer{1, kLargestSize}, 32,
+             "Sequences in one optimizer step, over all ranks. It need not divide by them. DPO counts pairs.");
   std::optional<int64_t> micro_batch = automatic("micro_batch", kind::Integer{1, kLargestSize},
                                                  "Sequences computed at once. It need not divide `batch_size`.");
   int64_t seed = option("seed", kind::Integer{0}, 1, "Decides the random weights and the order of the data.");
@@ -162,14 +170,13 @@ struct OptimizerConfig : Section {
       "state", kind::Choice<OptimizerState>{{"full", OptimizerState::full}, {"compact", OptimizerState::compact}},
       OptimizerState::full,
       "`compact` keeps bf16 weights, bf16 gradients and 8-bit moments: 6 bytes a parameter for 18. For `adamw`.");
-  double lr =
-      option("lr", kind::Real{0}, name == OptimizerName::adafactor ? 0.01 : 3e-4,
-             "The peak learning rate. Adafactor's is relative to the size of each tensor, and 0.01 by default.");
+  double lr = option("lr", kind::Real{0}, name == OptimizerName::adafactor ? 0.01 : 3e-4,
+                     "The peak learning rate. Adafactor's is relative to the size of each tensor, and 0.01 by default. "
+                     "DPO has [lower defaults](preferences.md#settings).");
   std::array<double, 2> betas = option("betas", kind::RealPair{{.min = 0, .max = 1, .excludes_max = true}}, {0.9, 0.95},
                                        "AdamW's decay rates of the first and second moments.");
   double eps = option("eps", kind::Real{1e-30}, 1e-8, "What AdamW adds to the root of the second moment.");
-  double weight_decay =
-      option("weight_decay", kind::Real{0}, 0.1, "Decoupled decay, on matrices alone.");
+  double weight_decay = option("weight_decay", kind::Real{0}, 0.1, "Decoupled decay, on matrices alone.");
   double clip = option("clip", kind::Real{0}, 1.0, "The largest global gradient norm. 0 turns clipping off.");
   ScheduleName schedule = option("schedule",
                                  kind::Choice<ScheduleName>{{"constant", ScheduleName::constant},

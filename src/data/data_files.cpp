@@ -113,6 +113,7 @@ DataFile FileInspector::inspect(const fs::path& path) {
   }
   const std::optional<Row> first = RowReader(path, file.format, columns_).next();
   if (first && !std::holds_alternative<std::string>(*first)) file.holds = DataFile::Holds::masked_rows;
+  if (first && std::holds_alternative<Preference>(*first)) file.holds = DataFile::Holds::pairs;
   return file;
 }
 

@@ -20,7 +20,7 @@ struct FoundFiles {
 FoundFiles find_data(const fs::path& entry, Split split, const std::string& origin, const fs::path& config_file = {});
 
 struct DataFile {
-  enum class Holds { tokens, documents, masked_rows };  // the last have loss on only some of their tokens
+  enum class Holds { tokens, documents, masked_rows, pairs };  // the last two have loss on only some of their tokens
 
   fs::path path;
   FileFormat format = FileFormat::text;

@@ -1,5 +1,6 @@
 #include "data/dataset.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -28,7 +29,8 @@ class Loader {
     Source source{key};
     std::vector<DataFile> documents;  // those between two token files share one cache entry
     for (const DataFile& file : files) {
-      if (file.holds == DataFile::Holds::masked_rows) source.row_files.push_back(file);
+      if (file.holds == DataFile::Holds::masked_rows || file.holds == DataFile::Holds::pairs)
+        source.row_files.push_back(file);
       if (file.holds == DataFile::Holds::documents) documents.push_back(file);
       if (file.holds != DataFile::Holds::tokens) continue;
       add_documents(std::exchange(documents, {}), source);
@@ -52,9 +54,12 @@ class Loader {
       }
     }
     if (!source.row_files.empty()) {
-      content.rows = pack_rows(source.row_files, share, config_, tokenizer_, threads_);
-      require_enough_kept(content.rows.summary(), origin);
-      require_in_vocab(content.rows.summary().largest_id, source.key);
+      const bool has_pairs = source.row_files[0].holds == DataFile::Holds::pairs;
+      if (has_pairs) content.pairs = store_pairs(source.row_files, share, config_, tokenizer_, threads_);
+      if (!has_pairs) content.rows = pack_rows(source.row_files, share, config_, tokenizer_, threads_);
+      const RowSummary& summary = has_pairs ? content.pairs.summary() : content.rows.summary();
+      require_enough_kept(summary, origin);
+      require_in_vocab(summary.largest_id, source.key);
     }
     return content;
   }
@@ -115,6 +120,23 @@ class Loader {
   int threads_;
 };
 
+void require_one_objective(const DataFiles& files, const Config& config) {
+  std::vector<DataFile> all = files.val;
+  for (const std::vector<DataFile>& entry : files.train) all.insert(all.end(), entry.begin(), entry.end());
+  const auto has_pairs = [](const DataFile& file) { return file.holds == DataFile::Holds::pairs; };
+  const auto pairs = std::ranges::find_if(all, has_pairs), other = std::ranges::find_if_not(all, has_pairs);
+  if (other == all.end()) return;
+  if (pairs != all.end()) {
+    bad_input("{} holds pairs for preference tuning, and {} does not. A run has one objective, so leave out one kind.",
+              pairs->path.string(), other->path.string());
+  }
+  const bool has_beta = !config.train.objective && config.train.dpo_beta != Config().train.dpo_beta;
+  if (config.train.objective != ObjectiveName::dpo && !has_beta) return;
+  bad_input(
+      R"({}: DPO needs rows with a "chosen" and a "rejected" reply, and {} has none. Name other data, or remove this.)",
+      config.blame(has_beta ? "train.dpo_beta" : "train.objective"), other->path.string());
+}
+
 // Each entry is its own part if data.mix is given. Otherwise all entries form one part.
 std::vector<std::vector<DataFile>> parts_of(const std::vector<std::vector<DataFile>>& entries, const Config& config) {
   std::vector<std::vector<DataFile>> parts;
@@ -153,6 +175,7 @@ Dataset load_dataset(const Config& config, const Tokenizer* tokenizer, int64_t v
               others.size() > 1 ? fmt::format(" and {} more, which `snug data` lists", others.size() - 1) : "");
   }
 
+  require_one_objective(dataset.files, config);
   const Loader loader(config, tokenizer, vocab, threads);
   std::vector<Content> train, val;
   if (!dataset.files.val.empty()) val.push_back(loader.cut(loader.open("data.val", dataset.files.val), Share::whole));
@@ -164,7 +187,7 @@ Dataset load_dataset(const Config& config, const Tokenizer* tokenizer, int64_t v
   if (!val.empty()) dataset.val = Batches(std::move(val), {}, data.seq_len, std::nullopt);
   if (!train.empty()) {
     dataset.train = Batches(std::move(train), data.mix, data.seq_len,
-                            data.shuffle ? std::optional(config.train.seed) : std::nullopt);
+                            data.shuffle ? std::optional(config.train.seed) : std::nullopt, config.train.batch_size);
   }
   return dataset;
 }

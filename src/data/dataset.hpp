@@ -18,6 +18,8 @@ struct Dataset {
   std::optional<Batches> train;
   std::optional<Batches> val;  // never shuffled
 
+  // Whether the objective is DPO. Then all files hold pairs.
+  bool has_pairs() const { return (train && train->has_pairs()) || (val && val->has_pairs()); }
   // Whether the plan needs `first_visible`. A plan that has it can run both splits, packed or not.
   bool is_packed() const { return (train && train->is_packed()) || (val && val->is_packed()); }
   // The share of a batch's tokens that have a target, in training if there is data for that. It is rounded to eighths,

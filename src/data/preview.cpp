@@ -24,14 +24,16 @@ std::vector<RowPreview> first_rows(const DataFiles& files, int64_t count, const 
   std::vector<RowPreview> previews;
   for (const std::vector<DataFile>& entry : files.train) {
     for (const DataFile& file : entry) {
-      if (!file.has_rows() || std::ssize(previews) == count) continue;
+      if (!file.has_rows() || count == 0) continue;
       RowReader rows(file.path, file.format, columns);
-      for (std::optional<Row> row; std::ssize(previews) < count && (row = rows.next());) {
-        encoder.prepare_for(*row, rows.place());
-        MaskedIds encoded = encoder.encode(*row, rows.place());
-        // Documents are concatenated, so their first token is a target. The first token of a packed row is not.
-        if (file.holds == DataFile::Holds::masked_rows && !encoded.ids.empty()) encoded.has_loss[0] = false;
-        previews.push_back({rows.place(), std::move(encoded)});
+      for (std::optional<Row> row; count > 0 && (row = rows.next()); --count) {
+        for (const auto& [side, place] : sides_of(std::move(*row), rows.place())) {
+          encoder.prepare_for(side, place);
+          MaskedIds encoded = encoder.encode(side, place);
+          // Documents are concatenated, so their first token is a target. The first token of a packed row is not.
+          if (file.holds != DataFile::Holds::documents && !encoded.ids.empty()) encoded.has_loss[0] = false;
+          previews.push_back({place, std::move(encoded)});
+        }
       }
     }
   }

@@ -25,9 +25,11 @@ MaskedIds RowEncoder::encode(const Row& row, const std::string& place) const {
   };
   try {
     return std::visit(
-        Overloaded{encode_text, [&](const Completion& pair) { return encode_completion(pair, *tokenizer_); },
-                   [&](const Conversation& chat) { return chat_.value().encode(chat); },
-                   [](const MaskedIds& ids) { return ids; }},
+        Overloaded{
+            encode_text, [&](const Completion& pair) { return encode_completion(pair, *tokenizer_); },
+            [&](const Conversation& chat) { return chat_.value().encode(chat); },
+            [](const MaskedIds& ids) { return ids; },
+            [](const Preference&) -> MaskedIds { run_failed("internal error: a pair is encoded side by side."); }},
         row);
   } catch (const Error& error) {
     bad_input("{}: {}", place, error.what());

@@ -13,6 +13,7 @@ class RowEncoder {
   // Rows of ids need no tokenizer, so it may be null.
   RowEncoder(const Config& config, const Tokenizer* tokenizer) : config_(config), tokenizer_(tokenizer) {}
 
+  // Neither call takes a Preference, but each of its sides_of().
   // Call it for each row before encode(), on one thread. It rejects a row that needs a missing tokenizer or chat
   // template.
   void prepare_for(const Row& row, const std::string& place);

@@ -128,6 +128,43 @@ class ParallelEncoder {
   std::vector<int32_t> ends_;
 };
 
+// `Rows` is PackedRows or StoredPairs.
+template <class Rows>
+Rows tokenize_rows(const char* kind, std::span<const DataFile> files, Share share, const Config& config,
+                   const Tokenizer* tokenizer, int threads) {
+  const ContentKey key =
+      cache_key(files, config,
+                fmt::format("{}, share {} of {}, tokenizer {}, template {}", kind, static_cast<int>(share),
+                            share == Share::whole ? 0 : config.data.val_fraction.value_or(0),
+                            tokenizer != nullptr ? tokenizer->fingerprint() : 0,
+                            tokenizer != nullptr ? template_fingerprint(config, *tokenizer) : 0));
+  const auto produce = [&](const RowSink& sink) {
+    const RowRange range = find_range(files, share, config);
+    ProgressBar progress("tokenizing", std::nullopt, "rows");
+    const Columns columns(config);
+    ParallelEncoder encoder(config, tokenizer, threads, sink);
+    int64_t index = 0;
+    for (const DataFile& file : files) {
+      RowReader rows(file.path, file.format, columns);
+      // The first row is always parsed, so that a later one of the wrong kind is refused.
+      std::optional<Row> row = rows.next();
+      for (; row && index < range.end; ++index) {
+        if (index >= range.first) {
+          for (auto& [side, place] : sides_of(std::move(*row), rows.place()))
+            encoder.add(std::move(side), std::move(place));
+        }
+        while (index + 1 < range.first && rows.skip()) ++index;
+        row = rows.next();
+        progress.show(index);
+      }
+    }
+    encoder.flush();
+    key.require_unchanged();
+    return encoder.ends_of_replies();
+  };
+  return {key.value(), config.data.seq_len, config.data.long_rows == LongRows::drop, produce};
+}
+
 }  // namespace
 
 void add_documents(const DataFile& file, const Columns& columns, DocumentEncoder& encoder) {
@@ -167,34 +204,15 @@ Documents tokenize_documents(std::span<const DataFile> files, const Config& conf
 
 PackedRows pack_rows(std::span<const DataFile> files, Share share, const Config& config, const Tokenizer* tokenizer,
                      int threads) {
-  const ContentKey key =
-      cache_key(files, config,
-                fmt::format("rows, share {} of {}, tokenizer {}, template {}", static_cast<int>(share),
-                            share == Share::whole ? 0 : config.data.val_fraction.value_or(0),
-                            tokenizer != nullptr ? tokenizer->fingerprint() : 0,
-                            tokenizer != nullptr ? template_fingerprint(config, *tokenizer) : 0));
-  const auto produce = [&](const RowSink& sink) {
-    const RowRange range = find_range(files, share, config);
-    ProgressBar progress("tokenizing", std::nullopt, "rows");
-    const Columns columns(config);
-    ParallelEncoder encoder(config, tokenizer, threads, sink);
-    int64_t index = 0;
-    for (const DataFile& file : files) {
-      RowReader rows(file.path, file.format, columns);
-      // The first row is always parsed, so that a later one of the wrong kind is refused.
-      std::optional<Row> row = rows.next();
-      for (; row && index < range.end; ++index) {
-        if (index >= range.first) encoder.add(std::move(*row), rows.place());
-        while (index + 1 < range.first && rows.skip()) ++index;
-        row = rows.next();
-        progress.show(index);
-      }
-    }
-    encoder.flush();
-    key.require_unchanged();
-    return encoder.ends_of_replies();
-  };
-  return {key.value(), config.data.seq_len, config.data.long_rows == LongRows::drop, produce};
+  // Under "next_token", rows count that "auto" refuses.
+  return tokenize_rows<PackedRows>(config.train.objective ? "rows for the next token" : "rows", files, share, config,
+                                   tokenizer, threads);
+}
+
+StoredPairs store_pairs(std::span<const DataFile> files, Share share, const Config& config, const Tokenizer* tokenizer,
+                        int threads) {
+  return tokenize_rows<StoredPairs>(config.train.objective ? "pairs for DPO" : "pairs", files, share, config, tokenizer,
+                                    threads);
 }
 
 }  // namespace snug

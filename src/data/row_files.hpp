@@ -7,6 +7,7 @@
 #include "data/data_files.hpp"
 #include "data/document_encoder.hpp"
 #include "data/packed_rows.hpp"
+#include "data/stored_pairs.hpp"
 
 namespace snug {
 
@@ -27,5 +28,8 @@ enum class Share { whole, kept, held_out };
 // For rows of prompts, messages or ids. The last need no tokenizer.
 PackedRows pack_rows(std::span<const DataFile> files, Share share, const Config& config, const Tokenizer* tokenizer,
                      int threads);
+// For rows of a chosen and a rejected reply.
+StoredPairs store_pairs(std::span<const DataFile> files, Share share, const Config& config, const Tokenizer* tokenizer,
+                        int threads);
 
 }  // namespace snug

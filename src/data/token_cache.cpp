@@ -85,16 +85,23 @@ void write_entry(const fs::path& path, uint64_t key, int64_t width,
   });
 }
 
+std::string stem_of(uint64_t key, int64_t width) {
+  return (cache_folder() / "tokens" / fmt::format("v{}-{}-u{}", kVersion, format_fingerprint(key), 8 * width)).string();
+}
+
 }  // namespace
+
+std::optional<TokenArray> find_cached_tokens(uint64_t key, int64_t vocab) {
+  return open_entry(stem_of(key, id_width(vocab)) + ".ids", key, id_width(vocab));
+}
 
 TokenArray cached_tokens(uint64_t key, int64_t vocab, const std::function<void(const TokenSink&)>& produce) {
   const int64_t width = id_width(vocab);
-  const fs::path folder = cache_folder() / "tokens";
-  const std::string stem = (folder / fmt::format("v{}-{}-u{}", kVersion, format_fingerprint(key), 8 * width)).string();
+  const std::string stem = stem_of(key, width);
   const fs::path path = stem + ".ids";
   if (std::optional<TokenArray> tokens = open_entry(path, key, width)) return *tokens;
 
-  with_advice([&] { make_folder(folder); });
+  with_advice([&] { make_folder(path.parent_path()); });
   const Lock lock(stem + ".lock");
   if (std::optional<TokenArray> tokens = open_entry(path, key, width)) return *tokens;
   std::error_code error;

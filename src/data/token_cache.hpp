@@ -15,6 +15,9 @@ namespace snug {
 // `vocab` up to 65,536 an id takes 2 bytes; above that it takes 4, and can be any int32.
 TokenArray cached_tokens(uint64_t key, int64_t vocab, const std::function<void(const TokenSink&)>& produce);
 
+// The same, if the entry is there and whole.
+std::optional<TokenArray> find_cached_tokens(uint64_t key, int64_t vocab);
+
 // Also caches a struct that `produce` returns. It is stored after the ids as 16-bit values, which fit either id width.
 template <class Notes>
 std::pair<TokenArray, Notes> cached_tokens_with(uint64_t key, int64_t vocab,

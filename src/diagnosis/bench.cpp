@@ -4,6 +4,7 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/stopwatch.hpp"
+#include "base/units.hpp"
 #include "job/fitting.hpp"
 #include "job/setup.hpp"
 #include "plan/summary.hpp"
@@ -45,16 +46,28 @@ class BenchSteps {
   Batch random_batch(int64_t sequences) {
     const uint64_t key = random_key(job_.config.train.seed, "bench");
     const auto random_id = [&] { return static_cast<int32_t>(random_bits(key, drawn_++) % job_.model->sizes().vocab); };
-    const std::vector<int32_t> zeros(job_.rank.share(sequences).count * job_.config.data.seq_len);
+    const std::vector<int32_t> zeros(job_.rank.share(sequences).count * job_.shape().length);
     Batch batch{{kTokens, zeros}, {kTargets, zeros}, {kFirstVisible, zeros}};
     for (const char* name : {kTokens, kTargets}) std::generate(batch[name].begin(), batch[name].end(), random_id);
+    if (job_.pair_shape) make_pairs(batch);
     return batch;
+  }
+
+  // The halves of each sequence become a pair's rows. Neither may be longer than data.seq_len.
+  void make_pairs(Batch& batch) const {
+    const int64_t length = job_.shape().length, half = ceil_div(length, 2), places = std::ssize(batch[kTokens]);
+    batch[kReferences].resize(places);
+    for (int64_t place = 0; place < places; ++place) {
+      const int64_t side = place % length / half;
+      batch[kFirstVisible][place] = static_cast<int32_t>(side * half);
+      batch[kReplies].push_back(static_cast<int32_t>(place / length * 2 + side));
+    }
   }
 
   void load(int64_t step) {
     const Config& config = job_.config;
     engine_.load(step, config.optimizer.lr,
-                 {random_batch(config.train.batch_size), random_batch(job_.ascent_sequences())});
+                 {random_batch(job_.shape().sequences), random_batch(job_.ascent_sequences())});
   }
 
   const Job& job_;
@@ -97,7 +110,6 @@ void set_weights(const Job& job, ModelState state) {
 }  // namespace
 
 BenchResult bench(const Job& job, int64_t steps, bool profiles) {
-  const Config& config = job.config;
   const std::unique_ptr<Device> device = open_device(job);
   Fit fit = fit_run(job, *device);
   Choice& choice = fit.choice;
@@ -114,7 +126,7 @@ BenchResult bench(const Job& job, int64_t steps, bool profiles) {
                      .host_bytes = plan.host_bytes(),
                      .parameters = one_sequence.parameter_count(),
                      .flops_per_step = one_sequence.matmul_flops() *
-                                       static_cast<double>(config.train.batch_size + job.ascent_sequences())};
+                                       static_cast<double>(job.shape().sequences + job.ascent_sequences())};
 
   // Waits can be timed only without CUDA graphs, so a card takes a few extra steps for them after the timed ones.
   const bool times_waits_apart = job.rank.has_collectives && device->info().is_cuda;

@@ -10,6 +10,7 @@
 #include "diagnosis/output_probe.hpp"
 #include "job/fitting.hpp"
 #include "job/kernel_choice.hpp"
+#include "objectives/next_token.hpp"
 #include "plan/planner.hpp"
 #include "train/engine.hpp"
 
@@ -150,6 +151,9 @@ std::vector<Change> changes_of_documents(const std::set<int64_t>& starts, int64_
 LeakReport check_for_leaks(Job& job, Device& device) {
   if (job.model->sizes().vocab < 2) bad_input("the model has one token id, so no token can be changed.");
   job.purpose = Purpose::evaluate;
+  // A leak is the model's, whatever its loss.
+  job.objective = std::make_unique<NextToken>();
+  job.pair_shape.reset();
   job.config.train.batch_size = kTrialSequences * job.rank.count;
   job.lora.scale = 1;  // a large scale would make attention too sharp
   Fit fit = fit_run(job, device);

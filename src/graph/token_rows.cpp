@@ -51,7 +51,7 @@ void TrainedRows::embedding_backward(const EmbeddingShape& shape, const Tensor& 
 // A group is treated as a slice of the vocab, as a rank's rows are under parallel.vocab. Its logits are recomputed by
 // the kernels that computed the table's, so that they round alike. The hidden state already has its whole gradient.
 void TrainedRows::head_backward(const Tensor& hidden, const Tensor& targets, const Tensor& log_sum_exp,
-                                float soft_cap) const {
+                                const Tensor& row_weights, float soft_cap) const {
   Recorder& r = scope_.recorder();
   const auto scratch = [&](const char* name, DType dtype, int64_t columns) {
     return r.tensor(scope_.name(name), Role::scratch, dtype, hidden.rows, columns);
@@ -65,9 +65,17 @@ void TrainedRows::head_backward(const Tensor& hidden, const Tensor& targets, con
     const Tensor own_log_sum_exp = scratch("log_sum_exp", DType::f32, 1);
     r.record(op::VocabStatistics<>{shape, hidden, weight, indices, logits, own_log_sum_exp,
                                    scratch("target_logit", DType::f32, 1)});
-    r.record(op::VocabGradients<>{shape, hidden, weight, indices, log_sum_exp, r.scalars(), logits,
+    r.record(op::VocabGradients<>{shape,
+                                  hidden,
+                                  weight,
+                                  indices,
+                                  log_sum_exp,
+                                  r.scalars(),
+                                  logits,
                                   scratch("hidden.grad", hidden.dtype, hidden.columns),
-                                  rows_.gradient.row_range(first, kVocabMultiple)});
+                                  rows_.gradient.row_range(first, kVocabMultiple),
+                                  {},
+                                  row_weights});
   }
 }
 

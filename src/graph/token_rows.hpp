@@ -20,8 +20,10 @@ class TrainedRows {
   void put_into(const Tensor& table) const;
   // Adds the gradient that reaches them through the embedding.
   void embedding_backward(const EmbeddingShape& shape, const Tensor& tokens, const Tensor& d_out) const;
-  // The same through the head, for one chunk of the loss. `log_sum_exp` is that of the whole vocab.
-  void head_backward(const Tensor& hidden, const Tensor& targets, const Tensor& log_sum_exp, float soft_cap) const;
+  // The same through the head, for one chunk of the loss. `log_sum_exp` is that of the whole vocab, and
+  // `row_weights` is as in op::VocabGradients.
+  void head_backward(const Tensor& hidden, const Tensor& targets, const Tensor& log_sum_exp, const Tensor& row_weights,
+                     float soft_cap) const;
 
  private:
   // As many rows as one op takes.

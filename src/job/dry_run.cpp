@@ -18,6 +18,14 @@ bool is_kernel_on_card(const Plan& plan, const Instruction& instruction) {
                      [&](const auto& one) { return plan.buffers[one.span().buffer].space == Space::device; });
 }
 
+// With zeros for first_visible a sequence is one row, and one that holds pairs may be longer than the table.
+bool looks_up_positions(const Op& op) {
+  const auto* forward = std::get_if<op::Embedding<>>(&op);
+  const auto* backward = std::get_if<op::EmbeddingBackward<>>(&op);
+  return (forward != nullptr && forward->first_visible && forward->position_table) ||
+         (backward != nullptr && backward->first_visible && backward->d_position_table);
+}
+
 void run_each_kind_of_op(const Plan& plan, Device& card, std::byte* arena) {
   std::vector<std::byte*> buffers;
   buffers.reserve(plan.buffers.size());
@@ -26,6 +34,7 @@ void run_each_kind_of_op(const Plan& plan, Device& card, std::byte* arena) {
   const Addresses at(buffers);
   std::set<std::string> seen;
   for (const Instruction& instruction : plan.instructions) {
+    if (looks_up_positions(instruction.op)) continue;
     if (!is_kernel_on_card(plan, instruction) || !seen.insert(signature_of(instruction.op)).second) continue;
     // Zero is a valid index, offset and count. What an earlier op left in the buffer may not be.
     for (const auto& operand : operands(instruction.op)) {

@@ -37,7 +37,8 @@ std::string describe_batch(const Job& job, const Plan& plan) {
                                                              origin(job.config.memory.mlp_tiles.has_value()))
                                                : "";
   return fmt::format(
-      "{} x {} tokens{}; micro-batch {}{}{}{}", train.batch_size, plan.batch.length,
+      "{}{} x {} tokens{}; micro-batch {}{}{}{}", job.pair_shape ? counted(train.batch_size, "pair") + " in " : "",
+      job.shape().sequences, plan.batch.length,
       plan.ascent_batch ? fmt::format(", after an ascent on {}", counted(job.ascent_sequences(), "sequence")) : "",
       plan.batch.micro_batch, origin(train.micro_batch.has_value()), tiles,
       has_chunks ? fmt::format("; the loss in chunks of {} rows{}", format_count(plan.vocab_rows),
@@ -46,7 +47,7 @@ std::string describe_batch(const Job& job, const Plan& plan) {
 }
 
 std::string describe_ranks(const Job& job, const Policy& policy, const BatchLayout& batch) {
-  const int64_t fewest = job.config.train.batch_size / job.rank.count;
+  const int64_t fewest = job.shape().sequences / job.rank.count;
   return fmt::format("{}, with {}{} sequence{} each; shard {}{}{}", job.rank.count,
                      fewest < batch.sequences ? fmt::format("{} or ", fewest) : "", batch.sequences,
                      batch.sequences == 1 ? "" : "s", name_of(policy.shard),
@@ -96,7 +97,7 @@ std::string describe_reason(const Job& job, const DeviceInfo& device, const Fit&
   if (config.train.micro_batch && config.memory.recompute && config.memory.offload) return "the config says so";
   if (fit.device_budget == Limits::kNone) return "nothing fits this machine, so the plan is for a device with no limit";
   const int64_t batch = fit.choice.plan.batch.sequences;
-  const int64_t enough = ceil_div(device.target.rates.enough_tokens, config.data.seq_len);
+  const int64_t enough = ceil_div(device.target.rates.enough_tokens, job.shape().length);
   const Policy plain{std::min(batch, config.train.micro_batch.value_or(ceil_div(batch, ceil_div(batch, enough))))};
   if (policy.micro_batch >= plain.micro_batch && policy.mlp_tiles == 1 &&
       stages_with_offloaded_activations(policy) == 0 && describe_recompute(policy) == "none" &&

@@ -142,7 +142,7 @@ Job::Job(Config loaded, const World& ranks, Use use)
 RecordSettings Job::record_settings(DType dtype, int64_t sequences, Mode mode) const {
   return {.dtype = dtype,
           .sequences = sequences,
-          .length = config.data.seq_len,
+          .length = shape().length,
           .vocab_rows = config.kernels.vocab_rows.value_or(kUsualVocabRows),
           .packed = packed,
           .target_share = target_share,
@@ -170,7 +170,7 @@ std::string Job::stored_dtype() const {
   return file.text("dtype", file.text("torch_dtype", ""));
 }
 
-int64_t Job::ascent_sequences() const {
+int64_t Job::ascent_examples() const {
   if (config.optimizer.sam_rho == 0) return 0;
   constexpr double kBelowRounding = 1 - 1e-12;  // 0.07 * 100 is a little over 7
   const double share = config.optimizer.sam_fraction * static_cast<double>(config.train.batch_size);
@@ -193,8 +193,8 @@ Request Job::request(const Target& target, const std::function<void(RecordSettin
           .record = record_for_target,
           .optimizer = optimizer.get(),
           // A rank with one sequence fewer pads with a sequence without targets: it would wait for the others anyway.
-          .batch_size = ceil_div(config.train.batch_size, rank.count),
-          .length = config.data.seq_len,
+          .batch_size = ceil_div(shape().sequences, rank.count),
+          .length = shape().length,
           .keep_gradients = config.debug.gradients,
           .poison = config.debug.poison,
           .rank = rank,

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "config/config.hpp"
+#include "data/pair_batches.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "models/model.hpp"
 #include "objectives/objective.hpp"
@@ -26,9 +27,14 @@ struct Job {
   // The request refers to this job, which must outlive it. `change` can ask what other settings would take.
   Request request(const Target& target, const std::function<void(RecordSettings&)>& change = {}) const;
 
-  int64_t tokens_per_step() const { return config.train.batch_size * config.data.seq_len; }
-  // How many of a step's first sequences take the ascent of sharpness-aware minimization; 0 without it.
-  int64_t ascent_sequences() const;
+  // The sequences of a step, over all ranks. They are as the config says, unless pairs are packed into them.
+  StepShape shape() const {
+    return pair_shape.value_or(StepShape{config.data.seq_len, config.train.batch_size, ascent_examples()});
+  }
+  int64_t tokens_per_step() const { return shape().sequences * shape().length; }
+  // How many of a step's first sequences, or pairs, take the ascent of sharpness-aware minimization; 0 without it.
+  int64_t ascent_examples() const;
+  int64_t ascent_sequences() const { return shape().ascent_sequences; }
   // Evaluation never uses FP8, so the validation loss is that of the exported model.
   bool trains_in_fp8() const { return config.train.matmul_dtype && purpose != Purpose::evaluate; }
   // What config.json says of its weights, or for a hub model that goes by its sizes, what is usual.
@@ -54,6 +60,7 @@ struct Job {
   bool packed = false;                   // whether a sequence may hold several rows of the data
   float target_share = 1;                // of the data's tokens; see Dataset::target_share
   std::vector<int32_t> ends_of_replies;  // the tokens with which the data teaches the model to end its turn
+  std::optional<StepShape> pair_shape;   // under DPO
   Purpose purpose = config.data.val.empty() && !config.data.val_fraction ? Purpose::train : Purpose::train_and_evaluate;
 
  private:

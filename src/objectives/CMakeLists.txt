@@ -1,1 +1,1 @@
-snug_library(snug_objectives SOURCES next_token.cpp PUBLIC snug_graph)
+snug_library(snug_objectives SOURCES dpo.cpp head_chunks.cpp next_token.cpp PUBLIC snug_graph)

@@ -6,6 +6,7 @@
 
 #include "ops/attention.hpp"
 #include "ops/delta_net.hpp"
+#include "ops/dpo.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/embedding.hpp"
 #include "ops/experts.hpp"
@@ -37,7 +38,7 @@ using Op = VariantOf<
     op::ReadTotals, op::GuardCheck, op::GuardReport, op::VocabStatistics, op::LossSum, op::VocabGradients, op::SliceIds,
     op::VocabMerge, op::MuonMomentum, op::NewtonSchulz, op::MuonApply, op::Maximum, op::Quantize, op::Fp8Matmul,
     op::Fp8MatmulAdd, op::Dequantize, op::CompactAdamW, op::RoundGradient, op::Gate, op::GateBackward, op::Deinterleave,
-    op::Interleave, op::CausalConv, op::CausalConvBackward, op::DeltaRule, op::DeltaRuleBackward>;
+    op::Interleave, op::CausalConv, op::CausalConvBackward, op::DeltaRule, op::DeltaRuleBackward, op::DpoLoss>;
 
 // The operands of an op that are in use, in the order of their declaration.
 template <class SpanType>

@@ -52,7 +52,8 @@ struct LossSum {
   InOut<T, StepTotals> totals;
 };
 
-// The second half: d_logits = (softmax - one_hot(target)) * scalars->loss_scale, or 0 for kNoTarget; and two matmuls.
+// The second half: d_logits = (softmax - one_hot(target)) * scalars->loss_scale * row_weight, or 0 for kNoTarget; and
+// two matmuls.
 template <class T = Planned>
 struct VocabGradients {
   static constexpr OpInfo kInfo{"vocab_gradients", OpKind::matmul};
@@ -65,6 +66,7 @@ struct VocabGradients {
   Out<T, T, float> d_hidden;  // in fp32 where it is one rank's share of a sum
   Accumulator<T> d_weight;    // optional
   Scratch<T> scratch;
+  In<T, float> row_weights;  // [rows], optional
   double flops() const { return (d_weight ? 2 : 1) * shape.matmul_flops(); }
   int64_t extra_bytes() const { return (d_weight ? 2 : 1) * logits.bytes; }  // each matmul reads d_logits again
 };

@@ -3,6 +3,6 @@ snug_library(snug_run_record SOURCES run_record.cpp PUBLIC snug_base)
 
 snug_library(snug_train
   SOURCES engine.cpp evaluate.cpp expert_metrics.cpp export_model.cpp exports.cpp metrics_log.cpp new_tokens.cpp
-          progress.cpp run_folder.cpp run_lock.cpp run_settings.cpp shared_read.cpp stop_request.cpp train.cpp
-          training_loop.cpp
+          progress.cpp references.cpp run_folder.cpp run_lock.cpp run_settings.cpp shared_read.cpp stop_request.cpp
+          train.cpp training_loop.cpp
   PUBLIC snug_run_record snug_weights)

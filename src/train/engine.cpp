@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/experts.hpp"
+#include "objectives/dpo.hpp"
 #include "train/shared_read.hpp"
 
 namespace snug {
@@ -48,7 +49,13 @@ StepResult Engine::collect() {
   if (const auto load = plan_.named.find(kExpertLoad); load != plan_.named.end()) {
     result.experts.emplace(totals.balance / divisors.sequences, executor_.metric(load->second), load->second.columns);
   }
+  if (const std::optional<Rewards> sums = summed_rewards()) result.rewards = *sums / divisors.terms;
   return result;
+}
+
+std::optional<Rewards> Engine::summed_rewards() const {
+  if (!plan_.named.contains(kRewards)) return std::nullopt;
+  return Rewards{metric(kRewards)[0], metric(kRewards)[1]};
 }
 
 void Engine::recover() {
@@ -66,7 +73,7 @@ SummedLoss Engine::evaluate(const Batch& batch) {
   const int64_t terms = job_.world.sum(job_.objective->count_terms(batch));
   const double loss = executor_.infer(Mode::evaluation, batch).loss;
   if (!std::isfinite(loss)) require_readable_weights();
-  return {loss, terms};
+  return {loss, terms, summed_rewards()};
 }
 
 }  // namespace snug

@@ -14,11 +14,20 @@ struct StepBatch {
   Batch main, ascent;
 };
 
+// DPO's metrics: means over pairs, or sums where that is said.
+struct Rewards {
+  double accuracy = 0;  // whether the chosen reply has the higher reward
+  double margin = 0;    // by how much
+
+  Rewards operator/(double pairs) const { return {accuracy / pairs, margin / pairs}; }
+};
+
 // Under SAM, all but the gradient norm come from the ascent pass, and so cover only that pass's part of the batch.
 struct StepResult {
   double loss;       // the mean over the whole batch, before the update
   double grad_norm;  // before clipping
   std::optional<ExpertMetrics> experts;
+  std::optional<Rewards> rewards;
 
   bool is_finite() const;
 };
@@ -27,6 +36,7 @@ struct StepResult {
 struct SummedLoss {
   double loss = 0;
   int64_t terms = 0;
+  std::optional<Rewards> rewards;  // summed too
 };
 
 // A model in training: its weights and optimizer state, wherever the plan put them.
@@ -55,6 +65,8 @@ class Engine {
 
   // Takes this rank's share of a batch. The job's purpose must include evaluation. It changes no bit of the training.
   SummedLoss evaluate(const Batch& batch);
+  // One of the objective's metrics, summed over the ranks, from the latest evaluation or collected step.
+  std::span<const double> metric(const char* name) const { return executor_.metric(plan_.named.at(name)); }
   void time_stalls() {
     wants_graphs_ = false;
     executor_.time_stalls();
@@ -73,6 +85,7 @@ class Engine {
   };
 
   Divisors load_pass(const BatchLayout& layout, const Batch& batch, StepScalars scalars);
+  std::optional<Rewards> summed_rewards() const;
 
   const Job& job_;
   Plan plan_;

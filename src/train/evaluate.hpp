@@ -7,17 +7,19 @@
 namespace snug {
 
 struct Evaluation {
-  double loss;     // the mean over the targets
-  int64_t tokens;  // those that are targets
+  double loss;    // the mean over its terms
+  int64_t terms;  // the tokens that are targets, or under DPO the pairs
+  std::optional<Rewards> rewards;
 
   double perplexity() const;
 };
 
-// Over the first sequences of `val`: as many as train.eval_tokens has room for, and at least one. They are the same on
-// any number of ranks. Every rank calls it at the same point, inside World::in_step.
+// Over the first sequences or pairs of `val`: as many as train.eval_tokens has room for, and at least one. They are the
+// same on any number of ranks. Every rank calls it at the same point, inside World::in_step.
 Evaluation evaluate(const Job& job, Engine& engine, const Batches& val);
 
 // What `snug eval` does: evaluates the job's starting weights on its held-out data. It writes no run folder.
-Evaluation evaluate_model(Job job);
+// For pairs it calls `reference_config`, whose model.from is the reference model.
+Evaluation evaluate_model(Job job, const std::function<Config()>& reference_config);
 
 }  // namespace snug

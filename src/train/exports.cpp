@@ -18,7 +18,9 @@ namespace {
 // A fingerprint of all that decides a validation loss besides the weights. Losses under different keys do not compare.
 std::string validation_key(const Job& job, const Batches& val) {
   const std::array<int64_t, 2> settings = {job.config.train.eval_tokens, job.config.data.seq_len};
-  return format_fingerprint(fingerprint(settings.data(), sizeof settings, val.fingerprint() + (job.nf4 ? 1 : 0)));
+  const uint64_t key = fingerprint(settings.data(), sizeof settings, val.fingerprint() + (job.nf4 ? 1 : 0));
+  const double& beta = job.config.train.dpo_beta;
+  return format_fingerprint(val.has_pairs() ? fingerprint(&beta, sizeof beta, key) : key);
 }
 
 // The first rank's reading of a model's validation.json. Empty if it or the weights are absent or damaged.

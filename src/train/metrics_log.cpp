@@ -77,6 +77,14 @@ void MetricsLog::append(const StepMetrics& m) {
   add("tokens_per_s", m.tokens_per_s);
   add("initial_val_loss", m.initial_val_loss);
   add("val_loss", m.val_loss);
+  if (const std::optional<Rewards>& rewards = m.result.rewards) {
+    add("reward_accuracy", rewards->accuracy);
+    add("reward_margin", rewards->margin);
+  }
+  if (m.val_rewards) {
+    add("val_reward_accuracy", m.val_rewards->accuracy);
+    add("val_reward_margin", m.val_rewards->margin);
+  }
   if (!m.result.is_finite()) {
     line += R"(, "skipped": true)";
     events_.add(m.step, "skipped", 1);

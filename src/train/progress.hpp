@@ -19,8 +19,8 @@ class Progress {
 
  private:
   int64_t steps_, first_step_;
-  double usual_seconds_ = 0;        // of a step, smoothed
-  std::optional<double> val_loss_;  // the latest
+  double usual_seconds_ = 0;                       // of a step, smoothed
+  std::optional<double> val_loss_, val_accuracy_;  // the latest
   Stopwatch since_shown_;
 };
 

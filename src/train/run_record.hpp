@@ -20,7 +20,7 @@ inline constexpr const char* kDataSetting = "the tokens of data.train";
 struct RunRecord {
   int64_t step = 0;       // the last one taken
   int64_t updates = 0;    // since the optimizer's state began
-  int64_t sequences = 0;  // taken from the data
+  int64_t sequences = 0;  // taken from the data; under DPO, pairs
   int64_t skipped = 0;    // how many of the latest steps in a row were not finite
 
   RunSettings maths;      // all that decides the result

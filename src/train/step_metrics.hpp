@@ -13,6 +13,7 @@ struct StepMetrics {
   double tokens_per_s;
   std::optional<double> val_loss;          // after the update
   std::optional<double> initial_val_loss;  // before the first update
+  std::optional<Rewards> val_rewards;
 };
 
 }  // namespace snug

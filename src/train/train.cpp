@@ -13,11 +13,13 @@
 #include "job/disk_space.hpp"
 #include "job/explanation.hpp"
 #include "job/fitting.hpp"
+#include "job/preferences.hpp"
 #include "job/ranks.hpp"
 #include "job/setup.hpp"
 #include "optim/schedule.hpp"
 #include "store/checkpoint.hpp"
 #include "train/new_tokens.hpp"
+#include "train/references.hpp"
 #include "train/training_loop.hpp"
 #include "weights/starting_weights.hpp"
 
@@ -26,7 +28,7 @@ namespace {
 
 void check_required(const Config& config) {
   if (config.data.train.empty()) bad_input("{}: name the files to train on.", config.blame("data.train"));
-  if (!config.train.steps && !config.train.epochs) {
+  if (!config.train.steps && !config.train.epochs && !expects_pairs(config, true)) {
     bad_input("{} is missing. Give it, or train.epochs.", config.blame("train.steps"));
   }
   if (config.model.lora_rank > 0 && !config.model.reads_weights()) {
@@ -39,14 +41,19 @@ void check_required(const Config& config) {
 
 RunLength length_of(const TrainConfig& config, const Batches& batches, const RunRecord& start) {
   if (config.steps) return {*config.steps};
-  const int64_t sequences =
-      std::max<int64_t>(1, std::llround(*config.epochs * static_cast<double>(batches.sequences())));
+  const int64_t sequences = examples_in(config.epochs.value(), batches);
   return {start.step + ceil_div(std::max<int64_t>(0, sequences - start.sequences), config.batch_size), sequences};
+}
+
+// They include the steps that a checkpoint has taken, so that a resume gets the same shape and the same references.
+PairSteps pair_steps(int64_t batch_size, const RunLength& length, const RunRecord& start) {
+  const int64_t end = length.sequences.value_or(start.sequences + (length.steps - start.step) * batch_size);
+  return {start.sequences == end ? 0 : start.sequences % batch_size, end, batch_size};
 }
 
 void describe_training(const Job& job, const Dataset& data, const RunLength& length) {
   const auto sequences = static_cast<double>(length.sequences.value_or(length.steps * job.config.train.batch_size));
-  const std::string epochs = fmt::format("{:.3g}", sequences / data.train->sequences());
+  const std::string epochs = fmt::format("{:.3g}", sequences / data.train->examples());
   log::info("data: {}; {} epoch{} by step {}", data.train->describe(), epochs, epochs == "1" ? "" : "s",
             format_count(length.steps));
   if (data.val) log::info("held out: {}", data.val->describe());
@@ -128,7 +135,8 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   }
   RunFolder folder(job);
   const StartingWeights weights = starting_weights(job);
-  const Dataset data = load_dataset(config, job.tokenizer.get(), job.model->sizes().vocab, job.threads, Parts::both);
+  Dataset data = load_dataset(config, job.tokenizer.get(), job.model->sizes().vocab, job.threads, Parts::both);
+  if (data.has_pairs()) use_dpo_defaults(job.config);
   job.packed = data.is_packed();
   job.target_share = data.target_share();
   job.ends_of_replies = data.train->ends_of_replies();
@@ -153,6 +161,8 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
               config.blame(length.sequences ? "train.epochs" : "train.steps"), checkpoint.string());
   }
   check_schedule(config, length.steps);
+  const PairSteps steps = pair_steps(config.train.batch_size, length, record);
+  if (data.has_pairs()) use_dpo(job, data, steps);
 
   choose_token_rows(job, *data.train, weights, record.step > 0 ? std::optional(checkpoint) : std::nullopt);
   const RunRecord resumed = record;
@@ -174,7 +184,15 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
   describe_training(job, data, length);
   if (!config.train.steps && length.steps > 0 && total(traffic_of(engine.plan()).to_disk) > 0)
     log::info("disk: the run's {}", describe_wear(engine.plan(), length.steps));
+  bool has_references = true;
   job.world.guard([&] {
+    const auto load_start = [&] { engine.state().set_weights(weights.source); };
+    const auto is_out_of_time = [&] {
+      const std::optional<int64_t> limit = config.train.time_limit;
+      return job.world.sum(limit && since_start.seconds() >= static_cast<double>(*limit) ? 1 : 0) > 0;
+    };
+    if (data.has_pairs()) has_references = set_references(job, engine, data, steps, record, load_start, is_out_of_time);
+    if (!has_references) return;
     const ModelFiles files(job, weights, of_weights);
     const bool is_on_a_card = device->info().is_cuda;
     const bool ends_on_a_card = resumed.step == length.steps ? resumed.ran_on_a_card() : is_on_a_card;
@@ -189,7 +207,7 @@ std::optional<fs::path> train(Job& job, bool allows_changes, const Stopwatch& si
     take_steps({job, data, length, since_start, engine, folder, files, exports}, record);
     if (record.step == length.steps) exports.save_final(record);
   });
-  return record.step == length.steps ? std::optional(folder.final_path()) : std::nullopt;
+  return has_references && record.step == length.steps ? std::optional(folder.final_path()) : std::nullopt;
 }
 
 }  // namespace snug

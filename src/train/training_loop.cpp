@@ -10,6 +10,7 @@
 #include "train/evaluate.hpp"
 #include "train/metrics_log.hpp"
 #include "train/progress.hpp"
+#include "train/references.hpp"
 #include "train/shared_read.hpp"
 #include "train/stop_request.hpp"
 
@@ -54,7 +55,7 @@ class Loop {
 
   struct Running {
     StepMetrics metrics;
-    int64_t sequences;
+    int64_t sequences, tokens;
   };
 
   // Starts a step. Unless a pause is due, it may leave the step running, for the next call to log.
@@ -69,7 +70,7 @@ class Loop {
     log_running_step();
     if (!engine.is_running()) return {};  // the step before was not finite, so this one has to start again
 
-    running_ = {metrics, sequences_in_step()};
+    running_ = {metrics, sequences_in_step(), tokens_in_step()};
     record_.sequences += sequences_in_step();
     ++record_.step;
     ++record_.updates;
@@ -92,9 +93,7 @@ class Loop {
   void load_next() {
     try {
       StepBatch batch;
-      read_on_all_ranks(world_, [&] {
-        world_.off_the_clock([&] { batch = {read(config_.train.batch_size), read(training_.job.ascent_sequences())}; });
-      });
+      read_on_all_ranks(world_, [&] { world_.off_the_clock([&] { batch = read_step(); }); });
       training_.engine.load(record_.updates + 1, rate_of(record_.step + 1), batch);
     } catch (const UnreadableBatch& error) {
       failure_ = error.what();
@@ -112,7 +111,7 @@ class Loop {
   std::optional<double> log_running_step(bool validates = false) {
     if (!running_) return std::nullopt;
     StepMetrics metrics = running_->metrics;
-    const int64_t sequences = running_->sequences;
+    const int64_t sequences = running_->sequences, tokens = running_->tokens;
     running_.reset();
     metrics.result = training_.engine.collect();
     if (metrics.step == 1 && config_.debug.gradients)
@@ -124,8 +123,8 @@ class Loop {
       return std::nullopt;
     }
     step_seconds_ = since_step_.lap();
-    metrics.tokens_per_s = static_cast<double>(sequences * config_.data.seq_len) / step_seconds_;
-    if (validates) metrics.val_loss = validate();
+    metrics.tokens_per_s = static_cast<double>(tokens) / step_seconds_;
+    if (validates) validate(metrics);
     world_.off_the_clock([&] {
       if (metrics_) metrics_->append(metrics);
       progress_.show(metrics, step_seconds_);
@@ -167,6 +166,25 @@ class Loop {
     return end ? std::min(config_.train.batch_size, *end - record_.sequences) : config_.train.batch_size;
   }
 
+  // The padding between pairs does not count.
+  int64_t tokens_in_step() const {
+    const Batches& train = training_.data.train.value();
+    return train.has_pairs() ? places_of(train, {record_.sequences, sequences_in_step()})
+                             : sequences_in_step() * config_.data.seq_len;
+  }
+
+  StepBatch read_step() const {
+    const Job& job = training_.job;
+    if (!job.pair_shape) return {read(config_.train.batch_size), read(job.ascent_examples())};
+    const Plan& plan = training_.engine.plan();
+    const auto read_pairs = [&](const BatchLayout& layout, int64_t pairs) {
+      return own_pairs(job, layout, training_.data.train.value(),
+                       {record_.sequences, std::min(pairs, sequences_in_step())});
+    };
+    return {read_pairs(plan.batch, config_.train.batch_size),
+            plan.ascent_batch ? read_pairs(*plan.ascent_batch, job.ascent_examples()) : Batch{}};
+  }
+
   // This rank's share of the next step's first `sequences`.
   Batch read(int64_t sequences) const {
     const auto [first, count] = training_.job.rank.share(sequences);
@@ -177,14 +195,14 @@ class Loop {
     return batch;
   }
 
-  std::optional<double> validate() {
+  void validate(StepMetrics& metrics) {
     try {
-      const double loss = evaluate(training_.job, training_.engine, training_.data.val.value()).loss;
+      const Evaluation result = evaluate(training_.job, training_.engine, training_.data.val.value());
       validation_seconds_ = since_step_.lap();
-      return loss;
+      metrics.val_loss = result.loss;
+      metrics.val_rewards = result.rewards;
     } catch (const UnreadableBatch& error) {
       failure_ = error.what();
-      return std::nullopt;
     }
   }
 

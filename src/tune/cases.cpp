@@ -76,17 +76,21 @@ void add_producers(const Graph& graph, const std::vector<Op>& ops, size_t reader
 
 Program reduced_program(const Graph& graph, int64_t length, const std::vector<Op>& ops, size_t tested) {
   std::set<size_t> producers;
-  add_producers(graph, ops, tested, producers);
+  // DpoLoss takes any numbers, and those of several chunks would not lie together once each chunk has shrunk.
+  if (!std::holds_alternative<op::DpoLoss<>>(ops[tested])) add_producers(graph, ops, tested, producers);
   std::vector<Op> preparation;
   preparation.reserve(producers.size());
   for (const size_t producer : producers) preparation.push_back(ops[producer]);
   std::vector<Op> checked = {ops[tested]};
   // The stored logits differ between devices, so they are checked through the gradients that are computed from them.
   if (std::holds_alternative<op::VocabStatistics<>>(ops[tested])) {
-    const Op& gradients = *std::find_if(ops.begin() + static_cast<int64_t>(tested), ops.end(),
+    const auto gradients = std::find_if(ops.begin() + static_cast<int64_t>(tested), ops.end(),
                                         [](const Op& op) { return std::holds_alternative<op::VocabGradients<>>(op); });
+    // Those read the logits of the latest chunk, which need not be the first.
+    checked[0] = *std::find_if(std::reverse_iterator(gradients), ops.rend(),
+                               [](const Op& op) { return std::holds_alternative<op::VocabStatistics<>>(op); });
     // The gradients use the safest algorithm, so that a fault in them is not blamed on the statistics.
-    checked.push_back(with_variant(gradients, {KernelVariant::Family::library, cuda_unsplit_algorithm()}));
+    checked.push_back(with_variant(*gradients, {KernelVariant::Family::library, cuda_unsplit_algorithm()}));
   }
   return isolate(graph, length, std::move(preparation), std::move(checked));
 }

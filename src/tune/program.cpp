@@ -1,6 +1,7 @@
 #include "tune/program.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstring>
@@ -48,6 +49,11 @@ void refine_slots(const Op& op, std::vector<Slot>& slots) {
   if (const auto* o = std::get_if<op::EmbeddingBackward<>>(&op)) of_embedding(*o);
   if (const auto* o = std::get_if<op::VocabStatistics<>>(&op)) of_vocab(*o);
   if (const auto* o = std::get_if<op::VocabGradients<>>(&op)) of_vocab(*o);
+  if (const auto* o = std::get_if<op::DpoLoss<>>(&op)) {
+    slots[o->replies.buffer].bound = 2 * o->shape.pairs;
+    slots[o->references.buffer].content = Content::tokens;
+    slots[o->references.buffer].bound = std::bit_cast<int32_t>(8.0f);  // the bits of every float from 0 up to that
+  }
   // With a slow decay, a fault in the state that passes between chunks shows in many tokens.
   const auto of_delta_rule = [&](const auto& o) { slots[o.a_log.buffer].mean = -4; };
   if (const auto* o = std::get_if<op::DeltaRule<>>(&op)) of_delta_rule(*o);

@@ -67,6 +67,10 @@ void shrink_one(op::DeltaRuleBackward<>& o) {
 void shrink_one(op::Embedding<>& o) { reduce_table(o.shape, o.token_table); }
 void shrink_one(op::EmbeddingBackward<>& o) { reduce_table(o.shape, o.d_token_table); }
 void shrink_one(op::LossSum<>& o) { reduce(o.rows, o.targets, o.log_sum_exp, o.target_logit); }
+void shrink_one(op::DpoLoss<>& o) {
+  reduce(o.shape.rows, o.replies, o.references, o.log_sum_exp, o.target_logit, o.row_weights);
+  reduce(o.shape.pairs, o.margins, o.losses, o.log_ratios);
+}
 
 void shrink_one(op::VocabStatistics<>& o) {
   reduce_vocab(o.shape, o.weight, o.logits);
@@ -75,7 +79,7 @@ void shrink_one(op::VocabStatistics<>& o) {
 
 void shrink_one(op::VocabGradients<>& o) {
   reduce_vocab(o.shape, o.weight, o.logits, o.d_weight);
-  reduce(o.shape.rows, o.hidden, o.targets, o.logits, o.log_sum_exp, o.d_hidden);
+  reduce(o.shape.rows, o.hidden, o.targets, o.logits, o.log_sum_exp, o.d_hidden, o.row_weights);
 }
 
 void shrink_one(op::MatmulAdd<>& o) {

@@ -85,8 +85,10 @@ TEST_F(Shapes, BadAnswersAreNeverTrainedOnUnasked) {
   const std::string judged = "prompt,completion,label\nQ,B,False\nQ,A,True\n";
   EXPECT_BAD_INPUT(shown(judged, "a.csv"), "a.csv", "columns = { train = \"label\" }");
   const std::string pair = R"({"prompt": "Q", "chosen": "A", "rejected": "B"})";
+  config_.train.objective = ObjectiveName::next_token;
   EXPECT_BAD_INPUT(shown(pair), "preference", R"(columns = { completion = "chosen", prompt = "prompt" })");
   EXPECT_BAD_INPUT(shown(R"({"chosen": "A", "rejected": "B"})"), R"(columns = { text = "chosen" })");
+  config_.train.objective.reset();
   EXPECT_BAD_INPUT(shown(R"({"prompt": "Q", "completion": "B", "label": -1})"), "a bad one");
 
   config_.data.columns = {{"train", "label"}};

@@ -434,6 +434,18 @@ void run_muon(Bench& b, const Sizes& sizes) {
           count, 0.1, b.scalars(), b.totals(), {direction, DType::bf16}, b.floats(count), b.output<Bf16>(count)});
 }
 
+// rows, pairs. The replies are of one length, and fill the rows.
+void run_dpo(Bench& b, const Sizes& sizes) {
+  const DpoShape shape{sizes.at(0), sizes.at(1), 0.1F};
+  int64_t row = 0;
+  const auto next_reply = [&](uint64_t) { return static_cast<int32_t>(row++ * 2 * shape.pairs / shape.rows); };
+  const auto zero = [](uint64_t) { return 0.0; };
+  run(b.context,
+      op::DpoLoss<Bf16>{shape, b.input(shape.rows, next_reply), b.ids(shape.rows, 2), b.floats(shape.rows),
+                        b.floats(shape.rows), b.output<float>(shape.pairs), b.output<float>(shape.pairs),
+                        b.input(shape.pairs, zero), b.input(2, zero), b.totals(), b.output<float>(shape.rows)});
+}
+
 void run_named(const std::vector<std::string>& words) {
   const std::map<std::string, void (*)(Bench&, const Sizes&)> ops{
       {"norm", run_norm},
@@ -454,6 +466,7 @@ void run_named(const std::vector<std::string>& words) {
       {"vocab_sm90", run_vocab_sm90},
       {"vocab_library", run_vocab_library},
       {"vocab_skipping", run_vocab_skipping},
+      {"dpo", run_dpo},
       {"grouped", run_grouped},
       {"fused_matmul", run_fused_matmul},
       {"adapter_backward", run_adapter_backward},

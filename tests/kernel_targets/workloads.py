@@ -91,7 +91,13 @@ def delta_rule(group: int) -> list[Workload]:
     chunk, size, tokens = 64, 128, 1024
     whole, triangle = 2 * tokens * size * size, tokens * (chunk + 1) * size
     shape = f"{tokens} tokens, {group} value heads a key head"
-    kernels = ("delta_gradients", "delta_prepare", "delta_scan_states", "delta_scan_backward", "add_partial_sums_kernel")
+    kernels = (
+        "delta_gradients",
+        "delta_prepare",
+        "delta_scan_states",
+        "delta_scan_backward",
+        "add_partial_sums_kernel",
+    )
     forward_flops = 2 * triangle + group * (3 * whole + 2 * triangle)
     backward_flops = 2 * triangle + group * (8 * whole + 9 * triangle)
     forward = Op(f"delta rule {shape}", ("delta_scan", "delta_prepare"), needed_flops=forward_flops)
@@ -292,6 +298,13 @@ def muon(rows: int, columns: int) -> Workload:
     return Workload("muon", (rows, columns), ops)
 
 
+def dpo() -> Workload:
+    """No bytes are stated: each pair's block reads all rows' reply numbers, which are a few pages in L2."""
+    pairs = 32
+    op = Op(f"DPO loss, {pairs} pairs in {TOKENS} rows", ("pair_margins_kernel", "row_weights_kernel"))
+    return Workload("dpo", (TOKENS, pairs), (op,))
+
+
 WORKLOADS = (
     *(attention(head_size, sm90=sm90) for sm90 in (False, True) for head_size in (64, 128)),
     *(attention(64, sm90=sm90, heads=1, length=8192, window=1024) for sm90 in (False, True)),
@@ -301,6 +314,7 @@ WORKLOADS = (
     *vocab(8192, cap=30),  # the cap of Gemma 2
     vocab_skipping(),
     vocab_skipping(cap=30),
+    dpo(),
     grouped(),
     *fused_matmul(sm90=False),
     *fused_matmul(sm90=True),

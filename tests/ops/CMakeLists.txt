@@ -2,7 +2,7 @@ snug_test(op_test MANUAL OPTIMISED
   SOURCES adapter_cases.cpp attention_cases.cpp device_run.cpp fp8_cases.cpp fp8_reference.cpp fusion_cases.cpp
           grouped_cases.cpp layer_cases.cpp op_case.cpp op_test.cpp muon_cases.cpp optimizer_cases.cpp reference.cpp
           rotary_cases.cpp routing_cases.cpp routing_reference.cpp split_vocab_cases.cpp vocab_cases.cpp
-          compact_test.cpp nf4_test.cpp delta_cases.cpp delta_reference.cpp
+          compact_test.cpp nf4_test.cpp delta_cases.cpp delta_reference.cpp dpo_cases.cpp
   LIBRARIES snug_objectives snug_runtime snug_cpu_kernels)
 add_test(NAME ops_on_cpu COMMAND op_test --gtest_filter=Cpu* WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 snug_simulated_test(ops_on_simulator COMMAND op_test --gtest_filter=Cuda*)

@@ -60,6 +60,7 @@ Values run_on_device(Device& device, const Graph& graph, const Values& start, Al
     for (const auto& operand : operands(op)) {
       if (operand.writes()) written.insert(operand.span().buffer);
     }
+    if (const auto* vocab = std::get_if<op::VocabStatistics<>>(&op)) written.erase(vocab->logits.buffer);
     if (const auto* vocab = std::get_if<op::VocabGradients<>>(&op)) written.erase(vocab->logits.buffer);
     if (const int64_t bytes = device.info().target.scratch_bytes(op); bytes > 0) {
       *scratch_of(op) = {.buffer = static_cast<int32_t>(storages.size()), .bytes = bytes};

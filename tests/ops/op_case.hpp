@@ -87,6 +87,7 @@ void PrintTo(const OpCase& row, std::ostream* out);
 std::vector<OpCase> adapter_cases();
 std::vector<OpCase> attention_cases();
 std::vector<OpCase> delta_cases();
+std::vector<OpCase> dpo_cases();
 std::vector<OpCase> fp8_cases();
 std::vector<OpCase> fusion_cases();
 std::vector<OpCase> grouped_cases();

@@ -323,9 +323,9 @@ TEST(CpuConvert, GivesTheBitsOfToBf16) {
 
 std::vector<OpCase> all_cases() {
   std::vector<OpCase> all;
-  for (const auto& family :
-       {adapter_cases(), attention_cases(), delta_cases(), fp8_cases(), fusion_cases(), grouped_cases(), layer_cases(),
-        muon_cases(), optimizer_cases(), rotary_cases(), routing_cases(), split_vocab_cases(), vocab_cases()}) {
+  for (const auto& family : {adapter_cases(), attention_cases(), delta_cases(), dpo_cases(), fp8_cases(),
+                             fusion_cases(), grouped_cases(), layer_cases(), muon_cases(), optimizer_cases(),
+                             rotary_cases(), routing_cases(), split_vocab_cases(), vocab_cases()}) {
     all.insert(all.end(), family.begin(), family.end());
   }
   return all;

@@ -1,6 +1,7 @@
 #include "tests/ops/reference.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <complex>
 #include <numbers>
@@ -267,6 +268,25 @@ class Reference {
     }
   }
 
+  void operator()(const op::DpoLoss<>& o) {
+    for (int64_t pair = 0; pair < o.shape.pairs; ++pair) {
+      double replies[2] = {}, reference = 0;
+      bool has_rows = false;
+      for (int64_t row = 0; row < o.shape.rows; ++row) {
+        const int64_t side = std::llround(at(o.replies)[row]) - 2 * pair;
+        if (at(o.replies)[row] == kNoTarget || side < 0 || side > 1) continue;
+        replies[side] += at(o.target_logit)[row] - at(o.log_sum_exp)[row];
+        reference += std::bit_cast<float>(static_cast<int32_t>(at(o.references)[row]));
+        has_rows = true;
+      }
+      const double margin = at(o.margins)[pair] = o.shape.beta * (replies[0] - replies[1] - reference);
+      at(o.totals)[0] += at(o.losses)[pair] = has_rows ? log_sum_exp({0, -margin}) : 0;
+      at(o.log_ratios)[pair] += replies[0] - replies[1];
+      at(o.rewards)[0] += margin > 0 ? 1 : 0;
+      at(o.rewards)[1] += margin;
+    }
+  }
+
   void operator()(const op::Convert<>& o) { std::copy_n(at(o.from), o.count, at(o.to)); }
 
   // Layers fill only activations, and only with zeros.
@@ -495,7 +515,8 @@ Values run_reference(const Graph& graph, Values values) {
   for (const Op& op : graph.stages[0].backward) {
     if (std::holds_alternative<op::VocabStatistics<>>(op) || std::holds_alternative<op::VocabMerge<>>(op) ||
         std::holds_alternative<op::LossSum<>>(op) || std::holds_alternative<op::BalanceLoss<>>(op) ||
-        std::holds_alternative<op::ExpertLoad<>>(op) || std::holds_alternative<op::FindIds<>>(op)) {
+        std::holds_alternative<op::ExpertLoad<>>(op) || std::holds_alternative<op::FindIds<>>(op) ||
+        std::holds_alternative<op::DpoLoss<>>(op)) {
       std::visit(reference, op);
     }
   }

@@ -15,3 +15,8 @@ add_test(NAME adapters_on_cpu COMMAND adapters_test --gtest_filter=-*Cuda* WORKI
 snug_simulated_test(adapters_on_simulator COMMAND adapters_test --gtest_filter=*Cuda*)
 
 snug_test(masked_test SOURCES masked_test.cpp LIBRARIES snug_test_support)
+
+snug_test(dpo_test MANUAL SOURCES dpo_test.cpp LIBRARIES snug_test_support)
+add_test(NAME dpo COMMAND dpo_test --gtest_filter=-*Full* WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME dpo_under_each_setting COMMAND dpo_test --gtest_filter=*Full* WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(dpo_under_each_setting PROPERTIES LABELS full)

@@ -72,11 +72,6 @@ std::string first_of(const Record& record, Names names) {
   return "";
 }
 
-std::string question_in(const Record& record) {
-  return first_of(record,
-                  {"prompt", "instruction", "question", "query", "problem", "input", "inputs", "user", "source"});
-}
-
 // Maps to prompt and completion, or to Alpaca's chat fields if the record also has a context or a system prompt.
 kind::Table::Type question_and_answer(const Record& record, const std::string& question, const std::string& answer) {
   const std::string context = first_of(record, {"context"});
@@ -90,7 +85,13 @@ kind::Table::Type question_and_answer(const Record& record, const std::string& q
 
 }  // namespace
 
-Columns::Columns(kind::Table::Type given, std::string origin) : given_(std::move(given)), origin_(std::move(origin)) {
+std::string question_in(const Record& record) {
+  return first_of(record,
+                  {"prompt", "instruction", "question", "query", "problem", "input", "inputs", "user", "source"});
+}
+
+Columns::Columns(kind::Table::Type given, std::string origin, std::optional<ObjectiveName> objective)
+    : given_(std::move(given)), origin_(std::move(origin)), objective_(objective) {
   for (const auto& [field, column] : given_) {
     if (std::find(kFields.begin(), kFields.end(), field) != kFields.end()) continue;
     bad_input(
@@ -172,6 +173,16 @@ kind::Table::Type suggest_columns(const Record& record, const std::string& chose
     return {{"prompt", question.empty() ? turns : question}, {"completion", chosen}};
   }
   return question.empty() ? kind::Table::Type{{"text", chosen}} : question_and_answer(record, question, chosen);
+}
+
+kind::Table::Type suggest_pair_columns(const Record& record) {
+  kind::Table::Type columns = {
+      {"prompt", question_in(record)},
+      {"chosen", first_of(record, {"chosen", "chosen_response", "response_chosen", "preferred", "winner", "good"})},
+      {"rejected",
+       first_of(record, {"rejected", "rejected_response", "response_rejected", "dispreferred", "loser", "bad"})}};
+  for (auto& [field, column] : columns) column = column.empty() ? "COLUMN" : column;
+  return columns;
 }
 
 }  // namespace snug

@@ -14,8 +14,13 @@ namespace snug {
 class Columns {
  public:
   // `origin` names the config line or flag that gave the mapping. An unknown field is bad input.
-  Columns(kind::Table::Type given, std::string origin);
-  explicit Columns(const Config& config) : Columns(config.data.columns, config.blame("data.columns")) {}
+  Columns(kind::Table::Type given, std::string origin,
+          std::optional<ObjectiveName> objective = ObjectiveName::next_token);
+  explicit Columns(const Config& config)
+      : Columns(config.data.columns, config.blame("data.columns"), config.train.objective) {}
+
+  // It says which columns count, where a row has those of both objectives. Empty for "auto".
+  std::optional<ObjectiveName> objective() const { return objective_; }
 
   // The record's key for a field. Null if it has none, or the value there is null.
   const std::string* key_of(const Record& record, std::string_view field) const;
@@ -36,11 +41,16 @@ class Columns {
 
   kind::Table::Type given_;
   std::string origin_;
+  std::optional<ObjectiveName> objective_;
 };
 
 // Guesses a value of data.columns for the record, from common column names and types.
 kind::Table::Type suggest_columns(const Record& record);
 // The same for training on the `chosen` one of two answers.
 kind::Table::Type suggest_columns(const Record& record, const std::string& chosen);
+// The same for a pair of answers. What it cannot guess is "COLUMN".
+kind::Table::Type suggest_pair_columns(const Record& record);
+// The column whose name says that it holds a prompt, or else "".
+std::string question_in(const Record& record);
 
 }  // namespace snug

@@ -4,9 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "data/records/messages.hpp"
+#include "data/records/shared_prompt.hpp"
 
 namespace snug {
 namespace {
@@ -31,18 +33,30 @@ class RowMaker {
 
   // Empty for text that is marked as not to be trained on.
   std::optional<Row> make() {
+    if (is_preference()) return take_preference();
     const std::string_view field = main_field();
     const bool has_loss = is_trained(field != "text");
     if (field == "text") return has_loss ? std::optional<Row>(take_string("text")) : std::nullopt;
     Row row = field == "input_ids" ? Row(take_ids()) : field == "completion" ? take_pair() : Row(take_chat(field));
-    if (has_loss) return row;
-    if (auto* const pair = std::get_if<Completion>(&row)) pair->has_loss = false;
-    if (auto* const chat = std::get_if<Conversation>(&row)) chat->has_loss.assign(chat->has_loss.size(), false);
-    if (auto* const ids = std::get_if<MaskedIds>(&row)) ids->has_loss.assign(ids->has_loss.size(), false);
+    if (!has_loss) std::visit([](auto& one) { take_loss_off(one); }, row);
     return row;
   }
 
  private:
+  // The field that decides each shape but the pair, and another that it needs.
+  static constexpr std::pair<std::string_view, std::string_view> kShapes[] = {
+      {"messages", "messages"},  {"completion", "prompt"}, {"conversations", "conversations"},
+      {"output", "instruction"}, {"input_ids", "labels"},  {"text", "text"}};
+
+  template <class Shape>
+  static void take_loss_off(Shape& row) {
+    if constexpr (std::is_same_v<Shape, Completion>) {
+      row.has_loss = false;
+    } else if constexpr (requires { row.has_loss; }) {
+      row.has_loss.assign(row.has_loss.size(), false);
+    }
+  }
+
   bool has(std::string_view field) const { return columns_.key_of(record_, field) != nullptr; }
 
   // A table has a list as JSON, and an empty cell where there is none.
@@ -78,19 +92,58 @@ class RowMaker {
     bad_input("the row has no \"{}\", or has null there. Its columns are {}.", field, list_columns(record_));
   }
 
-  // The field that decides the row's shape. Those that data.columns names come first.
-  std::string_view main_field() const {
-    constexpr std::pair<std::string_view, std::string_view> kShapes[] = {
-        {"messages", "messages"},  {"completion", "prompt"}, {"conversations", "conversations"},
-        {"output", "instruction"}, {"input_ids", "labels"},  {"text", "text"}};
+  // The field of a shape that data.columns names. Empty if there is none, as for the next.
+  std::string_view given_shape() const {
     for (const auto& [field, partner] : kShapes) {
       if (columns_.is_given_in(record_, field)) return field;
     }
-    if (has("chosen") && has("rejected")) refuse_preferences();
+    return {};
+  }
+
+  // The field of a shape whose columns the row has. Beside a pair, messages that end before a reply are its prompt.
+  std::string_view complete_shape() const {
     for (const auto& [field, partner] : kShapes) {
       const bool is_list = field == "messages" || field == "conversations" || field == "input_ids";
+      if (has_both_replies() && field != "input_ids" && is_list && is_open_chat(field)) continue;
       if ((is_list ? has_list(field) : has(field)) && (has(partner) || field == "completion")) return field;
     }
+    return {};
+  }
+
+  bool has_both_replies() const { return has("chosen") && has("rejected"); }
+
+  bool is_open_chat(std::string_view field) const {
+    if (!has_list(field)) return false;
+    Conversation chat;
+    add_messages(record_.at(column_of(field)), column_of(field), chat);
+    return chat.messages.back().at("role") != "assistant";
+  }
+
+  bool is_preference() const {
+    const std::optional<ObjectiveName> objective = columns_.objective();
+    if (objective == ObjectiveName::next_token || (!objective && !given_shape().empty())) return false;
+    if (!has_both_replies()) {
+      const bool has_one = has("chosen") || has("rejected");
+      if (!objective && (!has_one || !complete_shape().empty())) return false;
+      bad_input(
+          "the row has no \"{}\", or has null there, and DPO needs a chosen and a rejected reply. Its columns are {}. "
+          "Mend the row, or say under [data] which hold what. Perhaps:\n  columns = {}",
+          has("chosen") ? "rejected" : "chosen", list_columns(record_), columns_.with(suggest_pair_columns(record_)));
+    }
+    if (objective || columns_.is_given_in(record_, "chosen")) return true;
+    const std::string_view other = complete_shape();
+    if (other.empty()) return true;
+    bad_input(
+        "the row has a \"{}\" and a \"{}\" reply for preference tuning, and also \"{}\" for fine-tuning. Say under "
+        "[train] which to use:\n  objective = \"dpo\"  # the pair\n  objective = \"next_token\"  # \"{}\" alone",
+        column_of("chosen"), column_of("rejected"), column_of(other), column_of(other));
+  }
+
+  // The field that decides the shape of a row that is no pair. Those that data.columns names come first.
+  std::string_view main_field() const {
+    if (const std::string_view field = given_shape(); !field.empty()) return field;
+    if (const std::string_view field = complete_shape(); !field.empty()) return field;
+    if (has_both_replies()) refuse_preferences();
     for (const char* field : {"input_ids", "messages", "conversations"}) {
       if (has(field)) return field;
     }
@@ -105,7 +158,8 @@ class RowMaker {
 
   [[noreturn]] void refuse_preferences() const {
     bad_input(
-        "the row is a pair of a \"{}\" and a \"{}\" answer, which is data for preference tuning. To fine-tune on the "
+        "the row is a pair of a \"{}\" and a \"{}\" answer, which is data for preference tuning, with train.objective "
+        "= \"dpo\". To fine-tune on the "
         "chosen answers alone, say so under [data]:\n  columns = {}",
         column_of("chosen"), column_of("rejected"), columns_.with(suggest_columns(record_, column_of("chosen"))));
   }
@@ -208,10 +262,12 @@ class RowMaker {
   }
 
   // Some data sets repeat the prompt in the completion's list.
-  Conversation take_prompt_and_replies() {
-    const bool prompt_is_list = holds_messages("prompt");
-    Conversation chat = take_side("prompt", "user");
-    Conversation replies = take_side("completion", "assistant");
+  Conversation take_prompt_and_replies(std::string_view prompt, std::string_view completion) {
+    const bool prompt_is_list = holds_messages(prompt) || prompt != "prompt";
+    Conversation chat;
+    prompt_is_list ? add_messages(value_of(prompt), column_of(prompt), chat)
+                   : add_message("user", take_string(prompt), chat);
+    Conversation replies = take_side(completion, "assistant");
     const auto& opening = chat.messages;
     const bool repeats =
         std::mismatch(opening.begin(), opening.end(), replies.messages.begin(), replies.messages.end()).first ==
@@ -226,7 +282,7 @@ class RowMaker {
     return chat;
   }
 
-  Conversation take_alpaca() {
+  Conversation take_alpaca(std::string_view output) {
     Conversation chat;
     for (const Record& turn : parsed("history")) {
       if (!turn.is_array() || turn.size() != 2 || !turn[0].is_string() || !turn[1].is_string()) {
@@ -240,20 +296,24 @@ class RowMaker {
       request += (request.empty() ? "" : "\n\n") + input;
     }
     add_message("user", std::move(request), chat);
-    add_message("assistant", take_string("output"), chat);
+    add_message("assistant", take_string(output), chat);
     return chat;
   }
 
   Conversation take_chat(std::string_view field) {
     Conversation chat;
     if (field == "completion") {
-      chat = take_prompt_and_replies();
+      chat = take_prompt_and_replies("prompt", field);
     } else if (field == "output") {
-      chat = take_alpaca();
+      chat = take_alpaca(field);
     } else {
       const std::string column = column_of(field);
       add_messages(std::move(value_of(field)), column, chat);
     }
+    return with_system_and_variables(std::move(chat));
+  }
+
+  Conversation with_system_and_variables(Conversation chat) {
     const std::string system_prompt = take_string("system", false);
     const Record system = {{"role", "system"}, {"content", system_prompt}};
     if (!system_prompt.empty() && chat.messages[0] != system) {
@@ -277,6 +337,57 @@ class RowMaker {
     return chat;
   }
 
+  Row take_preference() {
+    const auto is_set = [&](const char* field) { return has(field) && !parsed_is_empty(field); };
+    const bool is_chat = holds_messages("chosen") || holds_messages("rejected") || is_set("system") ||
+                         is_set("tools") || (has("prompt") ? holds_messages("prompt") : !prompt_field().empty());
+    Preference pair = is_chat ? mask_prompt(chat_with("chosen"), chat_with("rejected")) : take_texts();
+    if (!is_trained(true)) std::visit([](auto& side) { take_loss_off(side); }, pair.chosen);
+    return pair;
+  }
+
+  // Of a pair. Empty if its two sides must hold the prompt themselves.
+  std::string_view prompt_field() const {
+    for (const char* field : {"prompt", "instruction"}) {
+      if (has(field)) return field;
+    }
+    return is_open_chat("messages") ? "messages" : is_open_chat("conversations") ? "conversations" : "";
+  }
+
+  // It works on a copy, as the other side needs the prompt too.
+  Conversation chat_with(std::string_view reply) const {
+    Record copy = record_;
+    RowMaker side(copy, columns_, used_);
+    const std::string_view prompt = prompt_field();
+    if (prompt.empty() && !side.holds_messages(reply)) refuse_without_prompt();
+    return side.with_system_and_variables(prompt.empty()            ? side.take_side(reply, "assistant")
+                                          : prompt == "instruction" ? side.take_alpaca(reply)
+                                                                    : side.take_prompt_and_replies(prompt, reply));
+  }
+
+  Preference take_texts() {
+    std::string chosen = take_string("chosen"), rejected = take_string("rejected");
+    if (has("prompt")) {
+      const std::string prompt = take_string("prompt");
+      return {Completion{prompt, std::move(chosen)}, Completion{prompt, std::move(rejected)}};
+    }
+    // Two bare replies may well begin alike, so a column that looks like their prompt counts for more.
+    Preference pair = split_off_prompt(chosen, rejected);
+    const bool overlooks_a_column = !columns_.is_given("prompt") && !question_in(record_).empty();
+    if (overlooks_a_column || std::get<Completion>(pair.chosen).prompt.empty()) refuse_without_prompt();
+    return pair;
+  }
+
+  [[noreturn]] void refuse_without_prompt() const {
+    const std::string question = question_in(record_);
+    bad_input(
+        "the pair has no \"prompt\", or has null there. Its columns are {}. Mend the row, or say under [data] where "
+        "the "
+        "prompt is:\n  columns = {}\n  columns = {}  # both replies begin with it",
+        list_columns(record_), columns_.with({{"prompt", question.empty() ? "COLUMN" : question}}),
+        columns_.with({{"prompt", ""}}));
+  }
+
   Record& record_;
   const Columns& columns_;
   std::set<std::string>* used_;
@@ -285,8 +396,19 @@ class RowMaker {
 
 }  // namespace
 
+std::vector<PlacedRow> sides_of(Row row, const std::string& place) {
+  std::vector<PlacedRow> sides;
+  if (auto* const pair = std::get_if<Preference>(&row)) {
+    std::visit([&](auto& side) { sides.push_back({std::move(side), place + " (chosen)"}); }, pair->chosen);
+    std::visit([&](auto& side) { sides.push_back({std::move(side), place + " (rejected)"}); }, pair->rejected);
+  } else {
+    sides.push_back({std::move(row), place});
+  }
+  return sides;
+}
+
 std::string_view shape_of(const Row& row) {
-  constexpr std::string_view kShapes[] = {"text", "prompt", "chat", "ids"};
+  constexpr std::string_view kShapes[] = {"text", "prompt", "chat", "ids", "pair"};
   return kShapes[row.index()];
 }
 
@@ -303,6 +425,12 @@ std::optional<Row> RowReader::next() {
       row = RowMaker(record, columns_, used_).make();
     } catch (const Error& error) {
       bad_input("{}: {}", place(), error.what());
+    }
+    const bool is_pair = row && std::holds_alternative<Preference>(*row);
+    if (std::exchange(holds_pairs_, is_pair).value_or(is_pair) != is_pair) {
+      bad_input(
+          R"({}: the file mixes pairs of a "chosen" and a "rejected" reply with other rows. A run trains on one kind, so give each a file of its own.)",
+          place());
     }
     const bool is_text = !row || std::holds_alternative<std::string>(*row);
     if (holds_text_.value_or(is_text) != is_text) {

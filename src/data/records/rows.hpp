@@ -16,13 +16,27 @@ struct Completion {
   bool has_loss = true;
 };
 
-// The string is a document of plain text.
-using Row = std::variant<std::string, Completion, Conversation, MaskedIds>;
+// A prompt with each of two replies. Both are of the same kind.
+struct Preference {
+  std::variant<Completion, Conversation> chosen, rejected;
+};
 
-// "text", "prompt", "chat" or "ids".
+// The string is a document of plain text.
+using Row = std::variant<std::string, Completion, Conversation, MaskedIds, Preference>;
+
+// A row, and where it stands.
+struct PlacedRow {
+  Row row;
+  std::string place;
+};
+// What is tokenized of a row: the two sides of a Preference, the chosen first, or else the row itself.
+std::vector<PlacedRow> sides_of(Row row, const std::string& place);
+
+// "text", "prompt", "chat", "ids" or "pair".
 std::string_view shape_of(const Row& row);
 
-// A file's rows, one at a time. One of no known shape is bad input, and so is a file that mixes text with the others.
+// A file's rows, one at a time. One of no known shape is bad input, and so is a file that mixes text or pairs with
+// others.
 class RowReader {
  public:
   // `columns` must outlive it.
@@ -42,7 +56,7 @@ class RowReader {
  private:
   std::unique_ptr<RecordReader> records_;
   const Columns& columns_;
-  std::optional<bool> holds_text_;  // as the first row says
+  std::optional<bool> holds_text_, holds_pairs_;  // as the first row says
   std::set<std::string>*used_ = nullptr, *all_ = nullptr;
 };
 

@@ -148,24 +148,29 @@ class VocabSplitter {
                                own.row_range(0, 1), own.row_range(1, 1)});
     const Tensor parts = gather(own, rows);
     emit(op::VocabMerge<>{rows, rank_.count, parts, chunk_.log_sum_exp, chunk_.target_logit});
+    // With the op's own results in their places, the ops of any loss can read them unchanged.
+    const int64_t first = rank_.index * o.shape.rows;
+    emit(op::Copy<>{chunk_.log_sum_exp.row_range(first, o.shape.rows), o.log_sum_exp});
+    emit(op::Copy<>{chunk_.target_logit.row_range(first, o.shape.rows), o.target_logit});
   }
 
-  void rewrite(const op::LossSum<>& o) {
-    const int64_t first = rank_.index * o.rows;
-    emit(op::LossSum<>{o.rows, o.targets, chunk_.log_sum_exp.row_range(first, o.rows),
-                       chunk_.target_logit.row_range(first, o.rows), o.totals});
-  }
-
-  void rewrite(op::VocabGradients<> o) {
+  void rewrite(const op::VocabGradients<>& o) {
     // The rows that LoRA trains are whole on every rank, and take the gradient of its own tokens.
-    if (!is_table(o.weight)) {
-      o.log_sum_exp = chunk_.log_sum_exp.row_range(rank_.index * o.shape.rows, o.shape.rows);
-      return emit(o);
-    }
+    if (!is_table(o.weight)) return emit(o);
+    const Tensor row_weights = o.row_weights ? gather(o.row_weights, 1) : Tensor{};
     // In fp32: shares in bf16 would be rounded once for each rank.
     const Tensor share = add("hidden gradient from this slice", DType::f32, chunk_.shape.rows, width_);
-    emit(op::VocabGradients<>{chunk_.shape, chunk_.hidden, whole(o.weight), chunk_.targets, chunk_.log_sum_exp,
-                              o.scalars, chunk_.logits, share, whole(o.d_weight)});
+    emit(op::VocabGradients<>{chunk_.shape,
+                              chunk_.hidden,
+                              whole(o.weight),
+                              chunk_.targets,
+                              chunk_.log_sum_exp,
+                              o.scalars,
+                              chunk_.logits,
+                              share,
+                              whole(o.d_weight),
+                              {},
+                              row_weights});
     if (dtype_ == DType::f32) return emit(op::ReduceScatter<>{share, o.d_hidden});
     const Tensor sum = add("hidden gradient", DType::f32, o.shape.rows, width_);
     emit(op::ReduceScatter<>{share, sum});
