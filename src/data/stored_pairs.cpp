@@ -79,6 +79,7 @@ void StoredPairs::read(int64_t row, int32_t* tokens, int32_t* targets) const {
 
 int64_t StoredPairs::shuffled(int64_t index, int64_t batch_size, uint64_t key) const {
   const int64_t epoch = index / pairs(), begin = epoch * pairs(), end = begin + pairs();
+  key = random_bits(key, epoch);
   // Each batch is shuffled too, so that its first pairs, which SAM's ascent takes, are not the smallest.
   const int64_t batch = index / batch_size, first = std::max(begin, batch * batch_size);
   const int64_t count = std::min(end, (batch + 1) * batch_size) - first;
@@ -92,8 +93,8 @@ int64_t StoredPairs::shuffled(int64_t index, int64_t batch_size, uint64_t key) c
     return below(end) - below(begin);
   };
   const int64_t stratum = index % batch_size, start = start_of(stratum);
-  return by_size_[start + permute((index - begin) / batch_size, start_of(stratum + 1) - start,
-                                  random_bits(random_bits(key, epoch), stratum))];
+  return by_size_[start +
+                  permute((index - begin) / batch_size, start_of(stratum + 1) - start, random_bits(key, stratum))];
 }
 
 }  // namespace snug

@@ -73,6 +73,7 @@ void size_for_pairs(Job& job) {
   Config& config = job.config;
   if (!expects_pairs(config, false)) return;
   try {
+    if (config.data.train.empty()) bad_input("{} is missing.", config.blame("data.train"));
     list_data_files(config, true, true);  // before the tokenizer is downloaded for nothing
     const World alone;
     const Job reader(config, alone, Job::Use::data_only);

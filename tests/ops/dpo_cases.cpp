@@ -55,6 +55,9 @@ std::vector<OpCase> dpo_cases() {
                      }});
   }
   cases.push_back(frozen(cases[1]));
+  cases.push_back(frozen(cases[1]));
+  cases.back().name += "_but_for_some_rows";
+  cases.back().settings.lora.tokens = {{"layer", {48, 7, 96}}};
   cases.push_back(skipping(cases[1]));
   return cases;
 }

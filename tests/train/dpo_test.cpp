@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "base/json.hpp"
+#include "store/checkpoint.hpp"
 #include "tests/support/launchers.hpp"
 
 namespace snug::test {
@@ -15,8 +16,6 @@ const Words kOnCpu = {"train.device=cpu", "train.threads=1"}, kUntuned = {"kerne
 
 // TRL holds each reply's log-probability, near -150, in fp32: four roundings of 2^-17 each are in a margin.
 constexpr double kFp32Error = 1e-5;
-// As for the next-token loss.
-constexpr double kBf16LossError = 0x1p-8, kBf16NormError = 0x1p-5;
 
 std::vector<Json> lines_of(const fs::path& run) {
   std::vector<Json> lines;
@@ -28,22 +27,25 @@ std::vector<Json> lines_of(const fs::path& run) {
 
 void expect_trl(const Training& run, const Fixture& fixture, bool is_on_a_card) {
   ASSERT_TRUE(ended(run.outcome, 0));
-  const double error = is_on_a_card ? kBf16LossError : kFp32Error;
-  expect_steps(run, fixture, error, is_on_a_card ? kBf16NormError : kFp32Error);
   const Json trl = Json::parse(content_of(fixture.file("expected.json")));
+  // In bf16, twice the worst error of TRL itself under autocast with a bf16 residual stream.
+  const auto limit = [&](const char* name) {
+    return is_on_a_card ? 2 * trl.at("autocast_error").at(name).get<double>() : kFp32Error;
+  };
+  expect_steps(run, fixture, limit("loss"), limit("grad_norm"));
   const std::vector<Json> lines = lines_of(run.path(""));
   // The reference was computed on the first step's own batch, so not even bf16 leaves a margin.
   EXPECT_EQ(lines.at(0).at("reward_margin"), 0);
   EXPECT_FLOAT_EQ(lines.at(0).at("initial_val_loss"), std::numbers::ln2);
   const auto expect_rewards = [&](const Json& ours, const std::string& prefix, const Json& theirs) {
-    // The loss is near ln 2 and its slope near 1/2, so the margin's error is about twice the loss's.
-    EXPECT_NEAR(ours.at(prefix + "reward_margin"), theirs.at("reward_margin"), 2 * error) << ours;
-    // In bf16 a margin near 0 may change its sign.
-    if (!is_on_a_card) EXPECT_FLOAT_EQ(ours.at(prefix + "reward_accuracy"), theirs.at("reward_accuracy")) << ours;
+    EXPECT_NEAR(ours.at(prefix + "reward_margin"), theirs.at("reward_margin"), limit("reward_margin")) << ours;
+    if (is_on_a_card) return;  // a margin near 0 may change its sign
+    EXPECT_FLOAT_EQ(ours.at(prefix + "reward_accuracy"), theirs.at("reward_accuracy")) << ours;
   };
   for (size_t step = 0; step < lines.size(); ++step) expect_rewards(lines[step], "", trl.at("steps").at(step));
   expect_rewards(lines.back(), "val_", trl.at("held_out"));
-  EXPECT_NEAR(lines.back().at("val_loss").get<double>() / trl.at("held_out").at("loss").get<double>(), 1, error);
+  EXPECT_NEAR(lines.back().at("val_loss").get<double>() / trl.at("held_out").at("loss").get<double>(), 1,
+              limit("loss"));
 }
 
 // Loses all that followed step 2, and the cache. The same command must then give the same bits again.
@@ -58,11 +60,10 @@ void expect_the_same_after_a_resume(const Fixture& fixture, const Words& setting
   expect_trl(run, fixture, is_on_a_card);
   const std::vector<Json> lines = lines_of(run.path(""));
   const Tensors weights = run.weights();
-  std::vector<fs::path> checkpoints(fs::directory_iterator(run.path("checkpoints")), {});
-  std::ranges::sort(checkpoints);
-  ASSERT_EQ(checkpoints.size(), 3);
-  for (const fs::path& later : {checkpoints[1], checkpoints[2], run.path("final"), run.path("best")})
-    fs::remove_all(later);
+  for (const fs::path& later :
+       {checkpoint_path(run.path(""), 4), checkpoint_path(run.path(""), 5), run.path("final"), run.path("best")}) {
+    ASSERT_GT(fs::remove_all(later), 0) << later;
+  }
 
   const Words again = Words{"train", fixture.config()} + set(Words{"output.dir=" + run.path("").string()} + all);
   ASSERT_TRUE(ended(run_snug(again, with(second_cache)), 0, {"log-probabilities took", "resuming from"}));
@@ -187,7 +188,7 @@ TEST(FullDpo, StartsAtLn2AndLearnsWithEachModelAndMethod) {
                          is_on_a_card ? simulator() : Words{}, kInFull.config());
       ASSERT_TRUE(ended(run.outcome, 0));
       const std::vector<Json> lines = lines_of(run.path(""));
-      EXPECT_NEAR(lines.at(0).at("loss"), std::numbers::ln2, is_on_a_card ? kBf16LossError : kFp32Error);
+      EXPECT_NEAR(lines.at(0).at("loss"), std::numbers::ln2, is_on_a_card ? 0x1p-8 : kFp32Error);
       EXPECT_LT(lines.back().at("val_loss"), std::numbers::ln2);
     }
   }
