@@ -96,7 +96,7 @@ TEST_F(Pairs, RowsThatCouldBeEitherNeedTheObjective) {
 TEST_F(Pairs, BadRowsAreRefusedWithTheirPlace) {
   const std::string first = pair_with(1, 1);
   EXPECT_BAD_INPUT(sides(first + R"({"prompt": "Q", "chosen": "A", "rejected": null})"), "a.jsonl:2",
-                   R"(no "rejected")");
+                   R"("rejected" is null)");
   EXPECT_BAD_INPUT(sides(first + R"({"prompt": "Q", "chosen": 1, "rejected": 0})"), "a.jsonl:2", "must be a string");
   EXPECT_BAD_INPUT(sides(first + R"({"prompt": "Q", "completion": "A"})"), "a.jsonl:2", "mixes pairs");
   EXPECT_BAD_INPUT(sides(R"({"question": "Q", "chosen": "It is", "rejected": "It was"})"),

@@ -125,10 +125,13 @@ class RowMaker {
     if (!has_both_replies()) {
       const bool has_one = has("chosen") || has("rejected");
       if (!objective && (!has_one || !complete_shape().empty())) return false;
+      const char* const missing = has("chosen") ? "rejected" : "chosen";
+      if (record_.contains(missing))
+        bad_input(R"("{}" is null, and DPO needs both replies. Mend or remove the row.)", missing);
       bad_input(
-          "the row has no \"{}\", or has null there, and DPO needs a chosen and a rejected reply. Its columns are {}. "
+          "the row has no \"{}\", and DPO needs a chosen and a rejected reply. Its columns are {}. "
           "Mend the row, or say under [data] which hold what. Perhaps:\n  columns = {}",
-          has("chosen") ? "rejected" : "chosen", list_columns(record_), columns_.with(suggest_pair_columns(record_)));
+          missing, list_columns(record_), columns_.with(suggest_pair_columns(record_)));
     }
     if (objective || columns_.is_given_in(record_, "chosen")) return true;
     const std::string_view other = complete_shape();

@@ -5,6 +5,17 @@
 #include "base/error.hpp"
 
 namespace snug {
+namespace {
+
+// Two copies of a prompt may differ in keys such as an id. A reply's other keys, such as its tool calls, are part of
+// it.
+bool is_shared(const Record& chosen, const Record& rejected) {
+  if (chosen.at("role") == "assistant") return chosen == rejected;
+  return chosen.at("role") == rejected.at("role") &&
+         chosen.value("content", Record()) == rejected.value("content", Record());
+}
+
+}  // namespace
 
 Preference split_off_prompt(const std::string& chosen, const std::string& rejected) {
   auto end = static_cast<size_t>(std::ranges::mismatch(chosen, rejected).in1 - chosen.begin());
@@ -20,14 +31,14 @@ Preference split_off_prompt(const std::string& chosen, const std::string& reject
 Preference mask_prompt(Conversation chosen, Conversation rejected) {
   const size_t last = std::min(chosen.messages.size(), rejected.messages.size()) - 1;
   size_t reply = 0;
-  while (reply < last && chosen.messages[reply] == rejected.messages[reply]) ++reply;
+  while (reply < last && is_shared(chosen.messages[reply], rejected.messages[reply])) ++reply;
   for (const auto& [name, side] : {std::pair{"chosen", &chosen}, std::pair{"rejected", &rejected}}) {
     const Record& role = side->messages[reply].at("role");
     if (role != "assistant") {
       bad_input(
-          "after the {} message{} that both sides share, the {} one must go on with a reply of the assistant, and has "
-          "the role {}. Give both the same prompt, and end each with its reply.",
-          reply, reply == 1 ? "" : "s", name, role.dump());
+          "the two sides first differ or end at message {}, where the {} one has the role {}. Give both the same "
+          "prompt, and after it a reply of the assistant.",
+          reply + 1, name, role.dump());
     }
     std::fill_n(side->has_loss.begin(), reply, false);
   }
