@@ -54,9 +54,10 @@ void make_room(StepShape& shape, std::span<const int64_t> sizes, const ShapeRequ
 }
 
 StepShape best_shape_for_sample(const Batches& data, const ShapeRequest& request) {
-  constexpr int64_t kLengthMultiple = 64;  // whole tiles of attention
-  const int64_t batch_size = request.steps.batch_size;
+  constexpr int64_t kLengthMultiple = 64;             // whole tiles of attention
+  const int64_t batch_size = request.steps[0].count;  // a run may be shorter than one whole batch
   std::vector<std::vector<int64_t>> sample;
+  sample.reserve(kSampledSteps);
   for (int64_t step = 0; step < kSampledSteps; ++step) {
     sample.push_back(sizes_of(data, {request.steps.first + step * batch_size, batch_size}));
   }

@@ -37,7 +37,7 @@ BytesByKind bytes_with(int64_t checkpoints, const Job& job, DType dtype, int64_t
     }
   }
   // The draft of best/ is gone before final/ is written.
-  const int64_t models = job.purpose == Purpose::train ? 1 : 2;
+  const int64_t models = job.config.data.val.empty() && !job.config.data.val_fraction ? 1 : 2;
 
   BytesByKind bytes{};
   bytes[static_cast<size_t>(Kind::weights)] =

@@ -152,6 +152,12 @@ TEST_F(Pairs, EachComesOnceAnEpochInANewOrder) {
   }
 }
 
+TEST_F(Pairs, ARunShorterThanABatchGetsRoomOnlyForItsPairs) {
+  const Batches data = open("a.jsonl", pair_with(30, 30) + pair_with(30, 30));  // 62 places each
+  const StepShape shape = choose_shape(data, {{0, 2, 32}, 0, 1, largest_pair(data), 510});
+  EXPECT_EQ(shape.sequences * shape.length, 128);
+}
+
 TEST_F(Pairs, ShuffledStepsFillTheirSequences) {
   config_.data.shuffle = true;
   const Batches data = uneven_pairs(1000);

@@ -167,10 +167,10 @@ TEST(FullDpo, MatchesTrlUnderEachMemorySetting) {
   }
 }
 
-// TRL has no figures for these. GPT-2's sequences are longer than its table of positions.
+// TRL has no figures for these.
 TEST(FullDpo, StartsAtLn2AndLearnsWithEachModelAndMethod) {
   const auto from = [](const char* family) { return "model.from=" + (fixture_of(family) / "model").string(); };
-  const Words rows[] = {{from("gpt2"), "data.seq_len=33"},
+  const Words rows[] = {{from("gpt2")},
                         {from("mixtral")},
                         {from("qwen3_5_text")},
                         {from("gemma2")},
@@ -192,6 +192,22 @@ TEST(FullDpo, StartsAtLn2AndLearnsWithEachModelAndMethod) {
       EXPECT_LT(lines.back().at("val_loss"), std::numbers::ln2);
     }
   }
+}
+
+// Sequences of 80 tokens, whose rows each have up to 40 positions. With so little memory, a card gets a dry run.
+TEST(FullDpo, SequencesMayBeLongerThanTheTableOfPositions) {
+  SNUG_NEEDS_SIMULATOR();
+  const TempFolder folder;
+  const Words gpt2 = {"model.layers=1", "model.width=32", "model.heads=2", "model.context=40", "debug.poison=true"};
+  const Words command = Words{"train", kInFull.config(), "--unset", "model.from"} + set(gpt2);
+  const auto loss_of = [&](const char* name, const Words& settings, const Words& launcher) {
+    const Words output = {"output.dir=" + (folder / name).string()};
+    EXPECT_TRUE(ended(run_snug(command + set(settings + output), launcher), 0, {"of 80 tokens"}));
+    return lines_of(folder / name).at(4).at("val_loss").get<double>();
+  };
+  const double on_cpu = loss_of("cpu", kOnCpu, {});
+  EXPECT_LT(on_cpu, std::numbers::ln2);
+  EXPECT_NEAR(loss_of("card", {}, simulator({"--memory", "2GiB"})) / on_cpu, 1, 0x1p-5);
 }
 
 TEST(FullDpo, TheCheckOnTheCardCoversTheLoss) {
