@@ -314,6 +314,13 @@ def muon(rows: int, columns: int) -> Workload:
     return Workload("muon", (rows, columns), ops)
 
 
+def dpo() -> Workload:
+    """No bytes are stated: each pair's block reads all rows' reply numbers, which are a few pages in L2."""
+    pairs = 32
+    op = Op(f"DPO loss, {pairs} pairs in {TOKENS} rows", ("pair_margins_kernel", "row_weights_kernel"))
+    return Workload("dpo", (TOKENS, pairs), (op,))
+
+
 WORKLOADS = (
     *(attention(head_size, sm90=sm90) for sm90 in (False, True) for head_size in (64, 128)),
     *(attention(64, sm90=sm90, heads=1, length=8192, window=1024) for sm90 in (False, True)),
@@ -324,6 +331,7 @@ WORKLOADS = (
     *vocab(8192, cap=30),  # the cap of Gemma 2
     vocab_skipping(),
     vocab_skipping(cap=30),
+    dpo(),
     grouped(),
     *fused_matmul(sm90=False),
     *fused_matmul(sm90=True),
