@@ -94,8 +94,9 @@ class Scheduler {
       plan_.ascent_batch = {plan_.batch.inputs, request_.ascent->batch_size, micro_batch, request_.length,
                             plan_.batch.end()};
     }
-    batch_.device =
-        add_persistent("batch", DType::bytes, plan_.ascent_batch.value_or(plan_.batch).end(), Space::device);
+    const int64_t for_steps = plan_.ascent_batch.value_or(plan_.batch).end();
+    const int64_t for_generation = BatchLayout{plan_.batch.inputs, 1, 1, request_.prefill_length}.end();
+    batch_.device = add_persistent("batch", DType::bytes, std::max(for_steps, for_generation), Space::device);
     totals_.device = add_persistent("totals", kDTypeOf<StepTotals>, totals, Space::device);
     batch_.host = add_like(batch_.device, "batch", Space::pinned);
     totals_.host = add_like(totals_.device, "totals", Space::pinned);
