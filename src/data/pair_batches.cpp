@@ -54,8 +54,9 @@ void make_room(StepShape& shape, std::span<const int64_t> sizes, const ShapeRequ
 }
 
 StepShape best_shape_for_sample(const Batches& data, const ShapeRequest& request) {
-  constexpr int64_t kLengthMultiple = 64;             // whole tiles of attention
-  const int64_t batch_size = request.steps[0].count;  // a run may be shorter than one whole batch
+  constexpr int64_t kLengthMultiple = 64;  // whole tiles of attention
+  // A run may be shorter than one batch, or have no step left.
+  const int64_t batch_size = std::max<int64_t>(1, request.steps[0].count);
   std::vector<std::vector<int64_t>> sample;
   sample.reserve(kSampledSteps);
   for (int64_t step = 0; step < kSampledSteps; ++step) {

@@ -210,6 +210,13 @@ TEST(FullDpo, SequencesMayBeLongerThanTheTableOfPositions) {
   EXPECT_NEAR(loss_of("card", {}, simulator({"--memory", "2GiB"})) / on_cpu, 1, 0x1p-5);
 }
 
+TEST(FullDpo, An8bModelPlansWithinASmallCard) {
+  const Outcome plan =
+      run_snug({"plan", "configs/llama3-8b-dpo-qlora-8gb.toml", "--json"}, {"env", "HF_HUB_OFFLINE=1"});
+  ASSERT_TRUE(ended(plan, 0, {"pairs of the greatest length"}));
+  EXPECT_LE(Json::parse(plan.out).at("device_bytes"), int64_t{7} << 30);
+}
+
 TEST(FullDpo, TheCheckOnTheCardCoversTheLoss) {
   SNUG_NEEDS_SIMULATOR();
   const Outcome doctor =
