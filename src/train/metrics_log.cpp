@@ -104,7 +104,7 @@ void MetricsLog::append(const StepMetrics& m) {
   if (!(lines_ << line + "}\n").flush()) fail_to_write(path_);
 }
 
-void MetricsLog::append(int64_t step, const std::vector<Sample>& samples) {
+void MetricsLog::append(int64_t step, const std::vector<Answer>& samples) {
   std::ofstream file(samples_path_, std::ios::app | std::ios::binary);
   for (size_t index = 0; index < samples.size(); ++index) {
     // Quoted, so that an answer is one line and cannot steer the terminal.

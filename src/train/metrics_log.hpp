@@ -16,7 +16,7 @@ class MetricsLog {
 
   void append(const StepMetrics& metrics);
   // They go to the log too.
-  void append(int64_t step, const std::vector<Sample>& samples);
+  void append(int64_t step, const std::vector<Answer>& samples);
   // Before a checkpoint, so that no step that it holds is missing here after a crash.
   void sync() const { sync_to_disk(path_); }
 

@@ -25,12 +25,12 @@ SamplePrompts::SamplePrompts(const Job& job) : job_(job) {
   }
 }
 
-std::vector<Sample> SamplePrompts::answer(Engine& engine) const {
-  std::vector<Sample> samples;
+std::vector<Answer> SamplePrompts::answer(Engine& engine) const {
+  std::vector<Answer> samples;
   Generator generator = engine.generator();
   Sampler greedy({.temperature = 0});
   for (const std::vector<int32_t>& prompt : prompts_) {
-    Sample& sample = samples.emplace_back(Sample{job_.config.train.sample_prompts[samples.size()], ""});
+    Answer& sample = samples.emplace_back(Answer{job_.config.train.sample_prompts[samples.size()], ""});
     Utf8Stream characters;
     // Output that is not finite only ends the answer. The next step finds its cause, and saves the run.
     generator.generate(prompt, job_.config.train.sample_tokens, end_ids_, greedy,

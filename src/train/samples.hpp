@@ -6,7 +6,7 @@
 
 namespace snug {
 
-struct Sample {
+struct Answer {
   std::string prompt, text;
 };
 
@@ -17,7 +17,7 @@ class SamplePrompts {
 
   bool is_empty() const { return prompts_.empty(); }
   // Greedily, so that an answer changes only as the model does. Every rank calls it, inside World::in_step.
-  std::vector<Sample> answer(Engine& engine) const;
+  std::vector<Answer> answer(Engine& engine) const;
 
  private:
   const Job& job_;

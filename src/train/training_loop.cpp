@@ -214,7 +214,7 @@ class Loop {
 
   void answer_prompts() {
     if (training_.prompts.is_empty()) return;
-    const std::vector<Sample> samples = training_.prompts.answer(training_.engine);
+    const std::vector<Answer> samples = training_.prompts.answer(training_.engine);
     world_.off_the_clock([&] {
       if (metrics_) metrics_->append(record_.step, samples);
     });

@@ -282,7 +282,7 @@ class Tracker {
     }
     std::visit(
         [&](const auto& one) {
-          if constexpr (requires { one.whole; }) {
+          if constexpr (requires { one.whole, one.part; }) {
             if (one.whole.bytes != plan_.rank.count * one.part.bytes) fail(event, one.whole, "is not a part a rank");
           }
         },
