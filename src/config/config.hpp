@@ -146,7 +146,7 @@ struct TrainConfig : Section {
   int64_t eval_tokens = option("eval_tokens", kind::Integer{1}, 1048576,
                                "The most tokens in a validation; always the first of the held-out data.");
   std::vector<std::string> sample_prompts = option(
-      "sample_prompts", kind::Names{"a text, or a list of texts"}, {},
+      "sample_prompts", kind::Texts{}, {},
       "Prompts that the model answers greedily before the first step, every `eval_every` steps and after the last.");
   int64_t sample_tokens =
       option("sample_tokens", kind::Integer{1, kLargestSize}, 128, "The most tokens in such an answer.");

@@ -155,6 +155,18 @@ std::optional<Names::Type> Names::parse(const Given& given) const {
   return std::find(names.begin(), names.end(), "") == names.end() ? std::optional(names) : std::nullopt;
 }
 
+std::optional<Texts::Type> Texts::parse(const Given& given) const {
+  if (!std::holds_alternative<std::monostate>(given.scalar))
+    return given.text() ? std::optional(Type{*given.text()}) : std::nullopt;
+  Type texts;
+  for (const Given::Scalar& item : given.list) {
+    const auto* text = std::get_if<std::string>(&item);
+    if (text == nullptr) return std::nullopt;
+    texts.push_back(*text);
+  }
+  return given.table ? std::nullopt : std::optional(texts);
+}
+
 std::string Names::print(const Type& value) const {
   std::vector<std::string> items(value.size());
   std::transform(value.begin(), value.end(), items.begin(), quote);

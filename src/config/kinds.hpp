@@ -159,10 +159,15 @@ struct Name {
 
 struct Names {
   using Type = std::vector<std::string>;
-  const char* description = "a name, or a list of names";
   std::optional<Type> parse(const Given& given) const;
-  std::string describe() const { return description; }
+  std::string describe() const { return "a name, or a list of names"; }
   std::string print(const Type& value) const;
+};
+
+// The list may be empty, and so may a text.
+struct Texts : Names {
+  std::optional<Type> parse(const Given& given) const;
+  std::string describe() const { return "a text, or a list of texts"; }
 };
 
 struct Place {

@@ -36,7 +36,8 @@ Config config_for(const SampleRequest& request) {
                                 "memory.prefetch",    "kernels.tune",    "kernels.tune_timeout_s", "debug.poison"};
   std::vector<Assignment> all = {{"model.from", request.model, {.scalar = request.model}},
                                  {"data.seq_len", "", {.scalar = int64_t{1}}}};
-  all.insert(all.end(), request.overrides.begin(), request.overrides.end());
+  for (const Assignment& one : request.overrides)
+    all.push_back(one.unsets && one.key == all[1].key ? Assignment(all[1]) : one);
   Config config = config_of(std::move(all), "snug sample");
   for (const Assignment& one : request.overrides) {
     if (std::ranges::find(kUsed, one.key) != kUsed.end()) continue;
@@ -78,8 +79,8 @@ class Sampling {
     const int64_t context = job_.model->sizes().context, given = job_.config.data.seq_len;
     const int64_t room = given > 1 ? given : request.prompt ? context : std::min(context, kUsualConversation);
     if (std::ssize(ids) >= room) {
-      bad_input("the prompt has {} tokens, and {} has a context of {} for it and what follows. Shorten the prompt.",
-                format_count(std::ssize(ids)), request.model, format_count(room));
+      bad_input("the prompt has {} tokens, and {} for it and what follows. Shorten the prompt.",
+                format_count(std::ssize(ids)), describe_room(room));
     }
     // The last chunk is padded, so the chunks are as even as they can be.
     const int64_t before_last = std::max<int64_t>(1, std::ssize(ids) - 1);
@@ -99,6 +100,12 @@ class Sampling {
   }
 
  private:
+  std::string describe_room(int64_t room) const {
+    return room == job_.model->sizes().context
+               ? fmt::format("{} has a context of {}", request_.model, format_count(room))
+               : fmt::format("data.seq_len allows {}", format_count(room));
+  }
+
   std::string answer(LoadedModel& model, const std::vector<int32_t>& prompt) {
     std::string text;
     const auto write = [&](const std::string& piece) {
@@ -115,9 +122,10 @@ class Sampling {
     write(characters.finish());
     terminal_.write("\n");
     if (ending == Ending::not_finite) model.fail();
-    if (ending == Ending::limit && tokens < request_.tokens)
-      log::info("stopped at the end of the model's context of {} tokens",
-                format_count(job_.generation.value().capacity));
+    if (const int64_t capacity = job_.generation.value().capacity; ending == Ending::limit && tokens < request_.tokens)
+      log::info("stopped at the end of {} of {} tokens",
+                capacity == job_.model->sizes().context ? "the model's context" : "data.seq_len",
+                format_count(capacity));
     if (const int64_t passes = tokens - (ending == Ending::limit ? 1 : 0); passes > 0 && since_first && request_.prompt)
       log::info("{} tokens, at {:.1f} a second", format_count(tokens),
                 static_cast<double>(passes) / since_first->seconds());
@@ -130,7 +138,10 @@ class Sampling {
     std::vector<Message> messages = opening_of(request_);
     const auto opening = std::ssize(messages);
     while (const std::optional<std::string> line = terminal_.read()) {
-      require_utf8(*line, "the message");
+      if (Utf8Stream().push(*line) != *line) {
+        log::warn("that message is not valid UTF-8, and is left out");
+        continue;
+      }
       if (std::ssize(prompter_.value().ids_of(with(opening_of(request_), {"user", *line}))) >= capacity) {
         log::warn(
             "that message does not fit the conversation's {} tokens, and is left out. data.seq_len sets how many.",

@@ -77,9 +77,10 @@ std::string way_out(const FailedSearch& search, const Limits& limits, Limit limi
     }
   }
   if (search.job.purpose == Purpose::generate)
-    return "\n  A shorter prompt, or fewer --tokens, needs a smaller KV cache.";
+    return "\n  For a smaller KV cache, shorten the prompt or lower --tokens; in a conversation, lower data.seq_len.";
   if (limit == &Limits::device) {
-    return fmt::format("\n  To need less, lower {}{}data.seq_len.",
+    return fmt::format("\n  To need less, lower {}{}{}data.seq_len.",
+                       search.finder.request().prefill_length > 0 ? "train.sample_tokens or " : "",
                        search.fixed.prefetch > 0 ? "memory.prefetch or " : "",
                        search.job.config.kernels.vocab_rows ? "kernels.vocab_rows or " : "");
   }

@@ -233,7 +233,7 @@ std::string describe_cudnn() {
 }
 
 CudaSearch find_cuda(int local_rank) {
-  constexpr const char* kUseCpu = "set train.device = \"cpu\"";
+  constexpr const char* kUseCpu = "set train.device = \"cpu\" (to sample, --device cpu)";
   int driver = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0) return {.why_not = "no NVIDIA driver is installed"};

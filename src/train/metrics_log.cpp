@@ -23,13 +23,21 @@ constexpr std::string_view kLineStart = R"({"step": )";
   run_failed("cannot write {}: {}.", path.string(), std::strerror(errno));
 }
 
-// Nothing, unless the line has a step and that key. A tool such as jq may have spaced them otherwise.
-std::optional<int64_t> step_of(const std::string& line, const std::string& key) {
-  if (line.find('"' + key + '"') == std::string::npos) return std::nullopt;
+// Nothing, unless the line holds a step's metrics. A tool such as jq may have spaced them otherwise.
+std::optional<int64_t> step_of_metrics(const std::string& line) {
+  if (line.find(R"("loss")") == std::string::npos) return std::nullopt;
   if (line.starts_with(kLineStart)) return std::atoll(line.c_str() + kLineStart.size());
   const Json fields = Json::parse(line, nullptr, false);
   const auto step = fields.find("step");
   return step != fields.end() && step->is_number_integer() ? std::optional(step->get<int64_t>()) : std::nullopt;
+}
+
+// Nothing, unless the line has the three fields of an answer and no other.
+std::optional<int64_t> step_of_answer(const std::string& line) {
+  const Json fields = Json::parse(line, nullptr, false);
+  const bool is_answer =
+      fields.size() == 3 && fields.contains("prompt") && fields.contains("text") && fields.contains("step");
+  return is_answer && fields["step"].is_number_integer() ? std::optional(fields["step"].get<int64_t>()) : std::nullopt;
 }
 
 // A kill can cut the last line short, and a power cut can leave zeros in place of what was not yet on disk.
@@ -39,14 +47,15 @@ bool is_left_by_a_crash(std::string_view line, bool has_its_end) {
 }
 
 // Lines that snug did not write stay, wherever they stand.
-fs::path drop_steps_after(const fs::path& path, const std::string& key, int64_t last_step) {
+fs::path drop_steps_after(const fs::path& path, std::optional<int64_t> (*step_of)(const std::string&),
+                          int64_t last_step) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return path;
   uintmax_t untouched_bytes = 0;
   std::optional<std::string> rest;  // what is kept from the first line on that has to change
   for (std::string line; std::getline(file, line);) {
     const bool has_its_end = !file.eof();
-    const bool is_kept = !is_left_by_a_crash(line, has_its_end) && step_of(line, key).value_or(last_step) <= last_step;
+    const bool is_kept = !is_left_by_a_crash(line, has_its_end) && step_of(line).value_or(last_step) <= last_step;
     if (!rest && is_kept && has_its_end) {
       untouched_bytes += line.size() + 1;
       continue;
@@ -63,9 +72,9 @@ fs::path drop_steps_after(const fs::path& path, const std::string& key, int64_t 
 }  // namespace
 
 MetricsLog::MetricsLog(const fs::path& folder, int64_t steps_taken)
-    : path_(drop_steps_after(folder / kMetricsFile, "loss", steps_taken)),
+    : path_(drop_steps_after(folder / kMetricsFile, step_of_metrics, steps_taken)),
       // A run without a step answers its prompts anew.
-      samples_path_(drop_steps_after(folder / kSamplesFile, "prompt", steps_taken > 0 ? steps_taken : -1)),
+      samples_path_(drop_steps_after(folder / kSamplesFile, step_of_answer, steps_taken > 0 ? steps_taken : -1)),
       lines_(path_, std::ios::app | std::ios::binary),
       events_(folder, steps_taken + 1) {}
 

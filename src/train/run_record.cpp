@@ -139,6 +139,17 @@ void resume_with(RunRecord& saved, const RunSettings& maths, bool allows_changes
   if (changed.contains(kShapesSetting)) {
     bad_input("{} is of another model.\n  {}\n  Choose another output.dir.", source.string(), describe(kShapesSetting));
   }
+  const bool was_dpo = saved.maths.contains(kBetaSetting), is_dpo = maths.contains(kBetaSetting);
+  if (was_dpo != is_dpo || (is_dpo && changed.contains(kWeightsSetting))) {
+    bad_input(
+        "{} was trained {}, and DPO's reference is the model that a run starts from. Name that checkpoint as "
+        "model.from, "
+        "with another output.dir.",
+        source.string(),
+        was_dpo == is_dpo ? "from other weights"
+        : was_dpo         ? "with DPO"
+                          : "without DPO");
+  }
   std::string list;
   for (const std::string& key : changed) {
     if (!is_harmless(key, maths)) list += "\n  " + describe(key);

@@ -15,6 +15,7 @@ using RunSettings = std::map<std::string, std::string>;
 
 inline constexpr const char* kShapesSetting = "the model's tensors";
 inline constexpr const char* kWeightsSetting = "the weights of model.from";
+inline constexpr const char* kBetaSetting = "train.dpo_beta";  // which only a run with DPO has
 inline constexpr const char* kDataSetting = "the tokens of data.train";
 
 struct RunRecord {

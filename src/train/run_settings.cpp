@@ -56,7 +56,7 @@ RunSettings maths_settings(const Job& job, uint64_t data, uint64_t weights) {
     settings["model.lora_alpha"] = fmt::format("{}", model.lora_alpha.value_or(model.lora_rank));
   }
   if (job.config.train.objective == ObjectiveName::dpo)
-    settings["train.dpo_beta"] = fmt::format("{}", job.config.train.dpo_beta);
+    settings[kBetaSetting] = fmt::format("{}", job.config.train.dpo_beta);
   settings["the model's config.json"] = format_fingerprint(fingerprint(job.model->config_json(DType::f32, {})));
   settings[kDataSetting] = format_fingerprint(data);
   if (job.start_adapters) {

@@ -13,7 +13,7 @@ SamplePrompts::SamplePrompts(const Job& job) : job_(job) {
     bad_input("{}: there is no tokenizer to read them with. Name that of the token files as data.tokenizer.",
               config.blame("train.sample_prompts"));
   }
-  const Prompter prompter(job, !job.ends_of_replies.empty());
+  const Prompter prompter(job, !job.ends_of_replies.empty() || config.data.chat_template);
   end_ids_ = prompter.end_ids();
   for (const std::string& prompt : config.train.sample_prompts) {
     if (Utf8Stream().push(prompt) != prompt)

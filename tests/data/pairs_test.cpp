@@ -66,6 +66,10 @@ TEST_F(Pairs, EachShapeOfAChatGivesTheSameIds) {
   for (const std::string& row : rows) EXPECT_EQ(sides(row), "user:Q$assistant:[A$] | user:Q$assistant:[B$]") << row;
   EXPECT_EQ(sides(R"({"system": "S", "prompt": "Q", "chosen": "A", "rejected": "B"})"),
             "system:S$user:Q$assistant:[A$] | system:S$user:Q$assistant:[B$]");
+  for (const char* empty : {R"("")", "null"}) {
+    EXPECT_EQ(sides(fmt::format(R"({{"system": {}, "prompt": "Q", "chosen": "A", "rejected": "B"}})", empty)),
+              "user:Q$assistant:[A$] | user:Q$assistant:[B$]");
+  }
   EXPECT_EQ(
       sides(fmt::format(R"({{"chosen": [{0}, {2}, {0}, {1}], "rejected": [{0}, {2}, {0}, {2}]}})", user_, good_, bad_)),
       "user:Q$assistant:B$user:Q$assistant:[A$] | user:Q$assistant:B$user:Q$assistant:[B$]");

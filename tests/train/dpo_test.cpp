@@ -227,5 +227,17 @@ TEST(FullDpo, TheCheckOnTheCardCoversTheLoss) {
     EXPECT_EQ(doctor.out.find(outcome), std::string::npos) << doctor.out;
 }
 
+TEST(Dpo, KeepsItsReferenceEvenUnderAllowChanges) {
+  const Training run(kOnCpu, {}, kInFull.config());
+  const Words longer = kOnCpu + Words{"output.dir=" + run.path("").string(), "train.steps=6"};
+  const auto go_on = [&](const Words& changes) {
+    return run_snug(Words{"train", kInFull.config(), "--allow-changes"} + set(longer + changes));
+  };
+  EXPECT_TRUE(
+      ended(go_on({"model.from=" + run.path("step-5").string()}), 2, {"from other weights", "another output.dir"}));
+  EXPECT_TRUE(
+      ended(go_on({"data.train=LICENSE", "data.val=README.md", "train.objective=next_token"}), 2, {"with DPO"}));
+}
+
 }  // namespace
 }  // namespace snug::test

@@ -140,7 +140,7 @@ std::vector<Json> expect_no_bit_to_change(const std::string& family, const Words
 
 TEST(SamplePrompts, AreAnsweredAsSnugSampleWouldAtEachValidation) {
   const Training run(kPrompts + Words{"train.device=cpu"}, {}, kShortRun);
-  const std::vector<Json> samples = samples_of(run);
+  std::vector<Json> samples = samples_of(run);
   ASSERT_EQ(samples.size(), 6);
   for (const auto& [index, step, model] : {std::tuple{1, 0, kFixture / "model"}, {5, 3, run.path("final")}}) {
     EXPECT_EQ(samples[index].at("step"), step);
@@ -156,6 +156,9 @@ TEST(SamplePrompts, AreAnsweredAsSnugSampleWouldAtEachValidation) {
   }
 
   // A run that is taken again from its start answers again.
+  const Json own = {{"step", 9}, {"prompt", "a"}, {"text", "b"}, {"note", "mine"}};
+  std::ofstream(run.path("samples.jsonl"), std::ios::app) << own.dump() << '\n';
+  samples.insert(samples.begin(), own);
   for (const char* name : {"step-3", "final", "finished.json"}) fs::remove_all(run.path(name));
   ASSERT_TRUE(ended(run_snug(Words{"train", kShortRun} +
                              set(kPrompts + Words{"train.device=cpu", "output.dir=" + run.path("").string()})),
@@ -187,6 +190,7 @@ TEST(SamplePrompts, ThatCannotBeAnsweredAreRefusedBeforeTheFirstStep) {
   EXPECT_TRUE(ended(too_long.outcome, 2, {"prompt 1 has 80 tokens"}));
   EXPECT_TRUE(
       ended(Training({"train.device=cpu", "train.sample_prompts=a"}, {}, kShortRun).outcome, 2, {"no tokenizer"}));
+  EXPECT_TRUE(ended(Training({"train.device=cpu", "train.sample_prompts=[]"}, {}, kShortRun).outcome, 0));
 }
 
 }  // namespace

@@ -105,7 +105,7 @@ bool Columns::is_given_in(const Record& record, std::string_view field) const {
   return given != given_.end() && !given->second.empty() && find_column(record, given->second) != nullptr;
 }
 
-const std::string* Columns::key_of(const Record& record, std::string_view field) const {
+const std::string* Columns::key_of(const Record& record, std::string_view field, bool may_be_null) const {
   const auto given = given_.find(std::string(field));
   if (given != given_.end() && given->second.empty()) return nullptr;
   const auto* column = given != given_.end() ? find_column(record, given->second) : nullptr;
@@ -115,7 +115,7 @@ const std::string* Columns::key_of(const Record& record, std::string_view field)
     const auto is_taken = [&](const auto& other) { return is_same_name(column->first, other.second); };
     if (column == nullptr || std::any_of(given_.begin(), given_.end(), is_taken)) return nullptr;
   }
-  return column->second.is_null() ? nullptr : &column->first;
+  return column->second.is_null() && !may_be_null ? nullptr : &column->first;
 }
 
 ColumnFilter Columns::filter() const {

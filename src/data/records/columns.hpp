@@ -23,7 +23,7 @@ class Columns {
   std::optional<ObjectiveName> objective() const { return objective_; }
 
   // The record's key for a field. Null if it has none, or the value there is null.
-  const std::string* key_of(const Record& record, std::string_view field) const;
+  const std::string* key_of(const Record& record, std::string_view field, bool may_be_null = false) const;
   // Whether data.columns names a column for the field, and the record has it.
   bool is_given_in(const Record& record, std::string_view field) const;
   bool is_given(std::string_view field) const { return given_.contains(std::string(field)); }

@@ -341,9 +341,10 @@ class RowMaker {
   }
 
   Row take_preference() {
-    const auto is_set = [&](const char* field) { return has(field) && !parsed_is_empty(field); };
-    const bool is_chat = holds_messages("chosen") || holds_messages("rejected") || is_set("system") ||
-                         is_set("tools") || (has("prompt") ? holds_messages("prompt") : !prompt_field().empty());
+    // Even an empty one, or the rows of one file would differ in whether they get the template.
+    const auto has_column = [&](const char* field) { return columns_.key_of(record_, field, true) != nullptr; };
+    const bool is_chat = holds_messages("chosen") || holds_messages("rejected") || has_column("system") ||
+                         has_column("tools") || (has("prompt") ? holds_messages("prompt") : !prompt_field().empty());
     Preference pair = is_chat ? mask_prompt(chat_with("chosen"), chat_with("rejected")) : take_texts();
     if (!is_trained(true)) std::visit([](auto& side) { take_loss_off(side); }, pair.chosen);
     return pair;
