@@ -2,15 +2,13 @@
 // then turns one word of codes into 16 bytes. The tables lie across the lanes' registers, and a shuffle looks them up,
 // so no lookup touches memory or meets a bank conflict. Bound by memory, at 2.5 bytes an element.
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/packs.cuh"
+#include "kernels/cuda/nf4.cuh"
 #include "ops/nf4.hpp"
 
 namespace snug::cuda {
 namespace {
 
-constexpr int kLanes = 32;
 constexpr int kWordsInBlock = kNf4Block / kBf16Pack;
-constexpr unsigned kAllLanes = 0xffffffff;
 
 // Nf4Layout, worked out on the host.
 struct Places {
@@ -18,16 +16,6 @@ struct Places {
   int64_t codes, scales, group_scales, bytes;
   bool is_nested;
 };
-
-__device__ float look_up(const float (&table)[256 / kLanes], int code) {
-  float found = 0;
-#pragma unroll
-  for (int part = 0; part < 256 / kLanes; ++part) {
-    const float candidate = __shfl_sync(kAllLanes, table[part], code % kLanes);
-    if (code / kLanes == part) found = candidate;
-  }
-  return found;
-}
 
 // Each row of the grid has one matrix.
 __global__ void __launch_bounds__(kBlockThreads) dequantize_kernel(const std::byte* packed, Bf16* out, Places places) {
@@ -40,9 +28,7 @@ __global__ void __launch_bounds__(kBlockThreads) dequantize_kernel(const std::by
     reinterpret_cast<float*>(&header)[at] = reinterpret_cast<const float*>(packed)[at];
   __syncthreads();
   const float own_value = header.values[lane % 16], offset = header.offset;
-  float nested_values[256 / kLanes];
-#pragma unroll
-  for (int part = 0; part < 256 / kLanes; ++part) nested_values[part] = header.nested_values[part * kLanes + lane];
+  const NestedValues nested_values(header);
   const auto* codes = reinterpret_cast<const uint32_t*>(packed + places.codes);
   const int64_t words = places.elements / kBf16Pack;
 
@@ -57,7 +43,7 @@ __global__ void __launch_bounds__(kBlockThreads) dequantize_kernel(const std::by
     float own_scale;
     if (places.is_nested) {
       const float group_scale = reinterpret_cast<const float*>(packed + places.group_scales)[block / kNf4Group];
-      const float nested = look_up(nested_values, static_cast<int>(packed[places.scales + block]));
+      const float nested = nested_values[static_cast<int>(packed[places.scales + block])];
       own_scale = __fadd_rn(__fmul_rn(nested, group_scale), offset);
     } else {
       own_scale = reinterpret_cast<const float*>(packed + places.scales)[block];

@@ -4,6 +4,7 @@
 // A block holds x and the tables in shared memory, and its warps take whole rows, 2,048 elements at a time. Each lane
 // works out the scale of one block of those, and multiplies two runs of 32 codes. The 16 values lie on 16 banks, so a
 // lookup meets no conflict. Bound by memory, at half a byte an element, and on an H100 as much by the lookups.
+#include "kernels/cuda/nf4.cuh"
 #include "kernels/cuda/ptx/register_tile.cuh"
 #include "kernels/cuda/ptx/tile_launch.cuh"
 #include "ops/matvec.hpp"
@@ -36,17 +37,6 @@ __device__ float run_times_x(uint4 codes, const float* values, const Bf16s<kBf16
   return sum;
 }
 
-// The table of nested scales lies across the lanes' registers: in shared memory, its lookups would conflict.
-__device__ float nested_value(const float (&table)[256 / kLanes], int code) {
-  float found = 0;
-#pragma unroll
-  for (int part = 0; part < 256 / kLanes; ++part) {
-    const float candidate = __shfl_sync(kAllLanes, table[part], code % kLanes);
-    if (code / kLanes == part) found = candidate;
-  }
-  return found;
-}
-
 __global__ void __launch_bounds__(kThreads) nf4_matvec_kernel(op::Nf4MatVec<Bf16> args, Parts parts) {
   __shared__ Nf4Header header;
   Bf16s<kBf16Pack>* x = &shared_memory<Bf16s<kBf16Pack>>();
@@ -56,9 +46,7 @@ __global__ void __launch_bounds__(kThreads) nf4_matvec_kernel(op::Nf4MatVec<Bf16
   for (int pack = threadIdx.x; pack < 4 * runs; pack += kThreads)
     x[place_of(pack)] = load(args.x, Span<kBf16Pack>{pack * kBf16Pack});
   __syncthreads();
-  float nested_values[256 / kLanes];
-#pragma unroll
-  for (int part = 0; part < 256 / kLanes; ++part) nested_values[part] = header.nested_values[part * kLanes + lane];
+  const NestedValues nested_values(header);
 
   for (int64_t row = warp_index() * gridDim.x + blockIdx.x; row < args.shape.rows; row += kWarps * gridDim.x) {
     float sum = 0;
@@ -71,7 +59,7 @@ __global__ void __launch_bounds__(kThreads) nf4_matvec_kernel(op::Nf4MatVec<Bf16
         if (run_of(half) < runs) codes[half] = parts.codes[row * runs + run_of(half)];
       }
       const int64_t block = row * blocks + min(first + lane, blocks - 1);
-      const float scale = args.layout.is_nested ? fmaf(nested_value(nested_values, parts.scales[block]),
+      const float scale = args.layout.is_nested ? fmaf(nested_values[parts.scales[block]],
                                                        parts.group_scales[block / kNf4Group], header.offset)
                                                 : reinterpret_cast<const float*>(parts.scales)[block];
 #pragma unroll
