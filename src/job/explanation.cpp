@@ -136,6 +136,7 @@ std::string describe_recompute(const Policy& policy) {
 }
 
 std::string describe_offload(const Policy& policy) {
+  if (!policy.offload.empty() && std::ranges::min(policy.offload) == Offload::disk) return "disk";
   for (const auto& [offload, name] : {std::pair{Offload::all, "all"}, {Offload::optimizer, "optimizer"}}) {
     const int64_t groups = groups_with(policy, offload);
     if (groups == std::ssize(policy.offload)) return name;

@@ -27,6 +27,7 @@ constexpr double kCompactOnAnotherCpu = 0x1p-10;
 const StoredRun kStoredRuns[] = {{"checkpoint-1", "f7b811df1e4c2490", kOnAnotherCpu},
                                  {"checkpoint-1-adafactor", "f738421aef0f9d0c", kOnAnotherCpu},
                                  {"checkpoint-1-card", "db12667d53383a6b", kFromBf16},
+                                 {"checkpoint-1-dpo", "56ddcf47b99916e4", kOnAnotherCpu},
                                  {"checkpoint-1-muon", "379f51abdb264587", kOnAnotherCpu},
                                  {"checkpoint-2", "8c3a65a3f22d1865", kOnAnotherCpu},
                                  {"checkpoint-2-merged", "b5273b53ea0f8959", kOnAnotherCpu},
