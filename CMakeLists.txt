@@ -5,7 +5,8 @@ option(SNUG_ARROW "Read Parquet and Arrow files when there is an Arrow C++" ON)
 option(SNUG_CUDA "Build the CUDA device when there is an nvcc" ON)
 option(SNUG_TESTS "Build the tests and the GPU simulator" ON)
 option(SNUG_UNITY "Compile several files at once, which takes a third of the time" ON)
-option(SNUG_WERROR "Treat compiler warnings as errors" ON)
+# Off, so that a false alarm of another compiler does not stop an install. CI and the presets turn it on.
+option(SNUG_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

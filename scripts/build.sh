@@ -3,7 +3,7 @@
 #
 # Installs what is missing and builds the targets into $SNUG_BUILD_DIR (default: build/). By default these are snug and,
 # where there is an nvcc, the GPU simulator; `all` adds the tests. Without nvcc, snug is built for the CPU alone.
-# SNUG_BLACKWELL=ON adds machine code for those cards, and the folder keeps that choice.
+# SNUG_BLACKWELL=ON adds machine code for those cards, and SNUG_WERROR=ON makes warnings errors. The folder keeps both.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
@@ -30,5 +30,6 @@ fi
 export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
 if has ccache; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache; fi
 
-cmake -S "$root" -B "$build" -DSNUG_TESTS=$tests ${SNUG_BLACKWELL:+"-DSNUG_BLACKWELL=$SNUG_BLACKWELL"} >&2
+cmake -S "$root" -B "$build" -DSNUG_TESTS=$tests ${SNUG_BLACKWELL:+"-DSNUG_BLACKWELL=$SNUG_BLACKWELL"} \
+  ${SNUG_WERROR:+"-DSNUG_WERROR=$SNUG_WERROR"} >&2
 cmake --build "$build" --parallel "$(job_count)" --target "$@" >&2

@@ -11,9 +11,7 @@ source "$(dirname -- "$0")/common.sh"
 
 build_targets() {
   "$root/scripts/install-deps.sh" build test sanitize
-  # Warnings are the ordinary build's business, and clang has some that g++ has not.
-  CXX=clang++ cmake -S "$root" -B "$build" -G Ninja -DSNUG_CUDA=OFF -DSNUG_SANITIZE=ON -DSNUG_FUZZ=ON \
-    -DSNUG_WERROR=OFF >&2
+  CXX=clang++ cmake -S "$root" -B "$build" -G Ninja -DSNUG_CUDA=OFF -DSNUG_SANITIZE=ON -DSNUG_FUZZ=ON >&2
   cmake --build "$build" --parallel "$(job_count)" --target "$@" >&2
 }
 

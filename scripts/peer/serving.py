@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Takes a chat model that snug trained to llama.cpp and Ollama, as docs/serving.md does.
+"""Takes a chat model that snug trained to llama.cpp, Ollama and vLLM, as docs/serving.md does.
 
 Exits 1 unless each gets the prompts of `transformers`, gives its greedy answers, and stops where it does.
+vLLM's engine needs a GPU, so only its prompts are checked.
 """
 
 import argparse
@@ -45,11 +46,13 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @dataclasses.dataclass(frozen=True)
 class Reply:
-    prompt: str
-    prompt_ids: list[int] | None  # Ollama does not tell them
+    """None stands for what a program does not tell."""
+
+    prompt: str | None
+    prompt_ids: list[int] | None
     prompt_tokens: int
-    answer: str
-    stops: bool
+    answer: str | None
+    stops: bool | None
 
 
 def parse_options() -> argparse.Namespace:
@@ -59,6 +62,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--llama-server", default="llama-server", help="with any flags (default: %(default)s)")
     parser.add_argument("--ollama", default="ollama", help="default: %(default)s")
     parser.add_argument("--modelfile", type=Path, help="also try Ollama with this, which says FROM ./model.gguf")
+    parser.add_argument("--vllm", help="also try the prompts of this `vllm` program")
     parser.add_argument("--adapter", action="store_true", help="also try adapter/ on its base, against `peft`")
     parser.add_argument("--threads", type=positive, default=2, help="default: %(default)s")
     return parser.parse_args()
@@ -146,6 +150,16 @@ def from_ollama(options: argparse.Namespace, work: Path) -> list[Reply]:
         return [reply_to(chat) for chat in CHATS]
 
 
+def from_vllm(options: argparse.Namespace) -> list[Reply]:
+    port = free_port()
+    address = f"127.0.0.1:{port}"
+    vllm = ["env", "VLLM_TARGET_DEVICE=cpu", "CUDA_VISIBLE_DEVICES=", "VLLM_NO_USAGE_STATS=1", options.vllm]
+    place = ["--host", "127.0.0.1", "--port", str(port)]
+    with serving([*vllm, "launch", "render", str(options.model), *place], address, "/v1/models"):
+        prompts = [ask(address, "/v1/chat/completions/render", {"messages": chat})["token_ids"] for chat in CHATS]
+    return [Reply(None, ids, len(ids), None, None) for ids in prompts]
+
+
 def agrees(name: str, replies: list[Reply], expected: list[Reply]) -> bool:
     misses = [
         f"\n  chat {number}, {field}: {value!r}, and not {getattr(wanted, field)!r}"
@@ -171,6 +185,8 @@ def check_merged(options: argparse.Namespace, work: Path) -> bool:
     passed = [agrees("llama.cpp", from_llama_cpp(options, "-m", gguf), expected)]
     if options.modelfile:
         passed.append(agrees("Ollama", from_ollama(options, work), expected))
+    if options.vllm:
+        passed.append(agrees("vLLM's prompts", from_vllm(options), expected))
     return all(passed) and all(reply.stops for reply in expected)
 
 

@@ -156,9 +156,9 @@ std::vector<std::string> explain_fit(const Job& job, const DeviceInfo& device, c
   const Plan& plan = fit.choice.plan;
   const Policy& policy = fit.choice.policy;
   std::vector<std::string> lines = {
-      fmt::format("model: {}, {} parameters ({} layers, width {}, {} heads, vocab {})", job.model->family(),
-                  format_count(job.parameter_count()), sizes.layers, sizes.width, sizes.heads,
-                  format_count(sizes.vocab)),
+      fmt::format("model: {}, {} parameters ({}, width {}, {}, vocab {})", job.model->family(),
+                  format_count(job.parameter_count()), counted(sizes.layers, "layer"), sizes.width,
+                  counted(sizes.heads, "head"), format_count(sizes.vocab)),
       fmt::format("device: {} ({}), in {}", device.name, device.details, name_of(device.target.dtype)),
       "step: " + describe_batch(job, plan),
       "recompute: " + describe_recompute(policy) + origin(job.config.memory.recompute.has_value()),

@@ -86,6 +86,7 @@ TEST(GraphSegments, NewtonSchulzCountsAsAllItsLaunchesAsInTheEstimate) {
     for (const GraphSegment::Run& run : segment.runs) EXPECT_NE(run.instruction, replaced);
   }
 
+  many.x = Span{.buffer = 0, .dtype = DType::bf16};  // whose dtype picks the rate
   Rates rates{};
   rates.flops = rates.memory_bytes = 1e30;
   rates.op_seconds = 1;

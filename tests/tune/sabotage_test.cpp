@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "base/json.hpp"
+#include "tests/support/dice.hpp"
 #include "tests/support/launchers.hpp"
 
 namespace snug::test {
@@ -78,6 +79,7 @@ TEST_F(Sabotage, TheFastestVariantsRunAndAreRight) {
 }
 
 TEST_F(Sabotage, AResumeKeepsTheChoiceOnACardThatCouldDoBetter) {
+  if (!runs_in_full()) GTEST_SKIP() << "it needs SNUG_FULL_TESTS";
   const Words spoiled = h100({"--spoil", "_sm90"});
   const Training unbroken(kTwoSteps, spoiled, kShortRun);
   for (const char* tune : {"kernels.tune=true", "kernels.tune=false"}) {
@@ -105,6 +107,7 @@ TEST_F(Sabotage, ACrashIsBelievedOnlyWhenItComesTwice) {
 }
 
 TEST_F(Sabotage, AKillOrALackOfMemoryIsNeverHeldAgainstAKernel) {
+  if (!runs_in_full()) GTEST_SKIP() << "it needs SNUG_FULL_TESTS";
   for (int turn = 0; turn < 2; ++turn) {
     EXPECT_TRUE(
         ended(Training(kOneStep, h100(failing(kAttention, "kill") + failing(kVocab, "error")), kShortRun).outcome, 0,
@@ -114,6 +117,7 @@ TEST_F(Sabotage, AKillOrALackOfMemoryIsNeverHeldAgainstAKernel) {
 }
 
 TEST_F(Sabotage, AKernelThatFailsOnlyOnTheShorterLastMicroBatchGivesWay) {
+  if (!runs_in_full()) GTEST_SKIP() << "it needs SNUG_FULL_TESTS";
   const Words crashes =
       failing(kAttention, "sticky", kAtSecondRealShape) + failing(kVocab, "sticky", kAtSecondRealShape);
   EXPECT_TRUE(ended(Training(kOneStep + Words{"train.micro_batch=4"}, h100(crashes), kShortRun).outcome, 0,

@@ -225,7 +225,7 @@ class Parser {
     expect("(");
     entries(")", [&] {
       Node* parameter = make(Syntax::keyword, {}, name());
-      parameter->parts = {skip("=") ? expression() : nullptr};
+      parameter->parts.push_back(skip("=") ? expression() : nullptr);
       node->parts.push_back(parameter);
     });
     node->parts[0] = closed_body_through("endmacro");
