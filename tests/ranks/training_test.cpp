@@ -100,8 +100,8 @@ const Training& on_one_rank(const Words& settings, const Words& machine) {
 void expect_the_one_rank_run(const Setting& setting, const std::string& device, const Rounding& rounding) {
   const fs::path model = setting.twist.is_untied ? untied_model() : setting.subject.model();
   const Words machine = device == "cuda" ? simulator() : Words{};
-  const Words maths = setting.subject.settings +
-                      Words{"model.from=" + model.string(), "optimizer.name=" + setting.optimizer,
+  const Words maths = setting.subject.settings + optimizer_settings(setting.optimizer) +
+                      Words{"model.from=" + model.string(),
                             "train.batch_size=" + std::to_string(setting.twist.batch_size), "train.device=" + device};
   const Training& plain = on_one_rank(maths, machine);
   const Words placement = {"debug.poison=true", "debug.collectives=true", "parallel.shard=" + setting.shard,

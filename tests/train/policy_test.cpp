@@ -80,19 +80,16 @@ std::vector<Setting> settings() {
 const Training& train(const std::string& device, const Setting& setting) {
   static std::map<std::string, Training> runs;
   const Words words = {"train.device=" + device,
-                       "optimizer.name=" + setting.optimizer,
                        "memory.offload=" + setting.offload,
                        "train.micro_batch=" + std::to_string(setting.micro_batch),
                        "memory.recompute=" + setting.recompute,
                        "memory.prefetch=" + std::to_string(setting.prefetch),
                        setting.poison ? "debug.poison=true" : "debug.poison=false",
                        disk_setting()};
-  // AdamW gives a gradient near eps half a step. At 1e-8, fp32's rounding of one such element would be the whole error.
-  const Words steady = setting.optimizer == "adamw" ? Words{"optimizer.eps=1e-6"} : Words{};
   const Words launcher = {"/usr/bin/env", "GPUSIM_SEED=" + std::to_string(runs.size() + 1)};
   return runs
-      .try_emplace(device + setting.name(), words + steady + setting.subject.words(), launcher,
-                   "tests/train/policy.toml")
+      .try_emplace(device + setting.name(), words + optimizer_settings(setting.optimizer) + setting.subject.words(),
+                   launcher, "tests/train/policy.toml")
       .first->second;
 }
 
