@@ -120,6 +120,17 @@ TEST(Targets, ACompactStateFitsASmallHostOrOneLargeCard) {
   expect_fits(with(&Workload::compact, qwen25_7b()), kQwen7b, "h100", 78, 1);
 }
 
+// The fastest plan has two large micro-batches, which fit only in tiles.
+TEST(Targets, AutoTilesTheMlpWhereThatBeatsASmallerMicroBatch) {
+  Workload workload = qwen25_7b();
+  workload.card = find_card("rtx4090");
+  workload.vocab_rows.reset();
+  PolicyFinder finder(workload.request());
+  const auto seconds = [&](const Fixed& fixed) { return finder.fastest_that_fits(fixed, {23 * kGiB}).value().seconds; };
+  EXPECT_LE(seconds({}), seconds({.micro_batch = 17}));
+  EXPECT_LT(seconds({}), 0.97 * seconds({.mlp_tiles = 1}));
+}
+
 TEST(Targets, WithADiskLlama3TrainsInFullOnALaptopsMemory) {
   expect_fits(with(&Workload::has_disk, llama3_8b(0)), kLlama8b, "rtx4060ti", 7, 14);
 }

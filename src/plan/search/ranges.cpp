@@ -21,7 +21,7 @@ constexpr std::array<int64_t, 4> kVocabRows = {512, kUsualVocabRows, 4096, 8192}
 constexpr double kLeastAttentionShare = 0.1;
 
 // Smaller tiles of an MLP would slow its matmuls. Past 8 of them, attention is the peak of a block's memory.
-constexpr int64_t kLeastTileRows = 2048, kMostTiles = 8;
+constexpr int64_t kLeastTileRows = 1024, kMostTiles = 8;
 
 }  // namespace
 
@@ -65,11 +65,13 @@ std::vector<int64_t> Ranges::vocab_rows(int64_t micro_batch) const {
   return sizes;
 }
 
-// From few to many. A micro-batch that can still be made smaller needs none.
+// From few to many. A smaller micro-batch does as well as tiles, unless the step has only one or two, which can offload
+// their activations without a staging buffer. Plans that use a disk gain too little by that to pay for the search.
 std::vector<int64_t> Ranges::mlp_tiles(int64_t micro_batch) const {
   if (fixed_.mlp_tiles) return {*fixed_.mlp_tiles};
   std::vector<int64_t> counts = {1};
-  if ((micro_batch > 1 && !fixed_.micro_batch) || candidates_.has_fp8_weights()) return counts;
+  const bool has_few = 2 * micro_batch >= request_.batch_size && !uses_disk_;
+  if ((micro_batch > 1 && !fixed_.micro_batch && !has_few) || candidates_.has_fp8_weights()) return counts;
   while (counts.back() < kMostTiles && micro_batch * request_.length >= 2 * counts.back() * kLeastTileRows)
     counts.push_back(2 * counts.back());
   return counts;
@@ -215,6 +217,9 @@ std::vector<KnobRange> Ranges::from(const Knobs& start) const {
     std::erase_if(ranges, [&](const KnobRange& range) { return range.knobs.wave == all; });
   }
   ranges.insert(ranges.end(), unequal.begin(), unequal.end());
+  // Tiles beat a smaller micro-batch only where activations are offloaded.
+  if (start.mlp_tiles > 1 && start.micro_batch > 1 && !fixed_.micro_batch && !fixed_.mlp_tiles)
+    std::erase_if(ranges, [](const KnobRange& range) { return range.at(range.lowest).offloaded_stages == 0; });
   // Adapters are so small that their rounded copy is always worth its memory.
   if (host_rounds && candidates_.has_frozen_groups()) {
     std::erase_if(ranges, [](const KnobRange& range) {
