@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Usage: scripts/bundle.sh
 #
-# Packs dist/snug-bundle.tar.gz for a GPU node with no network and no compiler (Ubuntu 24.04 or as new). It holds the
+# Packs dist/snug-bundle.tar.xz for a GPU node with no network and no compiler (Ubuntu 24.04 or as new). It holds the
 # project's files, snug and the programs of gpu-report.sh in build/, Open MPI in mpi/, and their libraries in lib/.
 # Arrow C++ is too large for it, so its snug reads no Parquet and Arrow files. On the node:
 #
-#   tar xf snug-bundle.tar.gz
+#   tar xf snug-bundle.tar.xz   # or, where xz is missing: python3 -m tarfile -e snug-bundle.tar.xz
 #   snug-bundle/snug train CONFIG
 #   snug-bundle/mpirun -n 8 --bind-to none snug-bundle/snug train CONFIG
 #   snug-bundle/scripts/gpu-report.sh DIR
@@ -16,7 +16,7 @@ source "$(dirname -- "$0")/carry.sh"
 stop_at_option "${1:-}"
 (($# == 0)) || usage 2
 
-most_mib=60
+most_mib=45
 # Ubuntu 24.04 has these versions of the C and C++ runtimes.
 newest_symbols=(GLIBC_2.39 GLIBCXX_3.4.33)
 
@@ -54,9 +54,11 @@ warn_if_too_new
 ln -s ../build/snug "$tree/libexec/snug"
 for name in snug mpirun; do ln -s libexec/launcher "$tree/$name"; done
 
-tar -C "$stage" --owner=0 --group=0 -czf "$stage/snug-bundle.tar.gz" snug-bundle
-mib=$(($(stat -c %s "$stage/snug-bundle.tar.gz") >> 20))
+# Each program holds the same kernels. With a dictionary larger than a program, xz stores them once.
+tar -C "$stage" --owner=0 --group=0 --sort=name -cf - snug-bundle |
+  xz --threads=1 --lzma2=preset=2,dict=64MiB >"$stage/snug-bundle.tar.xz"
+mib=$(($(stat -c %s "$stage/snug-bundle.tar.xz") >> 20))
 ((mib < most_mib)) || die "the bundle has $mib MiB, and must stay under $most_mib. Build for fewer CUDA architectures."
-mv -- "$stage/snug-bundle.tar.gz" "$root/dist/"
+mv -- "$stage/snug-bundle.tar.xz" "$root/dist/"
 say "packed $mib MiB"
-echo "$root/dist/snug-bundle.tar.gz"
+echo "$root/dist/snug-bundle.tar.xz"

@@ -73,6 +73,7 @@ list_tidy() { need_program clang-tidy-22; }
 list_bundle() {
   need_program git
   need_program patchelf
+  need_program xz xz-utils
 }
 
 list_package() {
