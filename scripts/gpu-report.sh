@@ -185,7 +185,7 @@ if $smoke; then
   op_cases='Cuda.*gelu*:CudaVocab.*' shards=(1)
   gradients=(--steps 2 --layers 1 --width 64 --heads 1 --seq-len 72)
   curve=(--steps 10 --layers 1 --width 64 --heads 1 --seq-len 16 --warmup-steps 2)
-  chat_sizes=(--steps 2 --batch-size 1 --val-sequences 1 --full-lr --lora-lr 1e-3)
+  chat_sizes=(--steps 2 --batch-size 1 --val-sequences 4 --full-lr --lora-lr 1e-3)
   gpt2+=("${tiny[@]}") peer_sizes=("${tiny[@]}")
   # A tiny model would stay on the card under any budget, unless told.
   xl+=("${tiny[@]}" --set memory.offload=all)
@@ -333,7 +333,7 @@ fi
 versus lora-8b 90 configs/llama3-8b-lora-8gb.toml --set memory.budget=50GiB --set data.seq_len=2048 \
   --set train.batch_size=16 --set train.micro_batch=2 --by-block "${qwen_sizes[@]}"
 
-# The rows of docs/memory.md, each within its config's budgets for the card and the host.
+# The rows of docs/small-machines.md, each within its config's budgets for the card and the host.
 rows=(llama3-8b-qlora-8gb:40 qwen2.5-7b-compact:50 llama3-8b-compact-8gb:80 llama3-8b-32k-8gb:70
   llama3-8b-128k-24gb:260)
 row_logs=()
