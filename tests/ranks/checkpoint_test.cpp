@@ -112,7 +112,12 @@ TEST(Resume, SurvivesThirtyKills) {
     // Most fall among the steps and saves, and the rest while the run starts.
     const bool steps_first = kills % 5 != 0;
     ASSERT_TRUE(comes_true([&] { return !steps_first || run.steps() > furthest || process.has_ended(); }, 60s));
-    std::this_thread::sleep_for(dice.between(0, steps_first ? 8000 : 40000) * 1us);
+    // Where steps are slow, chance alone might never hit a save.
+    if (kills % 5 == 1) {
+      ASSERT_TRUE(comes_true([&] { return run.has_draft() || process.has_ended(); }, 60s));
+    } else {
+      std::this_thread::sleep_for(dice.between(0, steps_first ? 8000 : 40000) * 1us);
+    }
     process.signal(SIGKILL);
     ASSERT_TRUE(ended(process.wait(), 128 + SIGKILL));
     furthest = std::max(furthest, run.steps());
